@@ -1,0 +1,133 @@
+//! How two sets of CRDs differ, and whether going from one to the other would break stored objects or their users.
+
+mod checks;
+mod fields;
+#[cfg(test)]
+mod tests;
+
+use crate::model::json::{items, text};
+use serde_json::Value;
+use std::collections::BTreeSet;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Difference {
+    /// The CRD, then the version and the field path if there are any: `apps.example.com v1 spec.ports[].name`.
+    pub(crate) place: String,
+    pub(crate) what: String,
+    pub(crate) breaking: bool,
+}
+
+/// Empty just when `old` and `new` are equal. A change that cannot be shown to be safe counts as breaking.
+pub(crate) fn compare(old: &[Value], new: &[Value]) -> Vec<Difference> {
+    let mut report = Report::default();
+    for (name, old, new) in pair(old, new, |crd| &crd["metadata"]["name"]) {
+        let name = if name.is_empty() { "an object without a name" } else { name };
+        match (old, new) {
+            (Some(old), Some(new)) => compare_crds(&mut report, name, old, new),
+            (Some(_), None) => report.add(name, "CRD removed", true),
+            (None, _) => report.add(name, "CRD added", false),
+        }
+    }
+    if report.0.is_empty() && old != new {
+        report.add("CRDs", "only order, repetition or null members differ", false);
+    }
+    report.0
+}
+
+fn compare_crds(report: &mut Report, name: &str, old: &Value, new: &Value) {
+    report.members(name, "", old, new, |key, _, _| (key != "spec").then_some(key == "apiVersion" || key == "kind"));
+    let (old, new) = (&old["spec"], &new["spec"]);
+    report.members(name, "", old, new, |key, old, new| match key {
+        "names" | "versions" => None,
+        "group" | "scope" => Some(true),
+        "conversion" => Some(old["strategy"] == "Webhook" && new["strategy"] != "Webhook"),
+        "preserveUnknownFields" => Some(*old == true),
+        _ => Some(false),
+    });
+    report.members(name, "names.", &old["names"], &new["names"], |key, old, new| match key {
+        "shortNames" | "categories" => Some(!is_subset(old, new)),
+        // The server derives these from the kind when they are absent.
+        "singular" | "listKind" => Some(!old.is_null() && !new.is_null()),
+        _ => Some(true),
+    });
+    for (version, old, new) in pair(items(&old["versions"]), items(&new["versions"]), |version| &version["name"]) {
+        let place = format!("{name} {version}");
+        match (old, new) {
+            (Some(old), Some(new)) => compare_versions(report, &place, old, new),
+            (Some(_), None) => report.add(&place, "version removed", true),
+            (None, _) => report.add(&place, "version added", false),
+        }
+    }
+}
+
+fn compare_versions(report: &mut Report, place: &str, old: &Value, new: &Value) {
+    report.members(place, "", old, new, |key, old, new| match key {
+        "schema" | "subresources" => None,
+        "served" => Some(*old == true),
+        "selectableFields" => Some(!is_subset(old, new)),
+        _ => Some(false),
+    });
+    let (old_schema, new_schema) = (&old["schema"]["openAPIV3Schema"], &new["schema"]["openAPIV3Schema"]);
+    report.members(place, "subresources.", &old["subresources"], &new["subresources"], |key, old, new| match key {
+        // With the subresource, the server ignores a status that is written with the rest of the object.
+        "status" => Some(new.is_null() || !old_schema["properties"]["status"].is_null()),
+        _ => Some(keys(old, new).into_iter().any(|path| !old[path].is_null() && old[path] != new[path])),
+    });
+    fields::compare(report, place, "", old_schema, new_schema);
+}
+
+#[derive(Default)]
+struct Report(Vec<Difference>);
+
+impl Report {
+    fn add(&mut self, place: &str, what: impl Into<String>, breaking: bool) {
+        self.0.push(Difference { place: place.to_owned(), what: what.into(), breaking });
+    }
+
+    /// Reports each member that differs. `breaks` gives `None` for one that is compared elsewhere.
+    fn members(
+        &mut self,
+        place: &str,
+        prefix: &str,
+        old: &Value,
+        new: &Value,
+        breaks: impl Fn(&str, &Value, &Value) -> Option<bool>,
+    ) {
+        for key in keys(old, new).into_iter().filter(|key| old[key] != new[key]) {
+            if let Some(breaking) = breaks(key, &old[key], &new[key]) {
+                self.add(place, format!("`{prefix}{key}` {}", change(&old[key], &new[key])), breaking);
+            }
+        }
+    }
+}
+
+/// Quotes the values if they fit on a line.
+fn change(old: &Value, new: &Value) -> String {
+    let short = |value: &Value| Some(value.to_string()).filter(|text| text.len() <= 60);
+    match (short(old), short(new)) {
+        (_, Some(new)) if old.is_null() => format!("added: {new}"),
+        _ if old.is_null() => "added".to_owned(),
+        _ if new.is_null() => "removed".to_owned(),
+        (Some(old), Some(new)) => format!("changed from {old} to {new}"),
+        _ => "changed".to_owned(),
+    }
+}
+
+fn keys<'a>(old: &'a Value, new: &'a Value) -> BTreeSet<&'a str> {
+    [old, new].into_iter().filter_map(Value::as_object).flat_map(|map| map.keys().map(String::as_str)).collect()
+}
+
+fn is_subset(part: &Value, whole: &Value) -> bool {
+    items(part).iter().all(|item| items(whole).contains(item))
+}
+
+/// Each name in either list, with what each list has under it.
+fn pair<'a>(
+    old: &'a [Value],
+    new: &'a [Value],
+    name_of: fn(&Value) -> &Value,
+) -> impl Iterator<Item = (&'a str, Option<&'a Value>, Option<&'a Value>)> {
+    let names: BTreeSet<_> = old.iter().chain(new).map(|item| text(name_of(item))).collect();
+    let find = move |list: &'a [Value], name| list.iter().find(|item| text(name_of(item)) == name);
+    names.into_iter().map(move |name| (name, find(old, name), find(new, name)))
+}
