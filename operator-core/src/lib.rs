@@ -1,1 +1,108 @@
 //! Kubernetes operators from annotated functions.
+//!
+//! ```no_run
+//! use k8s_openapi::api::core::v1::ConfigMap;
+//! use operator_core::prelude::*;
+//!
+//! #[on_field(data["colour"], labels = "app=paint")]
+//! async fn paint(map: &ConfigMap, change: Change<String>, events: Events) {
+//!     events.normal("Painted", format!("{} is now {:?}", map.name_any(), change.new));
+//! }
+//!
+//! fn main() -> std::process::ExitCode {
+//!     Operator::new("paint.example.com").main()
+//! }
+//! ```
+//!
+//! The manual in the repository's `docs` folder explains the handlers, the extractors and what they promise.
+
+#![warn(missing_docs)]
+// Traits that only bound public items live in private modules, where users cannot name them.
+#![allow(unreachable_pub)]
+
+// The layers, from the bottom. Each uses only those above it in this list.
+mod model;
+
+mod api;
+
+mod cache;
+
+mod watch;
+
+mod queue;
+
+mod plan;
+
+mod write;
+
+mod run;
+
+mod extract;
+
+mod handler;
+
+mod crd;
+
+mod engine;
+
+mod operator;
+
+#[cfg(any(feature = "cli", feature = "testing"))]
+mod explain;
+
+#[cfg(any(feature = "cli", feature = "testing"))]
+mod files;
+
+#[cfg(feature = "testing")]
+pub mod testing;
+
+#[cfg(feature = "cli")]
+mod cli;
+
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
+
+pub use extract::{
+    Extract, Invocation,
+    cache::{Cache, Owner},
+    change::{Change, Diff, DiffEntry, Old},
+    children::Children,
+    context::{Context, Creation, Stop},
+    edit::Edit,
+    events::Events,
+    hook::Failure,
+    state::{Memo, State},
+    status::Status,
+    step::Step,
+};
+pub use handler::{
+    AnyHandler, Handler,
+    path::{Is, Path},
+    trigger::{Period, Trigger},
+};
+pub use model::{
+    error::{Error, OperatorError, Result},
+    kind::Kind,
+    needs::Needs,
+    policy::Errors,
+    spec::{Cause, WatchEvent},
+};
+pub use operator::Operator;
+pub use operator_macros::{
+    child, crd, on_create, on_delete, on_event, on_field, on_reconcile, on_resume, on_update, subhandler,
+};
+
+/// What nearly every operator needs: the macros, the extractors, the derives and `ResourceExt`.
+pub mod prelude {
+    pub use crate::{
+        Cache, Cause, Change, Children, Context, Diff, Edit, Error, Events, Failure, Memo, Old, Operator, Owner,
+        Result, State, Status, Stop, WatchEvent, handlers,
+    };
+    pub use kube::{Api, Client, CustomResource, ResourceExt};
+    pub use operator_macros::{
+        child, crd, on_create, on_delete, on_event, on_field, on_reconcile, on_resume, on_update, subhandler,
+    };
+    pub use schemars::JsonSchema;
+    pub use serde::{Deserialize, Serialize};
+}

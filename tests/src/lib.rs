@@ -1,0 +1,3 @@
+//! What the scenarios and the examples' tests share.
+
+pub mod proxy;

@@ -71,7 +71,7 @@ impl ControlPlane {
 
     /// Like [`start`](Self::start), with more flags for kube-apiserver, such as those of an audit log.
     pub async fn start_with(api_server_args: &[String]) -> Result<Self, OperatorError> {
-        choose_tls_provider();
+        crate::api::connection::choose_tls_provider();
         let programs = Sources::from_env().find_in_background().await?;
         let servers = Servers::start(&programs, api_server_args).await?;
         Ok(Self {
@@ -130,10 +130,4 @@ impl fmt::Debug for ControlPlane {
             .field("kubeconfig", &self.kubeconfig)
             .finish_non_exhaustive()
     }
-}
-
-/// With two providers compiled in, rustls panics unless one is chosen. An earlier choice stands.
-#[allow(deprecated, reason = "ring is what kube builds with")]
-fn choose_tls_provider() {
-    let _ = rustls::crypto::ring::default_provider().install_default();
 }

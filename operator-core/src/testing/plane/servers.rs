@@ -215,14 +215,11 @@ fn free_addresses() -> Result<[SocketAddr; 3], OperatorError> {
 
 #[cfg(test)]
 mod tests {
-    use super::{
-        super::{choose_tls_provider, programs::Sources},
-        *,
-    };
+    use super::{super::programs::Sources, *};
 
     #[tokio::test]
     async fn a_port_lost_by_either_server_starts_another_attempt() {
-        choose_tls_provider();
+        crate::api::connection::choose_tls_provider();
         let programs = Sources::from_env().find_in_background().await.unwrap();
         let taken = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut losers = [0, 2].into_iter();

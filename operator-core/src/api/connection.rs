@@ -1,0 +1,229 @@
+//! The client, with the deadline, the limit and the fresh credentials that kube's own lacks.
+
+use super::error::ApiError;
+use crate::model::{
+    clock,
+    error::{OperatorError, describe, fatal},
+    names::Names,
+    settings::Settings,
+};
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response, header};
+use http_body_util::BodyExt;
+use kube::{Client, Config, client::Body, core::Status};
+use parking_lot::RwLock;
+use serde::de::DeserializeOwned;
+use std::{sync::Arc, time::Duration};
+use tokio::{sync::Semaphore, time::Instant};
+
+/// Where the client comes from.
+#[derive(Clone, Default)]
+pub(crate) enum Access {
+    /// The kubeconfig, or else the pod's service account.
+    #[default]
+    Inferred,
+    Config(Box<Config>),
+    /// The user's own, which we cannot renew.
+    Client(Client),
+}
+
+pub(crate) struct Connection {
+    pub(crate) names: Arc<Names>,
+    pub(crate) timeout: Duration,
+    client: RwLock<Client>,
+    config: Option<Config>,
+    renewed: tokio::sync::Mutex<Option<Instant>>,
+    /// HTTP/1 takes a connection per request, and a burst of handshakes would swamp the server.
+    in_flight: Semaphore,
+}
+
+pub(crate) struct Reply {
+    pub(crate) body: Bytes,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Reply {
+    pub(crate) fn text(&self) -> Result<&str, ApiError> {
+        std::str::from_utf8(&self.body).map_err(|_| ApiError::Unanswered("the reply is not UTF-8".into()))
+    }
+}
+
+impl Connection {
+    pub(crate) async fn new(
+        access: Access,
+        names: Arc<Names>,
+        settings: &Settings,
+    ) -> Result<Arc<Self>, OperatorError> {
+        let (client, config) = match access {
+            Access::Client(client) => (client, None),
+            Access::Config(config) => configure(*config, &names).await?,
+            Access::Inferred => configure(infer().await?, &names).await?,
+        };
+        Ok(Arc::new(Self {
+            names,
+            timeout: settings.request_timeout,
+            client: RwLock::new(client),
+            config,
+            renewed: tokio::sync::Mutex::default(),
+            in_flight: Semaphore::new(settings.concurrency.clamp(8, 512) * 2),
+        }))
+    }
+
+    /// Fails if nobody answers or the credentials are refused: at the start, that is a mistake and not an outage.
+    pub(crate) async fn check(&self) -> Result<(), OperatorError> {
+        let place = self.config.as_ref().map(|config| format!(" at {}", config.cluster_url)).unwrap_or_default();
+        match self.get::<serde::de::IgnoredAny>("/version").await {
+            Err(ApiError::Unanswered(reason)) => Err(fatal!(
+                "cannot reach the cluster{place}: {reason}. Check that it runs and that `kubectl cluster-info` works, \
+                 or use the `dev` command for a local one"
+            )),
+            Err(error) if error.is(401) => {
+                Err(fatal!("the cluster{place} refuses the credentials. Log in again, or correct the kubeconfig"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        self.client.read().clone()
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<T, ApiError> {
+        let request = Request::get(url).body(Vec::new()).map_err(kube::core::request::Error::BuildRequest)?;
+        Ok(serde_json::from_slice(&self.send(request).await?.body)?)
+    }
+
+    pub(crate) async fn send(&self, request: Request<Vec<u8>>) -> Result<Reply, ApiError> {
+        let _permit = self.in_flight.acquire().await;
+        self.within(self.timeout, async {
+            let (head, body) = self.open(request).await?.into_parts();
+            let warnings = head.headers.get_all(header::WARNING).iter().filter_map(|warning| warning.to_str().ok());
+            Ok(Reply { warnings: warnings.map(str::to_owned).collect(), body: collect(body).await? })
+        })
+        .await
+    }
+
+    pub(crate) async fn within<T>(
+        &self,
+        limit: Duration,
+        exchange: impl Future<Output = Result<T, ApiError>>,
+    ) -> Result<T, ApiError> {
+        let timed_out = |_| Err(ApiError::Unanswered(format!("timed out after {}", clock::show(limit))));
+        tokio::time::timeout(limit, exchange).await.unwrap_or_else(timed_out)
+    }
+
+    /// Sends a request and returns a successful response's stream. The caller sets the deadline.
+    pub(crate) async fn open(&self, request: Request<Vec<u8>>) -> Result<Response<Body>, ApiError> {
+        let (head, body) = request.into_parts();
+        let body = Bytes::from(body);
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            if self.client.read().valid_until().is_some_and(|end| end <= clock::now()) {
+                self.renew().await;
+            }
+            let request = Request::from_parts(head.clone(), Body::from(body.clone()));
+            let response = self.client().send(request).await.map_err(|error| unanswered(&error))?;
+            let code = response.status().as_u16();
+            if response.status().is_success() {
+                return Ok(response);
+            }
+            let pause =
+                response.headers().get(header::RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+            let text = collect(response.into_body()).await?;
+            // Neither answer means that anything was done, so even a creation may be sent again.
+            match code {
+                401 if tries == 1 && self.renew().await => {}
+                429 if tries < 4 => tokio::time::sleep(Duration::from_secs(pause.unwrap_or(1))).await,
+                _ => {
+                    let status = serde_json::from_slice(&text)
+                        .unwrap_or_else(|_| Status::failure(&String::from_utf8_lossy(&text), ""));
+                    return Err(ApiError::Refused(status.with_code(code).boxed()));
+                }
+            }
+        }
+    }
+
+    /// Builds a new client, which reads the token file or runs the exec plugin again.
+    async fn renew(&self) -> bool {
+        let Some(config) = &self.config else { return false };
+        let mut renewed = self.renewed.lock().await;
+        // Requests fail in crowds, and one login serves them all.
+        if renewed.is_some_and(|at| at.elapsed() < Duration::from_secs(1)) {
+            return true;
+        }
+        let client = build(config.clone()).await;
+        *renewed = Some(Instant::now());
+        client.map(|client| *self.client.write() = client).inspect_err(|error| tracing::warn!("{error}")).is_ok()
+    }
+}
+
+pub(crate) fn unanswered(error: &kube::Error) -> ApiError {
+    ApiError::Unanswered(match error {
+        // A failed exec plugin's error quotes its output, which may be a credential.
+        kube::Error::Auth(_) => {
+            "the credentials could not be obtained; run the kubeconfig's exec plugin by hand to see why".into()
+        }
+        _ => describe(error),
+    })
+}
+
+async fn collect(body: Body) -> Result<Bytes, ApiError> {
+    Ok(body.collect().await.map_err(|error| unanswered(&error))?.to_bytes())
+}
+
+async fn infer() -> Result<Config, OperatorError> {
+    let options = kube::config::KubeConfigOptions::default();
+    let problem = match Config::from_kubeconfig(&options).await {
+        Ok(config) => return Ok(config),
+        Err(problem) => problem,
+    };
+    // A broken kubeconfig must not send the operator to the cluster that it happens to run in.
+    let is_absent = match &problem {
+        kube::config::KubeconfigError::FindPath => true,
+        kube::config::KubeconfigError::ReadConfig(error, _) => error.kind() == std::io::ErrorKind::NotFound,
+        _ => false,
+    };
+    // The later lines of a YAML error quote the file, tokens and all.
+    let problem = describe(&problem).lines().next().unwrap_or_default().to_owned();
+    if !is_absent {
+        return Err(fatal!(
+            "the kubeconfig cannot be used: {problem}. Correct the file, or point KUBECONFIG at another"
+        ));
+    }
+    Config::incluster().map_err(|_| {
+        fatal!(
+            "no cluster is configured: {problem}. Point KUBECONFIG at a kubeconfig, or use the `dev` command for a \
+             local cluster"
+        )
+    })
+}
+
+async fn configure(mut config: Config, names: &Names) -> Result<(Client, Option<Config>), OperatorError> {
+    // kube would repeat a POST after a 504, and could block one call for minutes.
+    config.default_retry = false;
+    let agent = format!("{} operator-core/{}", names.operator, env!("CARGO_PKG_VERSION"));
+    config.headers.extend(HeaderValue::try_from(agent).map(|agent| (header::USER_AGENT, agent)));
+    Ok((build(config.clone()).await?, Some(config)))
+}
+
+async fn build(config: Config) -> Result<Client, OperatorError> {
+    choose_tls_provider();
+    // Exec plugins run synchronously.
+    let built = tokio::task::spawn_blocking(|| Client::try_from(config)).await;
+    let problem = match built {
+        Ok(Ok(client)) => return Ok(client),
+        Ok(Err(error)) => match unanswered(&error) {
+            ApiError::Unanswered(reason) => reason,
+            refused => refused.to_string(),
+        },
+        Err(error) => error.to_string(),
+    };
+    Err(fatal!("the kubeconfig cannot be used: {problem}. Check its certificates and credentials"))
+}
+
+/// With two providers compiled in, rustls panics unless one is chosen. An earlier choice stands.
+#[allow(deprecated, reason = "ring is what kube builds with")]
+pub(crate) fn choose_tls_provider() {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}

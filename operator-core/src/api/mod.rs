@@ -1,0 +1,8 @@
+//! Requests to the API server, as raw JSON.
+
+pub(crate) mod connection;
+pub(crate) mod discovery;
+pub(crate) mod error;
+pub(crate) mod events;
+pub(crate) mod objects;
+pub(crate) mod trouble;

@@ -1,0 +1,327 @@
+//! The objects of one kind. A version is never replaced by an older one, whether it came by watch or by our write.
+
+use super::subscribers::{Subscribers, Topic};
+use crate::model::{
+    kind::KindRef,
+    object::{Key, Object},
+    selector::Selector,
+    spec::WatchEvent,
+};
+use parking_lot::Mutex;
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::{Arc, Weak},
+};
+use tokio::sync::{Notify, watch};
+
+pub(crate) enum Update<'a> {
+    /// `event` is `None` for our own write. `fresh` is false if the store already had this version or a later one.
+    Present { object: &'a Arc<Object>, event: Option<WatchEvent>, fresh: bool },
+    /// The object is gone, or has left the store's selector.
+    Removed { object: &'a Arc<Object>, by_us: bool },
+}
+
+/// Called with the store locked, so that updates arrive in order. It must not call back.
+pub(crate) trait Listener: Send + Sync {
+    fn update(self: Arc<Self>, update: &Update<'_>);
+}
+
+pub(crate) struct Store {
+    pub(crate) kind: KindRef,
+    /// Applied by the server.
+    pub(crate) selector: Selector,
+    /// One watch for each; `None` is the whole cluster.
+    pub(crate) namespaces: Vec<Option<String>>,
+    pub(crate) health: watch::Sender<Vec<Watching>>,
+    /// Asks the watches to inspect the kind again.
+    pub(crate) suspect: Notify,
+    inner: Mutex<Inner>,
+}
+
+/// How one watch fares.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Watching {
+    /// The store is full, and handlers may act on it.
+    pub(crate) usable: bool,
+    pub(crate) problem: Option<String>,
+    pub(crate) status_subresource: bool,
+}
+
+#[derive(Default)]
+struct Inner {
+    objects: BTreeMap<Key, Entry>,
+    by_parent: HashMap<Box<str>, BTreeSet<Key>>,
+    parts: Vec<Part>,
+    /// What we have asked to delete, and whether it is known to be gone. The watch's report ends an entry.
+    deleting: HashMap<Arc<str>, (Key, bool)>,
+    subscribers: Subscribers,
+    listeners: Vec<Weak<dyn Listener>>,
+}
+
+struct Entry {
+    object: Arc<Object>,
+    /// The listing during or after which this came.
+    listing: u32,
+}
+
+#[derive(Clone, Default)]
+struct Part {
+    /// The watch has reported everything up to this version.
+    watermark: u64,
+    listing: u32,
+}
+
+impl Store {
+    pub(crate) fn new(kind: KindRef, selector: Selector, namespaces: &[String]) -> Arc<Self> {
+        let namespaces = match namespaces {
+            [_, ..] if kind.namespaced => namespaces.iter().cloned().map(Some).collect(),
+            _ => vec![None],
+        };
+        let inner = Mutex::new(Inner { parts: vec![Part::default(); namespaces.len()], ..Inner::default() });
+        let health = watch::Sender::new(vec![Watching::default(); namespaces.len()]);
+        Arc::new(Self { kind, selector, namespaces, health, suspect: Notify::new(), inner })
+    }
+
+    fn part_of(&self, key: &Key) -> Option<usize> {
+        self.namespaces.iter().position(|namespace| namespace.is_none() || namespace.as_deref() == key.namespace())
+    }
+
+    pub(crate) fn watches(&self, key: &Key) -> bool {
+        self.part_of(key).is_some()
+    }
+
+    pub(crate) fn is_usable(&self) -> bool {
+        self.health.borrow().iter().all(|part| part.usable)
+    }
+
+    pub(crate) async fn until_usable(&self) {
+        // The sender lives in `self`, so this cannot fail.
+        let _ = self.health.subscribe().wait_for(|parts| parts.iter().all(|part| part.usable)).await;
+    }
+
+    pub(crate) fn has_status_subresource(&self) -> bool {
+        self.health.borrow().iter().any(|part| part.status_subresource)
+    }
+
+    pub(crate) fn get(&self, key: &Key) -> Option<Arc<Object>> {
+        self.inner.lock().objects.get(key).map(|entry| entry.object.clone())
+    }
+
+    pub(crate) fn read(&self, topic: &Topic) -> Vec<Arc<Object>> {
+        let inner = self.inner.lock();
+        let entries: Vec<_> = match topic {
+            Topic::All => inner.objects.values().collect(),
+            Topic::Object(key) => inner.objects.get(key).into_iter().collect(),
+            Topic::Parent(label) => {
+                inner.by_parent.get(&**label).into_iter().flatten().filter_map(|key| inner.objects.get(key)).collect()
+            }
+            Topic::Namespace(namespace) => {
+                let from_first = inner.objects.range(Key::new(Some(namespace), "")..);
+                from_first.take_while(|(key, _)| key.namespace() == Some(namespace)).map(|(_, entry)| entry).collect()
+            }
+        };
+        entries.into_iter().map(|entry| entry.object.clone()).collect()
+    }
+
+    pub(super) fn with_subscribers<T>(&self, change: impl FnOnce(&mut Subscribers) -> T) -> T {
+        change(&mut self.inner.lock().subscribers)
+    }
+
+    /// Calls `existing` for each object that is here, and tells `listener` of all that happens after.
+    pub(crate) fn listen(&self, listener: &Arc<impl Listener + 'static>, mut existing: impl FnMut(&Arc<Object>)) {
+        let mut inner = self.inner.lock();
+        inner.objects.values().for_each(|entry| existing(&entry.object));
+        inner.listeners.retain(|listener| listener.strong_count() > 0);
+        inner.listeners.push(Arc::downgrade(listener) as _);
+    }
+
+    pub(crate) fn begin_listing(&self, part: usize) {
+        self.inner.lock().parts[part].listing += 1;
+    }
+
+    /// A listing is the truth as of its start, even if a restored etcd has turned the versions back.
+    pub(crate) fn listed(&self, part: usize, object: Arc<Object>) {
+        let mut inner = self.inner.lock();
+        let listing = inner.parts[part].listing;
+        let is_buried = inner.is_buried(&object);
+        match inner.objects.get_mut(&object.key) {
+            _ if is_buried => {}
+            Some(entry) if entry.listing == listing && object.version < entry.object.version => {}
+            Some(entry) if entry.object.has_same_text(&object) => entry.listing = listing,
+            known => {
+                let is_news = known.is_none_or(|entry| entry.object.version != object.version);
+                inner.insert(object, listing, is_news.then_some(WatchEvent::Listed));
+            }
+        }
+    }
+
+    /// Removes what the listing lacked: no event reports an object that went during a gap.
+    pub(crate) fn end_listing(&self, part: usize, version: u64, was_listed: impl Fn(&Key) -> bool) {
+        let mut inner = self.inner.lock();
+        inner.parts[part].watermark = version;
+        let listing = inner.parts[part].listing;
+        let is_missing = |key: &Key| self.part_of(key) == Some(part) && !was_listed(key);
+        let is_older = |entry: &Entry| entry.listing != listing || entry.object.version <= version;
+        let gone: Vec<_> = inner
+            .objects
+            .iter()
+            .filter(|(key, entry)| is_missing(key) && is_older(entry))
+            .map(|(_, entry)| entry.object.clone())
+            .collect();
+        gone.iter().for_each(|object| inner.remove(object));
+        inner.deleting.retain(|_, (key, _)| !is_missing(key));
+    }
+
+    pub(crate) fn observed(&self, part: usize, object: Arc<Object>, event: WatchEvent) {
+        let mut inner = self.inner.lock();
+        inner.parts[part].watermark = object.version;
+        let known = inner.objects.get(&object.key).map(|entry| &entry.object);
+        if event == WatchEvent::Deleted {
+            // The same UID at a later version has come back into the selector since.
+            if known.is_some_and(|known| {
+                known.uid == object.uid && (known.version <= object.version || self.selector.is_empty())
+            }) {
+                inner.remove(&object);
+            }
+            inner.deleting.remove(&object.uid);
+        } else if known.is_none_or(|known| object.is_newer_than(known)) && !inner.is_buried(&object) {
+            let listing = inner.parts[part].listing;
+            inner.insert(object, listing, Some(event));
+        } else {
+            inner.tell(&Update::Present { object: &object, event: Some(event), fresh: false });
+        }
+    }
+
+    /// Takes in the reply to one of our own requests, ahead of the watch.
+    pub(crate) fn written(&self, object: &Arc<Object>) {
+        let Some(part) = self.part_of(&object.key) else { return };
+        let is_selected = || {
+            self.selector.is_empty()
+                || object.value().is_ok_and(|value| self.selector.matches(&value["metadata"]["labels"]))
+        };
+        let mut inner = self.inner.lock();
+        let Part { watermark, listing } = inner.parts[part];
+        let is_buried = inner.is_buried(object);
+        match inner.objects.get_mut(&object.key) {
+            Some(entry) if entry.object.uid == object.uid && entry.object.version == object.version => {
+                entry.object = object.clone()
+            }
+            Some(entry) if !object.is_newer_than(&entry.object) => {}
+            // The watch is past this version and the object is not here, so it has gone since.
+            None if object.version != 0 && object.version <= watermark => {}
+            known if !is_buried && (known.is_some() || is_selected()) => inner.insert(object.clone(), listing, None),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn will_delete(&self, object: &Object) {
+        let mut inner = self.inner.lock();
+        if inner.objects.get(&object.key).is_some_and(|entry| entry.object.uid == object.uid) {
+            inner.deleting.insert(object.uid.clone(), (object.key.clone(), false));
+        }
+    }
+
+    /// Takes in our own deletion, and keeps late events from bringing the object back.
+    pub(crate) fn deleted(&self, object: &Object) {
+        let mut inner = self.inner.lock();
+        if let Some(known) =
+            inner.objects.get(&object.key).map(|entry| entry.object.clone()).filter(|known| known.uid == object.uid)
+        {
+            inner.deleting.insert(object.uid.clone(), (object.key.clone(), true));
+            inner.remove(&known);
+        }
+    }
+}
+
+impl Inner {
+    fn is_buried(&self, object: &Object) -> bool {
+        self.deleting.get(&object.uid).is_some_and(|(_, gone)| *gone)
+    }
+
+    fn insert(&mut self, object: Arc<Object>, listing: u32, event: Option<WatchEvent>) {
+        if let Some(replaced) =
+            self.objects.get(&object.key).map(|entry| entry.object.clone()).filter(|old| old.uid != object.uid)
+        {
+            self.remove(&replaced);
+        }
+        let old = self.take(&object.key);
+        if let Some(parent) = &object.parent {
+            self.by_parent.entry(parent.clone()).or_default().insert(object.key.clone());
+        }
+        self.objects.insert(object.key.clone(), Entry { object: object.clone(), listing });
+        self.subscribers.notify(old.as_deref(), Some(&object));
+        self.tell(&Update::Present { object: &object, event, fresh: true });
+    }
+
+    fn remove(&mut self, last: &Arc<Object>) {
+        let old = self.take(&last.key);
+        self.subscribers.notify(old.as_deref(), None);
+        self.tell(&Update::Removed { object: last, by_us: self.deleting.contains_key(&last.uid) });
+    }
+
+    fn take(&mut self, key: &Key) -> Option<Arc<Object>> {
+        let object = self.objects.remove(key)?.object;
+        if let Some(parent) = &object.parent
+            && let Some(siblings) = self.by_parent.get_mut(parent)
+            && siblings.remove(key)
+            && siblings.is_empty()
+        {
+            self.by_parent.remove(parent);
+        }
+        Some(object)
+    }
+
+    fn tell(&self, update: &Update<'_>) {
+        self.listeners.iter().filter_map(Weak::upgrade).for_each(|listener| listener.update(update));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{names::Names, object::Scanned};
+    use k8s_openapi::api::core::v1::Pod;
+
+    fn pod(uid: &str, version: u64) -> Arc<Object> {
+        let json =
+            format!(r#"{{"metadata":{{"namespace":"ns","name":"a","uid":"{uid}","resourceVersion":"{version}"}}}}"#);
+        Arc::new(Scanned::new(&json).unwrap().into_object(&KindRef::of::<Pod>(), &Names::new("op").unwrap()))
+    }
+
+    fn store() -> (Arc<Store>, impl Fn() -> Option<u64>) {
+        let store = Store::new(KindRef::of::<Pod>(), Selector::default(), &[]);
+        (store.clone(), move || store.get(&Key::new(Some("ns"), "a")).map(|object| object.version))
+    }
+
+    #[test]
+    fn a_late_watch_does_not_undo_our_writes() {
+        let (store, version) = store();
+        store.written(&pod("new", 9));
+        store.observed(0, pod("old", 3), WatchEvent::Added);
+        store.observed(0, pod("old", 4), WatchEvent::Deleted);
+        assert_eq!(version(), Some(9));
+        store.deleted(&pod("new", 9));
+        store.observed(0, pod("new", 9), WatchEvent::Added);
+        assert_eq!(version(), None);
+    }
+
+    #[test]
+    fn a_late_reply_does_not_bring_back_what_the_watch_removed() {
+        let (store, version) = store();
+        store.observed(0, pod("u", 5), WatchEvent::Added);
+        store.observed(0, pod("u", 6), WatchEvent::Deleted);
+        store.written(&pod("u", 5));
+        assert_eq!(version(), None);
+    }
+
+    #[test]
+    fn a_listing_removes_what_went_but_not_what_we_made_since() {
+        let (store, version) = store();
+        for (written, kept) in [(5, None), (11, Some(11))] {
+            store.begin_listing(0);
+            store.written(&pod("u", written));
+            store.end_listing(0, 10, |_| false);
+            assert_eq!(version(), kept);
+        }
+    }
+}

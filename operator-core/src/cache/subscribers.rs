@@ -1,0 +1,95 @@
+//! Who wants to hear of which change in a store.
+
+use crate::model::{
+    essence::differ_for_readers,
+    object::{Key, Object},
+};
+use parking_lot::Mutex;
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    task::Waker,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Topic {
+    All,
+    Namespace(String),
+    Object(Key),
+    /// The children with this parent label.
+    Parent(String),
+}
+
+/// One change: an object's UID with its new version, or with none when it went.
+pub(crate) type Mark = (Arc<str>, Option<u64>);
+
+/// Collects the changes that concern one handler of one object.
+pub(crate) struct Signal {
+    marks: Mutex<HashSet<Mark>>,
+    waker: Waker,
+}
+
+impl Signal {
+    pub(crate) fn new(waker: Waker) -> Arc<Self> {
+        Arc::new(Self { marks: Mutex::default(), waker })
+    }
+
+    pub(crate) fn raise(&self, mark: &Mark) {
+        // Own writes are forgotten as they return, so this many marks cannot all be the handler's own.
+        const ENOUGH: usize = 1024;
+        let mut marks = self.marks.lock();
+        if marks.len() < ENOUGH {
+            marks.insert(mark.clone());
+        }
+        drop(marks);
+        self.waker.wake_by_ref();
+    }
+
+    /// Takes back a change that the handler made itself.
+    pub(crate) fn forget(&self, mark: &Mark) {
+        self.marks.lock().remove(mark);
+    }
+
+    pub(crate) fn is_raised(&self) -> bool {
+        !self.marks.lock().is_empty()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Subscribers(HashMap<Topic, HashMap<usize, Arc<Signal>>>);
+
+impl Subscribers {
+    /// Returns whether the subscription is new.
+    pub(crate) fn add(&mut self, topic: Topic, signal: &Arc<Signal>) -> bool {
+        self.0.entry(topic).or_default().insert(Arc::as_ptr(signal).addr(), signal.clone()).is_none()
+    }
+
+    pub(crate) fn remove(&mut self, topic: &Topic, signal: &Arc<Signal>) {
+        if let Some(signals) = self.0.get_mut(topic) {
+            signals.remove(&Arc::as_ptr(signal).addr());
+            if signals.is_empty() {
+                self.0.remove(topic);
+            }
+        }
+    }
+
+    pub(crate) fn notify(&self, old: Option<&Object>, new: Option<&Object>) {
+        let Some(object) = new.or(old).filter(|_| !self.0.is_empty()) else { return };
+        let parents =
+            [old, new].into_iter().filter_map(|object| Some(Topic::Parent(object?.parent.as_deref()?.into())));
+        let namespace = object.key.namespace().map(|namespace| Topic::Namespace(namespace.into()));
+        let topics = [Topic::All, Topic::Object(object.key.clone())].into_iter().chain(namespace).chain(parents);
+        let signals: Vec<_> = topics.filter_map(|topic| self.0.get(&topic)).flat_map(HashMap::values).collect();
+        if signals.is_empty() {
+            return;
+        }
+        // Failing handlers that read each other's objects would otherwise wake each other without end.
+        if let Some((Ok(old), Ok(new))) = old.zip(new).map(|(old, new)| (old.value(), new.value()))
+            && !differ_for_readers(&old, &new)
+        {
+            return;
+        }
+        let mark = (object.uid.clone(), new.map(|new| new.version));
+        signals.into_iter().for_each(|signal| signal.raise(&mark));
+    }
+}

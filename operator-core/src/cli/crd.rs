@@ -1,0 +1,52 @@
+//! The `crd` command.
+
+use super::print;
+use crate::{
+    crd::{compare::compare, yaml::to_yaml},
+    engine::blueprint::Blueprint,
+    files::read_objects,
+    model::error::{OperatorError, fatal},
+};
+use clap::Args;
+use std::{path::PathBuf, process::ExitCode};
+
+#[derive(Args)]
+pub(super) struct Crd {
+    /// Compare with a committed file. Exits with 1 if it is out of date, and with 3 if updating would break objects
+    #[arg(long, value_name = "FILE")]
+    check: Option<PathBuf>,
+}
+
+impl Crd {
+    pub(super) fn run(&self, blueprint: &Blueprint) -> Result<ExitCode, OperatorError> {
+        let current = blueprint.definitions()?;
+        if current.is_empty() {
+            return Err(fatal!("this operator owns no CRD. Put #[crd] above the derive of a custom resource"));
+        }
+        let Some(file) = &self.check else {
+            return print(&to_yaml(&current).map_err(OperatorError)?).map(|()| ExitCode::SUCCESS);
+        };
+        let committed = read_objects(file)?.into_iter().map(|object| object.value);
+        let committed: Vec<_> = committed.filter(|object| object["kind"] == "CustomResourceDefinition").collect();
+        let (differences, file) = (compare(&committed, &current), file.display());
+        for difference in &differences {
+            print(&format!(
+                "{:8}  {}: {}\n",
+                if difference.breaking { "BREAKING" } else { "safe" },
+                difference.place,
+                difference.what
+            ))?;
+        }
+        let (verdict, code) = match differences.iter().map(|difference| difference.breaking).max() {
+            None => ("is up to date", 0),
+            Some(false) => {
+                ("is out of date, and the difference breaks no stored object. Write it again with the `crd` command", 1)
+            }
+            Some(true) => (
+                "is out of date, and the difference would break stored objects. Undo that, or make it a new version",
+                3,
+            ),
+        };
+        print(&format!("{file} {verdict}.\n")).map(|()| code.into())
+    }
+}

@@ -1,0 +1,161 @@
+//! The `dev` command: the operator on a control plane of its own.
+
+use super::{flags::RunFlags, print, termination};
+use crate::{
+    Operator,
+    api::connection::{Access, Connection},
+    crd::yaml::to_yaml,
+    engine::{self, blueprint::Blueprint, monitor::Monitor},
+    explain,
+    files::{FileObject, read_objects},
+    model::{
+        conditions::Health,
+        error::{OperatorError, fatal},
+        json,
+        kind::KindRef,
+        object::Key,
+    },
+    testing::{ControlPlane, apply::apply},
+};
+use clap::Args;
+use serde_json::json;
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    sync::Arc,
+    time::Duration,
+};
+use tokio::time::{Instant, sleep};
+
+/// How long handlers that retry or wait get, before the outcome is shown as it stands.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Args)]
+pub(super) struct Dev {
+    /// Apply the objects in this YAML or JSON file; may be repeated
+    #[arg(long, value_name = "FILE")]
+    apply: Vec<PathBuf>,
+    /// Exit when there is nothing left to do, with 1 if a handler has failed
+    #[arg(long)]
+    exit_when_idle: bool,
+    #[command(flatten)]
+    run: RunFlags,
+}
+
+impl Dev {
+    pub(super) async fn run(self, operator: Operator) -> Result<ExitCode, OperatorError> {
+        let operator = self.run.apply(operator);
+        let crds = operator.blueprint()?.definitions()?;
+        let mut objects = Vec::new();
+        for file in &self.apply {
+            objects.extend(read_objects(file)?);
+        }
+        tracing::info!("starting a local control plane");
+        let plane = ControlPlane::start().await?;
+        let (given, objects): (Vec<_>, Vec<_>) =
+            objects.into_iter().partition(|object| object.value["kind"] == "CustomResourceDefinition");
+        plane.install_crds(&given.into_iter().map(|crd| crd.value).chain(crds).collect::<Vec<_>>()).await?;
+        let operator = operator.config(plane.config());
+        let blueprint = operator.blueprint()?;
+        let admin = Connection::new(
+            Access::Config(Box::new(plane.config())),
+            blueprint.names.clone(),
+            &blueprint.options.settings,
+        )
+        .await?;
+        print(&format!(
+            "The control plane is up. To reach it:\n\n  export KUBECONFIG={}\n\n",
+            quoted(plane.kubeconfig())
+        ))?;
+        let mut applied = Vec::new();
+        for FileObject { value, origin } in objects {
+            applied.push(apply(&admin, "default", value).await.map_err(|problem| fatal!("{origin}: {problem}"))?);
+        }
+
+        let (monitor, signal) = (Arc::new(Monitor::default()), termination()?);
+        let mut outcome = Ok(ExitCode::SUCCESS);
+        let show_outcome = async {
+            until_idle(&monitor, &admin).await;
+            outcome = show(&blueprint, &monitor, &admin, &applied).await;
+            if self.exit_when_idle || outcome.is_err() {
+                return;
+            }
+            let example = applied
+                .last()
+                .map(|(kind, key)| (kind, key.namespace()))
+                .or(blueprint.kinds.first().map(|kind| (&kind.rules.kind, None)));
+            let (what, namespace) =
+                example.map_or(("namespaces".into(), None), |(kind, namespace)| (kind.id(), namespace));
+            let namespace =
+                namespace.filter(|name| *name != "default").map(|name| format!(" -n {name}")).unwrap_or_default();
+            let (kubectl, kubeconfig) = (quoted(plane.kubectl()), quoted(plane.kubeconfig()));
+            let hint = format!(
+                "Try this in another terminal. Ctrl-C here ends it all.\n\n  {kubectl} --kubeconfig {kubeconfig} get {what}{namespace}\n\n"
+            );
+            outcome = print(&hint).map(|()| ExitCode::SUCCESS);
+            std::future::pending().await
+        };
+        let end = async {
+            tokio::select! {
+                () = signal => {}
+                () = show_outcome => {}
+            }
+        };
+        engine::run(operator.blueprint()?, monitor.clone(), end).await?;
+        outcome
+    }
+}
+
+async fn until_idle(monitor: &Monitor, admin: &Connection) {
+    let mut stuck_since = None;
+    loop {
+        let is_at_rest = monitor.is_at_rest(admin).await;
+        let may_heal = |(_, _, health): &(KindRef, Key, Health)| *health < Health::Failed;
+        if is_at_rest && !monitor.unwell().iter().any(may_heal) {
+            return;
+        }
+        if (is_at_rest || !monitor.problems().is_empty())
+            && stuck_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE
+        {
+            return;
+        }
+        sleep(Duration::from_millis(100)).await;
+    }
+}
+
+/// Prints the status of what was applied, and the explanation of every object that is not well.
+async fn show(
+    blueprint: &Blueprint,
+    monitor: &Monitor,
+    admin: &Connection,
+    applied: &[(KindRef, Key)],
+) -> Result<ExitCode, OperatorError> {
+    for (kind, key) in applied {
+        let Ok(mut object) = explain::fetch(admin, kind, key).await else { continue };
+        json::set(&mut object, &["status", &blueprint.names.operator], None);
+        if object["status"].is_object() {
+            print(&format!(
+                "{} {key}\n{}\n",
+                kind.name(),
+                to_yaml(&[json!({"status": object["status"]})]).map_err(OperatorError)?
+            ))?;
+        }
+    }
+    let (unwell, problems) = (monitor.unwell(), monitor.problems());
+    for (kind, key, _) in &unwell {
+        let rules = blueprint.kinds.iter().map(|handled| &handled.rules).find(|rules| rules.kind == *kind);
+        match rules.zip(explain::fetch(admin, kind, key).await.ok()) {
+            Some((rules, object)) => print(&(explain::explain(rules, object, &blueprint.options.states) + "\n"))?,
+            None => print(&format!("{} {key} has unfinished handlers; see the log\n\n", kind.name()))?,
+        }
+    }
+    problems.iter().try_for_each(|problem| print(&format!("{problem}\n")))?;
+    let has_failed = !problems.is_empty() || unwell.iter().any(|(_, _, health)| *health >= Health::Retrying);
+    Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// A path as one word of a shell command.
+fn quoted(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    shlex::Quoter::new().allow_nul(true).quote(&path).map_or_else(|_| path.to_string(), Into::into)
+}

@@ -1,0 +1,132 @@
+//! The `handlers` command.
+
+use super::print;
+use crate::{
+    engine::blueprint::Blueprint,
+    model::{
+        error::{OperatorError, fatal},
+        kind::KindRef,
+        spec::{Spec, TriggerSpec},
+    },
+};
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+
+#[derive(Args)]
+pub(super) struct Handlers {
+    /// The form of the list
+    #[arg(short, long, default_value = "table", value_name = "FORMAT")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    Mermaid,
+}
+
+#[derive(Serialize)]
+struct Row {
+    id: String,
+    kind: String,
+    triggers: Vec<TriggerRow>,
+    children: Vec<String>,
+    reads: Vec<String>,
+    source: String,
+}
+
+#[derive(Serialize)]
+struct TriggerRow {
+    on: String,
+    filters: Vec<String>,
+    after: Vec<String>,
+}
+
+impl Handlers {
+    pub(super) fn run(&self, blueprint: &Blueprint) -> Result<(), OperatorError> {
+        let mut rows: Vec<_> = blueprint.specs().map(row).collect();
+        rows.sort_by(|a, b| a.kind.cmp(&b.kind));
+        print(&match self.output {
+            Format::Table => table(&rows),
+            Format::Json => serde_json::to_string_pretty(&rows).map_err(|error| fatal!("{error}"))? + "\n",
+            Format::Mermaid => mermaid(&rows),
+        })
+    }
+}
+
+fn row(spec: &Spec) -> Row {
+    let names = |kinds: &[KindRef]| kinds.iter().map(|kind| kind.name().to_owned()).collect();
+    let trigger = |trigger: &TriggerSpec| {
+        let (filter, watched) = (&trigger.filter, trigger.on.watched());
+        let filters = [
+            (!filter.labels.is_empty()).then(|| format!("labels {}", filter.labels)),
+            (!filter.annotations.is_empty()).then(|| format!("annotations {}", filter.annotations)),
+            filter.when.as_ref().map(|_| "when".into()),
+            watched.and_then(|watched| Some(format!("from {}", watched.from.as_ref()?))),
+            watched.and_then(|watched| Some(format!("to {}", watched.to.as_ref()?))),
+        ];
+        TriggerRow {
+            on: trigger.on.to_string(),
+            filters: filters.into_iter().flatten().collect(),
+            after: trigger.after.clone(),
+        }
+    };
+    Row {
+        id: spec.id.clone(),
+        kind: spec.target(),
+        triggers: spec.triggers.iter().map(trigger).collect(),
+        children: names(&spec.needs.children),
+        reads: names(&spec.needs.caches),
+        source: spec.source(),
+    }
+}
+
+fn table(rows: &[Row]) -> String {
+    let mut lines = vec![["KIND", "HANDLER", "TRIGGER", "FILTERS", "SOURCE"].map(String::from)];
+    for (row, trigger) in rows.iter().flat_map(|row| row.triggers.iter().map(move |trigger| (row, trigger))) {
+        let on = trigger.after.iter().fold(trigger.on.clone(), |on, id| format!("{on} after {id}"));
+        let filters = if trigger.filters.is_empty() { "-".into() } else { trigger.filters.join("; ") };
+        lines.push([row.kind.clone(), row.id.clone(), on, filters, row.source.clone()]);
+    }
+    let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or_default();
+    let format = |line: &[String; 5]| {
+        line.iter().enumerate().map(|(column, cell)| format!("{cell:0$}  ", width(column))).collect::<String>()
+    };
+    lines.iter().map(|line| format(line).trim_end().to_owned() + "\n").collect()
+}
+
+fn mermaid(rows: &[Row]) -> String {
+    // Users' text only ever stands between quotes, with Mermaid's entity codes for what it would interpret.
+    let quote = |text: &str| {
+        let escape = |c: char| {
+            if matches!(c, '"' | '#' | '<' | '>' | '|' | '&' | '`' | '\n') {
+                format!("#{};", u32::from(c))
+            } else {
+                c.into()
+            }
+        };
+        format!("\"{}\"", text.chars().map(escape).collect::<String>())
+    };
+    let mut kinds: Vec<_> =
+        rows.iter().flat_map(|row| row.children.iter().chain(&row.reads).chain([&row.kind])).collect();
+    kinds.sort();
+    kinds.dedup();
+    let node = |kind: &String| kinds.binary_search(&kind).unwrap_or_default();
+    let mut lines: Vec<_> = kinds.iter().map(|kind| format!("k{}[({})]", node(kind), quote(kind))).collect();
+    for (at, row) in rows.iter().enumerate() {
+        lines.push(format!("h{at}[{}]", quote(&row.id)));
+        for trigger in &row.triggers {
+            let label = trigger.filters.iter().fold(trigger.on.clone(), |label, filter| format!("{label}, {filter}"));
+            lines.push(format!("k{} -->|{}| h{at}", node(&row.kind), quote(&label)));
+            let earlier = trigger
+                .after
+                .iter()
+                .filter_map(|id| rows.iter().position(|other| other.id == *id && other.kind == row.kind));
+            lines.extend(earlier.map(|earlier| format!("h{earlier} -.->|then| h{at}")));
+        }
+        lines.extend(row.children.iter().map(|kind| format!("h{at} ==>|makes| k{}", node(kind))));
+        lines.extend(row.reads.iter().map(|kind| format!("k{} -.->|is read by| h{at}", node(kind))));
+    }
+    lines.iter().fold("flowchart LR\n".into(), |graph, line| format!("{graph}  {line}\n"))
+}

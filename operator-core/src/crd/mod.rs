@@ -1,0 +1,172 @@
+//! CustomResourceDefinitions from Rust types, with room for the operator's own fields.
+
+#[cfg(feature = "cli")]
+pub(crate) mod compare;
+mod schema;
+#[cfg(any(feature = "cli", feature = "testing"))]
+pub(crate) mod yaml;
+
+use crate::model::{
+    canonical::to_value,
+    clock,
+    conditions::{self, Condition, Health},
+    error::{OperatorError, fatal},
+    json,
+    kind::{Kind, KindRef},
+    rules::Owned,
+    spec::Spec,
+    text::listing,
+};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+/// One version of a kind that an operator owns.
+#[derive(Clone)]
+pub struct Crd {
+    pub(crate) kind: KindRef,
+    /// Everything but the schema, which kube cannot make for every type.
+    shell: fn() -> CustomResourceDefinition,
+    schema: fn() -> schemars::Schema,
+    default_status: Value,
+    decodes_status: fn(&Value) -> bool,
+}
+
+#[doc(hidden)]
+pub struct RegisteredCrd(pub fn() -> Crd, pub &'static str);
+
+inventory::collect!(RegisteredCrd);
+
+#[doc(hidden)]
+impl Crd {
+    pub fn new<K: Kind<DynamicType = ()>>(
+        shell: fn() -> CustomResourceDefinition,
+        schema: fn() -> schemars::Schema,
+    ) -> Self {
+        Self { kind: KindRef::of::<K>(), shell, schema, default_status: json!({}), decodes_status: |_| true }
+    }
+
+    pub fn with_status<S: Default + Serialize + DeserializeOwned>(mut self) -> Self {
+        self.default_status = json::without_nulls(to_value(&S::default()).unwrap_or_default());
+        self.decodes_status = |status| S::deserialize(status).is_ok();
+        self
+    }
+
+    pub(crate) fn owned(&self) -> Result<Owned, OperatorError> {
+        let decodes_with = |field: &str, value: Option<Value>| {
+            let mut status = self.default_status.clone();
+            json::set(&mut status, &[field], value);
+            (self.decodes_status)(&status)
+        };
+        if !self.default_status.is_object()
+            || !decodes_with("observedGeneration", Some(1.into()))
+            || !decodes_with("operator.state", Some("{}".into()))
+        {
+            return Err(fatal!(
+                "the status of {} must be a struct that lets the operator add fields. Remove `deny_unknown_fields`, and \
+                 make an `observedGeneration` an integer",
+                self.kind.name()
+            ));
+        }
+        let required = json::members(&self.default_status).filter(|(field, _)| !decodes_with(field, None));
+        let ready = Condition {
+            type_: "Ready",
+            status: "True",
+            reason: Health::Succeeded.reason(),
+            message: "",
+            generation: Some(1),
+        };
+        Ok(Owned {
+            default_status: self.default_status.clone(),
+            required_status: required.map(|(field, value)| (field.clone(), value.clone())).collect(),
+            takes_ready: decodes_with("conditions", Some(conditions::with(&Value::Null, &ready, clock::now()))),
+        })
+    }
+
+    /// This version's entry in the CRD. `handlers` are those of the kind.
+    fn version(&self, operator: &str, handlers: &[&Spec]) -> Result<Value, OperatorError> {
+        let name = self.kind.name();
+        let structural = |schema: fn() -> schemars::Schema, whose: &str| {
+            schema::structural(&schema()).map_err(|problem| fatal!("{whose} cannot be described in a CRD: {problem}"))
+        };
+        let mut root = structural(self.schema, name)?;
+        let owned = self.owned()?;
+        let mut status =
+            json::get(&root, &["properties", "status"]).cloned().unwrap_or(json!({"type": "object", "nullable": true}));
+        let mut fields = status["properties"].as_object().cloned().unwrap_or_default();
+        fields.entry("observedGeneration").or_insert(json!({"type": "integer", "format": "int64", "description": "The generation that the operator last looked at."}));
+        if owned.takes_ready {
+            let list = fields
+                .entry("conditions")
+                .or_insert(json!({"type": "array", "items": {"type": "object", "required": ["type", "status"]}}));
+            let text = json!({"type": "string"});
+            let members = json!({
+                "type": text, "status": text, "reason": text, "message": text,
+                "lastTransitionTime": {"type": "string", "format": "date-time"},
+                "observedGeneration": {"type": "integer", "format": "int64"},
+            });
+            let mut known = list["items"]["properties"].clone();
+            json::fill(&mut known, &members);
+            json::set(list, &["items", "properties"], Some(known));
+        }
+        fields.insert(
+            operator.to_owned(),
+            json!({"type": "string", "description": "The progress of the operator's handlers. Do not edit."}),
+        );
+        for (spec, schema) in handlers.iter().filter_map(|spec| Some((spec, spec.result_schema?))) {
+            if fields.insert(spec.id.clone(), structural(schema, &format!("the result of {}", spec.id))?).is_some() {
+                return Err(fatal!(
+                    "the result of {id} ({}) would go to status.{id}, which {name} already has. To store it there, add \
+                     `result = status.{id}`; otherwise rename the handler",
+                    spec.source(),
+                    id = spec.id
+                ));
+            }
+        }
+        status["properties"] = fields.into();
+        json::set(&mut root, &["properties", "status"], Some(status));
+        json::set(&mut root, &["type"], Some("object".into()));
+
+        let mut version = self.shell()["spec"]["versions"][0].clone();
+        json::set(&mut version, &["schema", "openAPIV3Schema"], Some(root));
+        json::set(&mut version, &["subresources", "status"], Some(json!({})));
+        if json::items(&version["additionalPrinterColumns"]).is_empty() {
+            version["additionalPrinterColumns"] = json!([
+                {"name": "Ready", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].status"},
+                {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+            ]);
+        }
+        Ok(version)
+    }
+
+    fn shell(&self) -> Value {
+        json::without_nulls(to_value(&(self.shell)()).unwrap_or_default())
+    }
+}
+
+/// One CRD for each kind among `crds`, by name, with all its versions.
+pub(crate) fn definitions(crds: &[Crd], operator: &str, handlers: &[&Spec]) -> Result<Vec<Value>, OperatorError> {
+    let mut crds: Vec<_> = crds.iter().collect();
+    crds.sort_by_key(|crd| (crd.kind.id(), crd.kind.resource.version.clone()));
+    let define = |versions: &[&Crd]| {
+        let id = versions[0].kind.id();
+        let handlers: Vec<_> =
+            handlers.iter().copied().filter(|spec| spec.kind.as_ref().is_some_and(|kind| kind.id() == id)).collect();
+        let entries = versions.iter().map(|crd| crd.version(operator, &handlers)).collect::<Result<Vec<_>, _>>()?;
+        let names = || listing(entries.iter().map(|entry| json::text(&entry["name"])));
+        if entries.windows(2).any(|pair| pair[0]["name"] == pair[1]["name"]) {
+            return Err(fatal!("two #[crd] types define the same version of {id} ({}). Keep one", names()));
+        }
+        let stored: Vec<_> = versions.iter().zip(&entries).filter(|(_, entry)| entry["storage"] == true).collect();
+        let [(stored, _)] = stored[..] else {
+            return Err(fatal!(
+                "{id} has the versions {}, and exactly one is stored. Put `#[kube(storage = false)]` on the others",
+                names()
+            ));
+        };
+        let mut definition = stored.shell();
+        definition["spec"]["versions"] = entries.into();
+        Ok(definition)
+    };
+    crds.chunk_by(|a, b| a.kind.id() == b.kind.id()).map(define).collect()
+}

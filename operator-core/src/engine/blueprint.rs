@@ -1,0 +1,133 @@
+//! An operator's description, checked and arranged. It needs no cluster.
+
+use super::checks;
+use crate::{
+    api::connection::Access,
+    crd::{self, Crd},
+    handler::AnyHandler,
+    model::{
+        error::{OperatorError, fatal},
+        kind::KindRef,
+        names::Names,
+        rules::Rules,
+        scope::Scope,
+        selector::Selector,
+        settings::Settings,
+        spec::Spec,
+        values::Values,
+    },
+    run::{report::Observer, served::Code},
+};
+use serde_json::Value;
+use std::{collections::BTreeMap, sync::Arc};
+
+/// What the builder collects, apart from the handlers.
+#[derive(Clone, Default)]
+pub(crate) struct Options {
+    pub(crate) access: Access,
+    pub(crate) settings: Settings,
+    pub(crate) states: Values,
+    pub(crate) namespaces: Vec<String>,
+    pub(crate) namespace_labels: Selector,
+    /// This deployment's share of the objects.
+    pub(crate) share: Selector,
+    pub(crate) retired: Vec<String>,
+    /// By the kind's id.
+    pub(crate) kinds: BTreeMap<String, KindOptions>,
+    pub(crate) observers: Vec<Arc<dyn Observer>>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct KindOptions {
+    pub(crate) select: Selector,
+    pub(crate) skip: bool,
+    pub(crate) in_memory: bool,
+    pub(crate) sensitive: bool,
+    pub(crate) foreign: bool,
+}
+
+pub(crate) struct Blueprint {
+    pub(crate) names: Arc<Names>,
+    pub(crate) options: Options,
+    pub(crate) scope: Scope,
+    /// In the order in which they run.
+    pub(crate) handlers: Vec<AnyHandler>,
+    pub(crate) crds: Vec<Crd>,
+    pub(crate) kinds: Vec<Handled>,
+}
+
+/// One kind's rules, and its handlers' code in the same order.
+#[derive(Clone)]
+pub(crate) struct Handled {
+    pub(crate) rules: Arc<Rules>,
+    pub(crate) code: Vec<Code>,
+}
+
+impl Blueprint {
+    pub(crate) fn new(
+        name: &str,
+        options: Options,
+        mut handlers: Vec<AnyHandler>,
+        mut crds: Vec<Crd>,
+    ) -> Result<Self, OperatorError> {
+        let names = Arc::new(Names::new(name)?);
+        let scope = Scope::new(&options.namespaces, options.namespace_labels.clone()).map_err(OperatorError)?;
+        let of = |kind: &KindRef| options.kinds.get(&kind.id()).cloned().unwrap_or_default();
+        handlers.retain(|handler| !handler.spec.kind.as_ref().is_some_and(|kind| of(kind).skip));
+        crds.retain(|crd| !of(&crd.kind).skip && !of(&crd.kind).foreign);
+        handlers.sort_by_key(|handler| (handler.spec.location.file(), handler.spec.location.line()));
+        handlers.iter().try_for_each(checks::check_handler)?;
+        let mut blueprint = Self { names, options, scope, handlers, crds, kinds: Vec::new() };
+        let mut kinds: Vec<KindRef> = Vec::new();
+        for kind in blueprint.specs().filter_map(|spec| spec.kind.as_ref()) {
+            match kinds.iter().find(|known| known.id() == kind.id()) {
+                None => kinds.push(kind.clone()),
+                Some(known) if known.resource.version == kind.resource.version => {}
+                Some(known) => {
+                    return Err(fatal!(
+                        "{} has handlers for both {} and {}, which would see each write twice. Give them all one version",
+                        kind.id(),
+                        known.resource.version,
+                        kind.resource.version
+                    ));
+                }
+            }
+        }
+        blueprint.kinds = kinds.into_iter().map(|kind| blueprint.arrange(kind, |_| false)).collect::<Result<_, _>>()?;
+        blueprint.definitions()?;
+        Ok(blueprint)
+    }
+
+    pub(crate) fn specs(&self) -> impl Iterator<Item = &Spec> {
+        self.handlers.iter().map(|handler| &handler.spec)
+    }
+
+    /// Gathers the handlers of `kind`: those of its Rust type, and the dynamic ones that `selects` it.
+    pub(crate) fn arrange(&self, mut kind: KindRef, selects: impl Fn(&Spec) -> bool) -> Result<Handled, OperatorError> {
+        let id = kind.id();
+        let is_of_kind = |handler: &&AnyHandler| {
+            handler.spec.kind.as_ref().map_or_else(|| selects(&handler.spec), |own| own.id() == id)
+        };
+        let handlers: Vec<_> = self.handlers.iter().filter(is_of_kind).collect();
+        let options = self.options.kinds.get(&id).cloned().unwrap_or_default();
+        let crd = self.crds.iter().find(|crd| crd.kind.resource == kind.resource);
+        kind.metadata_only = crd.is_none()
+            && handlers.iter().all(|handler| handler.spec.metadata_only && !handler.spec.needs.writes_status);
+        let rules = Rules {
+            kind,
+            names: self.names.clone(),
+            handlers: handlers.iter().map(|handler| Arc::new(handler.spec.clone())).collect(),
+            owned: crd.map(Crd::owned).transpose()?,
+            in_memory: options.in_memory,
+            marked_sensitive: options.sensitive,
+            select: options.select,
+            retired: self.options.retired.clone(),
+        };
+        checks::check_kind(&rules)?;
+        Ok(Handled { rules: Arc::new(rules), code: handlers.iter().map(|handler| handler.code.clone()).collect() })
+    }
+
+    pub(crate) fn definitions(&self) -> Result<Vec<Value>, OperatorError> {
+        crd::definitions(&self.crds, &self.names.operator, &self.specs().collect::<Vec<_>>())
+    }
+}

@@ -1,0 +1,145 @@
+//! Turns one kind's updates into turns in the queue.
+
+use super::slot::{News, Slot};
+use crate::{
+    cache::{
+        store::{Listener, Store, Update},
+        subscribers::Topic,
+    },
+    model::{
+        conditions::Health,
+        object::{Key, Object},
+        scope::Scope,
+        spec::{On, WatchEvent},
+    },
+    queue::{Lane, Queue},
+    run::served::Served,
+};
+use parking_lot::Mutex;
+use std::{collections::HashMap, sync::Arc};
+
+pub(crate) struct Controller {
+    pub(crate) served: Arc<Served>,
+    pub(super) queue: Arc<Queue<Slot>>,
+    /// Whether any handler wants every watch event.
+    pub(super) observes: bool,
+    scope: Scope,
+    namespaces: Option<Arc<Store>>,
+    /// By name, so that an object's going is dealt with before its successor's coming.
+    pub(super) slots: Mutex<HashMap<Key, Arc<Slot>>>,
+}
+
+impl Controller {
+    pub(super) fn new(
+        served: Arc<Served>,
+        queue: Arc<Queue<Slot>>,
+        scope: Scope,
+        namespaces: Option<Arc<Store>>,
+    ) -> Arc<Self> {
+        let observes = served.rules.handlers.iter().any(|spec| spec.has(|on| matches!(on, On::Event)));
+        Arc::new(Self { served, queue, observes, scope, namespaces, slots: Mutex::default() })
+    }
+
+    /// Waits for full caches, hands every object to the queue, and goes on until it is dropped.
+    pub(super) async fn run(self: Arc<Self>, started: impl FnOnce()) {
+        let served = &self.served;
+        let needed = served.rules.handlers.iter().flat_map(|spec| &spec.needs.caches);
+        let caches = needed.filter_map(|kind| crate::run::env::Stores::find(&served.env.stores.caches, kind));
+        for store in
+            caches.chain(&served.child_stores).chain(&self.namespaces).chain([&served.store]).collect::<Vec<_>>()
+        {
+            store.until_usable().await;
+        }
+        let mut health = served.store.health.subscribe();
+        served.store.listen(&self, |object| {
+            let event = self.observes.then(|| News::Event(object.clone(), WatchEvent::Listed));
+            self.notify(object, Lane::Listed, |slot| slot.meet_at_start(object, event));
+        });
+        let relabelling = Arc::new(Relabelling(self.clone()));
+        self.namespaces.iter().for_each(|namespaces| namespaces.listen(&relabelling, |_| {}));
+        let mourner = super::mourner::Mourner::listen(served);
+        started();
+        while health.changed().await.is_ok() {
+            if served.store.is_usable() {
+                // Passes that found the kind paused have asked for no other.
+                self.poke(|_| true);
+            }
+        }
+        drop(mourner);
+    }
+
+    fn notify(self: &Arc<Self>, object: &Object, lane: Lane, tell: impl FnOnce(&Slot)) {
+        if object.key.namespace().is_some_and(|namespace| !self.scope.admits_name(namespace)) {
+            return;
+        }
+        let mut slots = self.slots.lock();
+        let slot = slots.entry(object.key.clone()).or_insert_with(|| Slot::new(self, object.key.clone()));
+        tell(slot);
+        self.queue.push(slot, lane);
+    }
+
+    fn poke(&self, is_concerned: impl Fn(&Key) -> bool) {
+        for slot in self.slots.lock().values().filter(|slot| is_concerned(&slot.key)) {
+            slot.poke();
+            self.queue.push(slot, Lane::Listed);
+        }
+    }
+
+    pub(super) fn is_in_scope(&self, key: &Key) -> bool {
+        let Some((namespaces, name)) = self.namespaces.as_ref().zip(key.namespace()) else { return true };
+        let found =
+            namespaces.read(&Topic::Object(Key::new(None, name))).pop().and_then(|namespace| namespace.value().ok());
+        found.is_some_and(|namespace| self.scope.labels.matches(&namespace["metadata"]["labels"]))
+    }
+
+    /// The objects whose handlers have not all succeeded.
+    pub(crate) fn unwell(&self) -> Vec<(Key, Health)> {
+        let slots = self.slots.lock();
+        slots
+            .values()
+            .map(|slot| (slot.key.clone(), slot.health()))
+            .filter(|(_, health)| *health != Health::Succeeded)
+            .collect()
+    }
+
+    /// Lets go of every object. Slots refer back to the controller, so dropping it is not enough.
+    pub(super) fn close(&self) {
+        let slots = std::mem::take(&mut *self.slots.lock());
+        slots.values().for_each(|slot| slot.close());
+    }
+}
+
+impl Listener for Controller {
+    fn update(self: Arc<Self>, update: &Update<'_>) {
+        match *update {
+            Update::Present { object, event, fresh } => {
+                let news = event.filter(|_| self.observes).map(|event| News::Event(object.clone(), event));
+                let lane = match event {
+                    Some(WatchEvent::Listed) => Lane::Listed,
+                    Some(WatchEvent::Added) => Lane::Added,
+                    _ => Lane::Changed,
+                };
+                if fresh || news.is_some() {
+                    let orphaning = object.orphaning.then(|| News::Orphaning(object.uid.clone()));
+                    self.notify(object, lane, |slot| {
+                        slot.tell(news.into_iter().chain(orphaning), fresh && object.terminating)
+                    });
+                }
+            }
+            Update::Removed { object, .. } => {
+                self.notify(object, Lane::Changed, |slot| slot.tell([News::Removed(object.clone())], true))
+            }
+        }
+    }
+}
+
+/// Has the objects of a namespace looked at when it changes, as it may have entered or left the scope.
+struct Relabelling(Arc<Controller>);
+
+impl Listener for Relabelling {
+    fn update(self: Arc<Self>, update: &Update<'_>) {
+        if let Update::Present { object, fresh: true, .. } = update {
+            self.0.poke(|key| key.namespace() == Some(object.key.name()));
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Puts the layers together: watch → cache → queue → plan → run → write.
+
+pub(crate) mod blueprint;
+mod checks;
+mod controller;
+pub(crate) mod monitor;
+mod mourner;
+mod slot;
+mod term;
+pub(crate) mod watches;
+
+use crate::{
+    api::{connection::Connection, events::Poster},
+    model::error::{OperatorError, fatal},
+    run::env::Env,
+};
+use blueprint::Blueprint;
+use monitor::Monitor;
+use std::{sync::Arc, time::Duration};
+use term::Working;
+use tokio_util::{
+    sync::CancellationToken,
+    task::{AbortOnDropHandle, TaskTracker},
+};
+use watches::Watches;
+
+pub(crate) async fn run(
+    blueprint: Blueprint,
+    monitor: Arc<Monitor>,
+    shutdown: impl Future<Output = ()>,
+) -> Result<(), OperatorError> {
+    let options = &blueprint.options;
+    if blueprint.handlers.is_empty() {
+        return Err(fatal!(
+            "the operator has no handlers. Put an attribute like #[on_create] on a function; if the handlers are in a \
+             library crate, add `use that_crate as _;` so that it is linked"
+        ));
+    }
+    checks::check_states(blueprint.specs(), &options.states)?;
+    let mut shutdown = std::pin::pin!(shutdown);
+    let connecting = async {
+        let connection = Connection::new(options.access.clone(), blueprint.names.clone(), &options.settings).await?;
+        connection.check().await.map(|()| connection)
+    };
+    let connection = tokio::select! {
+        connection = connecting => connection?,
+        () = &mut shutdown => return Ok(()),
+    };
+    let watches = Watches::new(&blueprint);
+    let _watching = watches.start(&blueprint, &connection);
+    let poster = options.settings.events.then(Arc::<Poster>::default);
+    let posting = poster.clone().map(|poster| AbortOnDropHandle::new(tokio::spawn(poster.deliver(connection.clone()))));
+    let env = Env {
+        connection,
+        settings: options.settings.clone(),
+        states: options.states.clone(),
+        stores: watches.stores.clone(),
+        sensitive: options.kinds.iter().filter(|(_, kind)| kind.sensitive).map(|(id, _)| id.clone()).collect(),
+        poster: poster.clone(),
+        observers: options.observers.clone(),
+        stopping: CancellationToken::new(),
+        aborting: CancellationToken::new(),
+        tasks: TaskTracker::new(),
+    };
+    let mut working = Working::begin(&blueprint, &watches, env);
+    *monitor.term.lock() = Arc::downgrade(&working.term);
+    tracing::info!(operator = blueprint.names.operator, handlers = blueprint.handlers.len(), "started");
+
+    shutdown.await;
+    tracing::info!("stopping");
+    working.wind_up().await;
+    if let Some((poster, posting)) = poster.zip(posting) {
+        poster.close();
+        let _ = tokio::time::timeout(Duration::from_secs(1), posting).await;
+    }
+    Ok(())
+}

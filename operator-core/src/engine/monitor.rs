@@ -1,0 +1,74 @@
+//! A look at a running operator from outside, for `dev` and the test kit.
+
+use super::term::Term;
+use crate::{
+    api::{connection::Connection, objects::Objects},
+    cache::{store::Store, subscribers::Topic},
+    model::{conditions::Health, kind::KindRef, object::Key},
+};
+use parking_lot::Mutex;
+use std::sync::{Arc, Weak};
+
+#[derive(Default)]
+pub(crate) struct Monitor {
+    pub(super) term: Mutex<Weak<Term>>,
+}
+
+impl Monitor {
+    fn stores(term: &Term) -> Vec<Arc<Store>> {
+        let handled =
+            term.controllers.lock().iter().map(|controller| controller.served.store.clone()).collect::<Vec<_>>();
+        let mut stores = term.env.stores.all.clone();
+        stores.extend(
+            handled.into_iter().filter(|store| !term.env.stores.all.iter().any(|known| Arc::ptr_eq(known, store))),
+        );
+        stores
+    }
+
+    /// Whether the caches are full and the handlers at work.
+    pub(crate) fn has_started(&self) -> bool {
+        self.term.lock().upgrade().is_some_and(|term| term.has_started())
+    }
+
+    /// Whether the operator has seen all that the server has, and has nothing to do about it right now.
+    pub(crate) async fn is_at_rest(&self, connection: &Connection) -> bool {
+        let Some(term) = self.term.lock().upgrade().filter(|term| term.is_idle()) else { return false };
+        let stores = Self::stores(&term);
+        let versions = |objects: Vec<Arc<crate::model::object::Object>>| {
+            objects.iter().map(|object| (object.key.clone(), object.version)).collect::<Vec<_>>()
+        };
+        let snapshot = || stores.iter().map(|store| versions(store.read(&Topic::All))).collect::<Vec<_>>();
+        let before = snapshot();
+        for (store, cached) in stores.iter().zip(&before) {
+            let kind = KindRef { metadata_only: true, ..store.kind.clone() };
+            let mut listed = Vec::new();
+            for namespace in &store.namespaces {
+                let (objects, selector) = (Objects { connection, kind: &kind }, store.selector.to_string());
+                if objects.list(namespace.as_deref(), &selector, |object| listed.push(object)).await.is_err() {
+                    return false;
+                }
+            }
+            listed.sort_by(|a, b| a.key.cmp(&b.key));
+            if versions(listed) != *cached {
+                return false;
+            }
+        }
+        term.is_idle() && snapshot() == before
+    }
+
+    /// The objects whose handlers have not all succeeded.
+    pub(crate) fn unwell(&self) -> Vec<(KindRef, Key, Health)> {
+        let controllers = self.term.lock().upgrade().map(|term| term.controllers.lock().clone()).unwrap_or_default();
+        let of_kind = |controller: &Arc<super::controller::Controller>| {
+            let kind = controller.served.rules.kind.clone();
+            controller.unwell().into_iter().map(move |(key, health)| (kind.clone(), key, health))
+        };
+        controllers.iter().flat_map(of_kind).collect()
+    }
+
+    /// What is wrong with the watches.
+    pub(crate) fn problems(&self) -> Vec<String> {
+        let stores = self.term.lock().upgrade().map(|term| Self::stores(&term)).unwrap_or_default();
+        stores.iter().flat_map(|store| store.health.borrow().clone()).filter_map(|part| part.problem).collect()
+    }
+}

@@ -1,0 +1,175 @@
+//! The time during which this process runs handlers: its controllers, its workers, and their orderly end.
+
+use super::{
+    blueprint::{Blueprint, Handled},
+    controller::Controller,
+    slot::Slot,
+    watches::{Watches, server_selector},
+};
+use crate::{
+    cache::store::Store,
+    model::{clock, error::Error},
+    queue::Queue,
+    run::{
+        env::{Env, Stores},
+        served::Served,
+    },
+};
+use futures::FutureExt;
+use parking_lot::Mutex;
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+use tokio::{task::JoinSet, time::timeout};
+
+/// What cancelled handlers get to store their progress in.
+const LAST_WRITES: Duration = Duration::from_secs(3);
+
+pub(crate) struct Term {
+    pub(crate) env: Arc<Env>,
+    pub(crate) queue: Arc<Queue<Slot>>,
+    pub(crate) controllers: Mutex<Vec<Arc<Controller>>>,
+    /// The controllers that still wait for their caches.
+    starting: AtomicUsize,
+}
+
+/// Dropping this cancels all of the term's work at once.
+pub(super) struct Working {
+    pub(super) term: Arc<Term>,
+    workers: JoinSet<()>,
+    helpers: JoinSet<()>,
+}
+
+impl Term {
+    pub(crate) fn has_started(&self) -> bool {
+        self.starting.load(Ordering::SeqCst) == 0
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.has_started() && self.queue.load() == (0, 0)
+    }
+
+    pub(super) fn serve(
+        self: &Arc<Self>,
+        blueprint: &Blueprint,
+        watches: &Watches,
+        handled: Handled,
+        store: Arc<Store>,
+    ) -> (Arc<Controller>, impl Future<Output = ()> + use<>) {
+        let mut child_stores: Vec<Arc<Store>> = Vec::new();
+        let kinds = handled.rules.handlers.iter().flat_map(|spec| &spec.needs.children);
+        for store in kinds.filter_map(|kind| Stores::find(&self.env.stores.children, kind)) {
+            if !child_stores.iter().any(|known| Arc::ptr_eq(known, store)) {
+                child_stores.push(store.clone());
+            }
+        }
+        let Handled { rules, code } = handled;
+        let served = Served {
+            rules,
+            env: self.env.clone(),
+            store,
+            code,
+            child_stores,
+            outage: Mutex::default(),
+            said: Mutex::default(),
+        };
+        let controller =
+            Controller::new(Arc::new(served), self.queue.clone(), blueprint.scope.clone(), watches.namespaces.clone());
+        self.controllers.lock().push(controller.clone());
+        self.starting.fetch_add(1, Ordering::SeqCst);
+        let starting = Starting(self.clone());
+        (controller.clone(), controller.run(move || drop(starting)))
+    }
+}
+
+struct Starting(Arc<Term>);
+
+impl Drop for Starting {
+    fn drop(&mut self) {
+        self.0.starting.fetch_sub(1, Ordering::SeqCst);
+    }
+}
+
+impl Working {
+    pub(super) fn begin(blueprint: &Blueprint, watches: &Watches, env: Env) -> Self {
+        let queue = Arc::new(Queue::new());
+        let term = Arc::new(Term {
+            env: Arc::new(env),
+            queue: queue.clone(),
+            controllers: Mutex::default(),
+            starting: AtomicUsize::new(0),
+        });
+        let (mut workers, mut helpers) = (JoinSet::new(), JoinSet::new());
+        for handled in &blueprint.kinds {
+            if let Some(store) = watches.find(&handled.rules.kind, &server_selector(blueprint, &handled.rules)) {
+                helpers.spawn(term.serve(blueprint, watches, handled.clone(), store.clone()).1);
+            }
+        }
+        for _ in 0..term.env.settings.concurrency {
+            workers.spawn(work(term.clone()));
+        }
+        helpers.spawn(async move { queue.ring_alarms().await });
+        Self { term, workers, helpers }
+    }
+
+    /// Lets running handlers finish, within the limit, and stores their progress.
+    pub(super) async fn wind_up(&mut self) {
+        let env = self.term.env.clone();
+        env.stopping.cancel();
+        env.tasks.close();
+        let limit = env.settings.shutdown_timeout;
+        if timeout(limit, self.finish()).await.is_err() {
+            tracing::warn!(
+                "handlers are still at work after {}; they are cancelled, and run again at the next start",
+                clock::show(limit)
+            );
+            env.aborting.cancel();
+            let _ = timeout(LAST_WRITES, self.join_workers()).await;
+        }
+        self.helpers.abort_all();
+        let controllers = self.term.controllers.lock().clone();
+        let slots =
+            controllers.iter().flat_map(|controller| controller.slots.lock().values().cloned().collect::<Vec<_>>());
+        let unstored: Vec<_> = slots.filter(|slot| slot.has_unstored_work()).collect();
+        let _ = timeout(
+            LAST_WRITES,
+            futures::future::join_all(unstored.iter().inspect(|slot| slot.poke()).map(Slot::turn)),
+        )
+        .await;
+    }
+
+    async fn join_workers(&mut self) {
+        while self.workers.join_next().await.is_some() {}
+    }
+
+    async fn finish(&mut self) {
+        self.join_workers().await;
+        self.term.env.tasks.wait().await;
+    }
+}
+
+impl Drop for Working {
+    fn drop(&mut self) {
+        self.term.env.stopping.cancel();
+        self.term.env.aborting.cancel();
+        std::mem::take(&mut *self.term.controllers.lock()).iter().for_each(|controller| controller.close());
+        self.term.queue.close();
+    }
+}
+
+async fn work(term: Arc<Term>) {
+    while let Some(slot) = term.env.stopping.run_until_cancelled(term.queue.next()).await {
+        let wake_at = AssertUnwindSafe(slot.turn()).catch_unwind().await.unwrap_or_else(|panic| {
+            tracing::error!(object = %slot.key, "a bug in operator-core: it {}", Error::from_panic(&*panic));
+            Some(clock::later(clock::now(), Duration::from_secs(60)))
+        });
+        term.queue.done(&slot, wake_at.map(clock::instant));
+        // Handlers that never wait must not keep the watches from their turn.
+        tokio::task::coop::consume_budget().await;
+    }
+}

@@ -1,0 +1,189 @@
+//! Says for each handler how it stands with an object, from the same plan that the operator follows.
+
+use crate::{
+    model::{
+        clock,
+        document::{Purpose, Record, Run, State, Step},
+        json,
+        rules::Rules,
+        settings::Settings,
+        spec::{On, Spec, TriggerSpec},
+        text::listing,
+        values::Values,
+    },
+    plan::{self, Presence, Situation, Standing, filters::Matches, load::load, recall::Recall, view::View},
+};
+use serde_json::Value;
+use std::{fmt::Write, sync::Arc};
+
+/// `object` should have its managedFields, which tell who changed what last.
+pub(crate) fn explain(rules: &Arc<Rules>, object: Value, states: &Values) -> String {
+    let view = View::new(rules, Arc::new(object), true);
+    let metadata = &view.object["metadata"];
+    let key = crate::model::object::Key::new(metadata["namespace"].as_str(), json::text(&metadata["name"]));
+    let mut text = format!("{} {key}", rules.kind.name());
+    text += if view.is_terminating() { " is being deleted" } else { "" };
+    text += if view.is_held() { " (held by our finalizer)\n" } else { "\n" };
+    if rules.in_memory {
+        return text + "  Its state is kept in the operator's memory, so only the operator's log can tell.\n";
+    }
+    let mut document = match load(rules, &view.object, None) {
+        Ok(loaded) => loaded.document,
+        Err(problem) => return format!("{text}  parked: {problem}\n"),
+    };
+    let mut recall = Recall::default();
+    recall.is_onlooker = true;
+    let backoff = Settings::default().backoff;
+    let situation = Situation {
+        view: &view,
+        presence: Presence::Here,
+        has_children: false,
+        states,
+        backoff: &backoff,
+        now: clock::now(),
+    };
+    let plan = plan::plan(&situation, &mut document, &mut recall);
+    let width = rules.handlers.iter().map(|spec| spec.id.chars().count()).max().unwrap_or_default();
+    for ((spec, standing), matches) in rules.handlers.iter().zip(&plan.standings).zip(&plan.matches) {
+        let record = document.record(&spec.id);
+        let run = standing.job().and_then(|job| record.run_for(job.purpose).clone());
+        let (verdict, why) = match standing {
+            Standing::Parked(problem) => ("parked", problem.clone()),
+            Standing::Held { by, .. } => ("waits", format!("until {} has finished", rules.handlers[*by].id)),
+            Standing::Idle { .. } => at_rest(&view, spec, *matches, record),
+            Standing::Due(job) | Standing::Stopped { job, .. } => unfinished(job.purpose, run.as_deref()),
+        };
+        let _ = writeln!(text, "  {:width$}  {verdict:14}  {why}", spec.id);
+        for (id, step) in run.iter().flat_map(|run| &run.steps) {
+            let state = match step {
+                Step::Done(_) => "done".to_owned(),
+                Step::Tried(tried) if tried.failures == 0 => "waits".to_owned(),
+                Step::Tried(tried) => format!("failed {}", times(tried.failures)),
+            };
+            let _ = writeln!(text, "  {:width$}  {:14}  step {}/{id}: {state}", "", "", spec.id);
+        }
+    }
+    let unknown: Vec<_> =
+        document.handlers.keys().filter(|id| rules.handlers.iter().all(|spec| spec.id != **id)).collect();
+    if !unknown.is_empty() {
+        let _ = writeln!(text, "  Records are kept of handlers that this build lacks: {}", listing(unknown));
+    }
+    text
+}
+
+fn times(count: u32) -> String {
+    if count == 1 { "once".into() } else { format!("{count} times") }
+}
+
+fn unfinished(purpose: Purpose, run: Option<&Run>) -> (&'static str, String) {
+    let Some(progress) = run.map(|run| &run.progress) else {
+        let why = match purpose {
+            Purpose::Create => "it has not run for this object yet",
+            Purpose::Delete => "its cleanup has not run yet",
+            _ => "it has not seen the newest change yet",
+        };
+        return ("due", format!("{why}. If that lasts, check that the operator runs and serves this namespace"));
+    };
+    let (message, failed) = (&progress.message, times(progress.failures));
+    match progress.state {
+        State::Running => ("running", format!("since {}", clock::rfc3339(progress.started))),
+        State::Waiting => ("waits", message.clone()),
+        State::Retrying => (
+            "failed",
+            format!("{failed}, and runs again at {}: {message}", progress.next.map(clock::rfc3339).unwrap_or_default()),
+        ),
+        State::Failed => {
+            ("failed", format!("{failed}, and is not retried until the object is edited or `retry` is run: {message}"))
+        }
+    }
+}
+
+fn at_rest(view: &View, spec: &Spec, matches: Matches, record: &Record) -> (&'static str, String) {
+    if !record.ignored.is_empty() {
+        return ("failed", format!("and `errors = ignore` let it pass: {}", record.ignored));
+    }
+    let reasons: Vec<_> = spec
+        .triggers
+        .iter()
+        .enumerate()
+        .map(|(at, trigger)| match matches.passes(at) {
+            true => at_rest_for(view, trigger, record),
+            false => (DOES_NOT_APPLY, format!("the object does not match {}", mismatch(view, trigger))),
+        })
+        .collect();
+    let verdict =
+        reasons.iter().map(|(verdict, _)| *verdict).min_by_key(|verdict| (*verdict != RAN, *verdict == DOES_NOT_APPLY));
+    (verdict.unwrap_or(DOES_NOT_APPLY), reasons.into_iter().map(|(_, why)| why).collect::<Vec<_>>().join("; "))
+}
+
+const RAN: &str = "ran";
+const DOES_NOT_APPLY: &str = "does not apply";
+
+fn at_rest_for(view: &View, trigger: &TriggerSpec, record: &Record) -> (&'static str, String) {
+    let has_run = if record.runs > 0 || record.created { RAN } else { DOES_NOT_APPLY };
+    match &trigger.on {
+        On::Create if record.created => (RAN, "it has completed its creation".into()),
+        On::Delete { .. } if record.cleaned => (RAN, "its cleanup is done".into()),
+        On::Delete { .. } if view.is_terminating() => {
+            (DOES_NOT_APPLY, "the object was released, or was going before it was handled".into())
+        }
+        On::Delete { .. } => (DOES_NOT_APPLY, "the object is not being deleted".into()),
+        On::Event => ("keeps no record", "it runs for every watch event; see the log".into()),
+        _ if view.is_terminating() => (DOES_NOT_APPLY, "the object is being deleted".into()),
+        On::Update(watched) if watched.path.is_empty() && status_changed_last(view) => (
+            has_run,
+            "only the status changed, which #[on_update] does not follow. To react to it, write \
+             #[on_field(status.…)] or #[on_update(status)]"
+                .into(),
+        ),
+        On::Update(watched) | On::Field(watched) => {
+            let what = if watched.path.is_empty() { "the spec, labels and annotations" } else { &watched.path };
+            let is_absent = record.seen.get(&watched.path).is_none_or(|seen| seen.digest.is_empty());
+            let conditions = [("from", &watched.from), ("to", &watched.to)]
+                .into_iter()
+                .filter_map(|(word, wanted)| Some(format!(" {word} {}", wanted.as_ref()?)));
+            (
+                has_run,
+                if is_absent {
+                    format!("{what} has no value")
+                } else {
+                    format!("there is no new change of {what}{}", conditions.collect::<String>())
+                },
+            )
+        }
+        On::Resume { .. } => ("no failure", "it runs once at each start of the operator".into()),
+        _ => ("no failure", "it runs while the operator does, and only its failures are recorded".into()),
+    }
+}
+
+fn mismatch(view: &View, trigger: &TriggerSpec) -> String {
+    let (metadata, filter) = (&view.object["metadata"], &trigger.filter);
+    if !view.rules.select.matches(&metadata["labels"]) {
+        format!("the operator's selector \"{}\"", view.rules.select)
+    } else if !filter.labels.matches(&metadata["labels"]) {
+        format!("labels = \"{}\"", filter.labels)
+    } else if !filter.annotations.matches(&metadata["annotations"]) {
+        format!("annotations = \"{}\"", filter.annotations)
+    } else {
+        "its `when`".into()
+    }
+}
+
+/// Whether the newest write by anyone else went to the status.
+fn status_changed_last(view: &View) -> bool {
+    let others = json::items(&view.object["metadata"]["managedFields"])
+        .iter()
+        .filter(|entry| entry["manager"] != view.rules.names.operator);
+    let is_status = |entry: &Value| entry["fieldsV1"]["f:status"].is_object();
+    others.max_by_key(|entry| (json::text(&entry["time"]), is_status(entry))).is_some_and(is_status)
+}
+
+/// The object as `explain` needs it.
+pub(crate) async fn fetch(
+    connection: &crate::api::connection::Connection,
+    kind: &crate::model::kind::KindRef,
+    key: &crate::model::object::Key,
+) -> Result<Value, crate::api::error::ApiError> {
+    let request = kube::core::Request::new(kind.url(key.namespace())).get(key.name(), &Default::default())?;
+    Ok(serde_json::from_slice(&connection.send(request).await?.body)?)
+}

@@ -1,0 +1,148 @@
+//! `Cache<T>` and `Owner<T>`: reads from the watch caches, which cost no request.
+
+use super::{Extract, Invocation, undeclared};
+use crate::{
+    api::events::Event,
+    cache::{store::Store, subscribers::Topic},
+    model::{
+        error::{Error, Result},
+        json,
+        kind::{Kind, KindRef, decode},
+        needs::Needs,
+        object::{Key, Object},
+    },
+    run::{attempt::Attempt, env::Stores},
+};
+use std::{marker::PhantomData, sync::Arc};
+
+/// All objects of kind `T` in the operator's namespaces. The cache is full before any handler runs.
+///
+/// In an `#[on_reconcile]` or `#[child]`, each read, a miss too, has the handler run again when the answer changes.
+pub struct Cache<T> {
+    attempt: Arc<Attempt>,
+    store: Arc<Store>,
+    kind: PhantomData<fn() -> T>,
+}
+
+impl<T: Kind> Cache<T> {
+    /// The object of this name, in the handled object's namespace if `T` is namespaced. Fails if it does not fit `T`.
+    pub fn get(&self, name: &str) -> Result<Option<T>> {
+        match self.attempt.object.key.namespace() {
+            None if self.store.kind.namespaced => {
+                Err(Error::permanent("the handled object has no namespace; use `get_in`"))
+            }
+            namespace => self.get_in(namespace.unwrap_or_default(), name),
+        }
+    }
+
+    /// The object of this name in another namespace.
+    pub fn get_in(&self, namespace: &str, name: &str) -> Result<Option<T>> {
+        let key = Key::new(Some(namespace).filter(|_| self.store.kind.namespaced), name);
+        if !self.store.watches(&key) {
+            return Err(Error::permanent(format_args!(
+                "this operator does not watch the namespace {namespace}; add it with -n"
+            )));
+        }
+        self.attempt
+            .read(&self.store, &Topic::Object(key))
+            .first()
+            .map(|found| typed(&self.attempt, &self.store, found))
+            .transpose()
+    }
+
+    /// Every object, by namespace and name.
+    ///
+    /// One that does not fit `T` is left out and gets a Warning Event, and a `#[child]` prunes nothing meanwhile.
+    pub fn list(&self) -> Vec<T> {
+        self.read(&Topic::All)
+    }
+
+    /// Every object in one namespace.
+    pub fn list_in(&self, namespace: &str) -> Vec<T> {
+        self.read(&Topic::Namespace(namespace.into()))
+    }
+
+    fn read(&self, topic: &Topic) -> Vec<T> {
+        let (attempt, served) = (&self.attempt, self.attempt.served());
+        let skip = |object: &Object, error: &Error| {
+            attempt.scratch.lock().is_incomplete = true;
+            if served.is_first(&format!("skipped {} {}", object.uid, object.version)) {
+                let message = &format!("left out of a listing: {error}");
+                tracing::warn!("{message}");
+                served.post(&Event {
+                    kind: &self.store.kind,
+                    object,
+                    warning: true,
+                    reason: "Unreadable",
+                    topic: "",
+                    message,
+                });
+            }
+        };
+        let found = attempt.read(&self.store, topic);
+        found
+            .iter()
+            .filter_map(|object| typed(attempt, &self.store, object).inspect_err(|error| skip(object, error)).ok())
+            .collect()
+    }
+}
+
+pub(super) fn typed<T: Kind>(attempt: &Attempt, store: &Store, object: &Object) -> Result<T> {
+    let is_sensitive = attempt.served().env.is_sensitive(&store.kind);
+    let decoded = object.value().and_then(|value| decode(&value).map_err(|misfit| misfit.describe(is_sensitive)));
+    decoded.map_err(|problem| Error::retry(format_args!("{} {}: {problem}", store.kind.name(), object.key)))
+}
+
+#[diagnostic::do_not_recommend]
+impl<K, T: Kind<DynamicType = ()>> Extract<K> for Cache<T> {
+    fn declare(needs: &mut Needs) {
+        needs.caches.push(KindRef::of::<T>());
+    }
+
+    fn extract(invocation: &Invocation<K>) -> Result<Self> {
+        let attempt = invocation.attempt.clone();
+        let store = Stores::find(&attempt.served().env.stores.caches, &KindRef::of::<T>())
+            .ok_or_else(|| undeclared("Cache"))?
+            .clone();
+        Ok(Self { attempt, store, kind: PhantomData })
+    }
+}
+
+/// The handled object's owner of kind `T`, from the cache. Reading it subscribes like a [`Cache`].
+pub struct Owner<T>(Cache<T>);
+
+impl<T: Kind> Owner<T> {
+    /// `None` if no `T` owns the object, or if that owner is gone.
+    pub fn get(&self) -> Result<Option<T>> {
+        let Cache { attempt, store, .. } = &self.0;
+        let metadata = &attempt.view.object["metadata"];
+        let is_of_kind = |reference: &&serde_json::Value| {
+            let group = json::text(&reference["apiVersion"]).rsplit_once('/').map_or("", |(group, _)| group);
+            store.kind.is(group, json::text(&reference["kind"]))
+        };
+        let namespace = attempt.object.key.namespace().filter(|_| store.kind.namespaced);
+        let (topic, uid) = match json::items(&metadata["ownerReferences"]).iter().find(is_of_kind) {
+            Some(reference) => (Topic::Object(Key::new(namespace, json::text(&reference["name"]))), &reference["uid"]),
+            // Our child in another namespace has only a label.
+            None => (Topic::All, &metadata["labels"][&attempt.served().rules.names.parent_uid]),
+        };
+        let Some(uid) = uid.as_str() else { return Ok(None) };
+        attempt
+            .read(store, &topic)
+            .iter()
+            .find(|owner| *owner.uid == *uid)
+            .map(|owner| typed(attempt, store, owner))
+            .transpose()
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<K, T: Kind<DynamicType = ()>> Extract<K> for Owner<T> {
+    fn declare(needs: &mut Needs) {
+        <Cache<T> as Extract<K>>::declare(needs);
+    }
+
+    fn extract(invocation: &Invocation<K>) -> Result<Self> {
+        Cache::extract(invocation).map(Self)
+    }
+}

@@ -1,0 +1,42 @@
+//! kube's own `Client` and `Api` as extractors.
+
+use super::{Extract, Invocation};
+use crate::model::error::Result;
+use kube::{
+    Api, Client, Resource,
+    core::{ClusterResourceScope, NamespaceResourceScope},
+};
+
+#[diagnostic::do_not_recommend]
+impl<K> Extract<K> for Client {
+    fn extract(invocation: &Invocation<K>) -> Result<Self> {
+        Ok(invocation.attempt.served().env.connection.client())
+    }
+}
+
+/// Makes an `Api<T>` in the way that `T`'s scope allows.
+pub trait Scoped<T> {
+    fn api(client: Client, namespace: Option<&str>) -> Api<T>;
+}
+
+impl<T: Resource<DynamicType = (), Scope = Self>> Scoped<T> for NamespaceResourceScope {
+    fn api(client: Client, namespace: Option<&str>) -> Api<T> {
+        match namespace {
+            Some(namespace) => Api::namespaced(client, namespace),
+            None => Api::all(client),
+        }
+    }
+}
+
+impl<T: Resource<DynamicType = ()>> Scoped<T> for ClusterResourceScope {
+    fn api(client: Client, _: Option<&str>) -> Api<T> {
+        Api::all(client)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<K, T: Resource<Scope: Scoped<T>> + 'static> Extract<K> for Api<T> {
+    fn extract(invocation: &Invocation<K>) -> Result<Self> {
+        Ok(T::Scope::api(Client::extract(invocation)?, invocation.attempt.object.key.namespace()))
+    }
+}

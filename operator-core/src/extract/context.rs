@@ -1,0 +1,118 @@
+//! `Context` and `Stop`: why a handler runs, and when it should end.
+
+use super::{Extract, Invocation};
+use crate::{
+    model::{
+        canonical::fingerprint,
+        document::{Purpose, Step},
+        error::Result,
+        spec::Cause,
+    },
+    run::attempt::Attempt,
+};
+use serde::de::DeserializeOwned;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use tokio_util::sync::CancellationToken;
+
+/// Why a handler runs and how often it has tried. Steps take it as their first parameter.
+#[derive(Clone)]
+pub struct Context {
+    pub(crate) attempt: Arc<Attempt>,
+    /// The id of the step that this is inside; empty in the handler itself.
+    pub(crate) step: String,
+    pub(crate) number: u32,
+}
+
+impl Context {
+    /// Why the handler runs.
+    pub fn cause(&self) -> Cause {
+        self.attempt.job.cause
+    }
+
+    /// The number of this attempt of the handler or step, from 1. Waits do not count.
+    pub fn attempt(&self) -> u32 {
+        self.number
+    }
+
+    /// 32 hex digits that stay the same over the retries of this run, and differ for each run and each step.
+    ///
+    /// Give it to an outside service, so that it can recognise a repeated request.
+    pub fn idempotency_key(&self) -> String {
+        if self.step.is_empty() { self.attempt.key.clone() } else { fingerprint(&[&self.attempt.key, &self.step]) }
+    }
+
+    /// Has an `#[on_reconcile]` or `#[child]` run again after `delay`, if it succeeds and nothing wakes it earlier.
+    pub fn run_again_after(&self, delay: Duration) {
+        let again_after = &mut self.attempt.scratch.lock().again_after;
+        *again_after = Some(again_after.map_or(delay, |earlier| earlier.min(delay)));
+    }
+
+    /// How far the create handler with this id has got. It tells a delete handler what there is to clean up.
+    pub fn creation(&self, handler: &str) -> Creation {
+        let ledger = self.attempt.session.ledger.lock();
+        let record = ledger.document.handlers.get(handler);
+        let run = record.and_then(|record| record.run.as_ref()).filter(|run| run.purpose == Purpose::Create);
+        Creation {
+            is_finished: record.is_some_and(|record| record.created),
+            steps: run.map(|run| run.steps.clone()).unwrap_or_default(),
+        }
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<K> Extract<K> for Context {
+    fn extract(invocation: &Invocation<K>) -> Result<Self> {
+        let attempt = invocation.attempt.clone();
+        Ok(Self { number: attempt.progress.failures.saturating_add(1), attempt, step: String::new() })
+    }
+}
+
+/// How far a create handler has got. From [`Context::creation`].
+#[derive(Clone, Debug)]
+pub struct Creation {
+    is_finished: bool,
+    steps: BTreeMap<String, Step>,
+}
+
+impl Creation {
+    /// Whether it has completed. Its steps' records are gone then.
+    pub fn is_finished(&self) -> bool {
+        self.is_finished
+    }
+
+    /// The result of a finished step of an unfinished creation, by an id like `claim`, `disk[a]` or `outer/inner`.
+    pub fn step<T: DeserializeOwned>(&self, id: &str) -> Result<Option<T>> {
+        match self.steps.get(id) {
+            Some(Step::Done(value)) => Ok(Some(T::deserialize(value)?)),
+            _ => Ok(None),
+        }
+    }
+}
+
+/// Fires when a handler should wind up: its object is being deleted, or the operator is stopping.
+#[derive(Clone, Debug)]
+pub struct Stop(CancellationToken);
+
+impl Stop {
+    /// Whether it has fired. For plain functions and loops.
+    pub fn is_requested(&self) -> bool {
+        self.0.is_cancelled()
+    }
+
+    /// Returns when it fires.
+    pub async fn requested(&self) {
+        self.0.cancelled().await;
+    }
+
+    /// Sleeps for `duration`. Returns false, early, if the signal fires.
+    pub async fn sleep(&self, duration: Duration) -> bool {
+        self.0.run_until_cancelled(tokio::time::sleep(duration)).await.is_some()
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<K> Extract<K> for Stop {
+    fn extract(invocation: &Invocation<K>) -> Result<Self> {
+        Ok(Self(invocation.attempt.stop.clone()))
+    }
+}

@@ -1,0 +1,107 @@
+//! Extractors: the parameters of a handler after the object, each chosen by its type.
+
+pub(crate) mod cache;
+pub(crate) mod change;
+pub(crate) mod children;
+mod client;
+pub(crate) mod context;
+pub(crate) mod edit;
+pub(crate) mod events;
+pub(crate) mod hook;
+pub(crate) mod state;
+pub(crate) mod status;
+pub(crate) mod step;
+
+use crate::{
+    model::{
+        document::Progress,
+        error::{Error, Result},
+        kind::{Decoder, Kind},
+        needs::Needs,
+    },
+    run::attempt::Attempt,
+};
+use std::sync::Arc;
+
+/// A type that a handler of `K` can take as a parameter.
+///
+/// ```
+/// use operator_core::{Extract, Invocation, Kind, Needs, prelude::*};
+///
+/// struct Region(String);
+///
+/// /// The object's name, qualified by the operator's region.
+/// struct GlobalName(String);
+///
+/// impl<K: Kind> Extract<K> for GlobalName {
+///     fn declare(needs: &mut Needs) {
+///         <State<Region> as Extract<K>>::declare(needs);
+///     }
+///
+///     fn extract(invocation: &Invocation<K>) -> Result<Self> {
+///         let region = State::<Region>::extract(invocation)?;
+///         Ok(Self(format!("{}.{}", invocation.object().name_any(), region.0)))
+///     }
+/// }
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an extractor for a handler of `{K}`",
+    label = "a handler cannot take this",
+    note = "pass your own values as `State<T>`, or implement `Extract`"
+)]
+pub trait Extract<K>: Sized + Send + 'static {
+    /// Says, once at start-up, what the extractor needs. One that uses others must pass this on to them.
+    fn declare(needs: &mut Needs) {
+        let _ = needs;
+    }
+
+    /// Makes the value for one attempt. An error is the handler's failure.
+    fn extract(invocation: &Invocation<K>) -> Result<Self>;
+}
+
+/// One call of a handler, from which extractors are made.
+pub struct Invocation<K> {
+    pub(crate) attempt: Arc<Attempt>,
+    pub(crate) object: Arc<K>,
+    /// For an `on_failure` hook.
+    pub(crate) failure: Option<Progress>,
+}
+
+impl<K: Kind> Invocation<K> {
+    pub(crate) fn new(attempt: Arc<Attempt>) -> Result<Self> {
+        let typed = attempt.typed.clone().downcast().or_else(|_| {
+            // A step's hook may take another type for the kind than the step's handler.
+            attempt.view.typed(&Decoder::of::<K>())?.downcast().map_err(|_| "the object has another type".to_owned())
+        });
+        let failure = attempt.job.is_hook.then(|| attempt.progress.clone());
+        Ok(Self { object: typed.map_err(Error::permanent)?, attempt, failure })
+    }
+
+    /// The object that is handled.
+    pub fn object(&self) -> &K {
+        &self.object
+    }
+}
+
+/// Implements `Extract` for tuples, which the builder's closures and hooks take.
+macro_rules! tuples {
+    ($($first:ident $(, $rest:ident)*)?) => {
+        #[diagnostic::do_not_recommend]
+        impl<K, $($first: Extract<K> $(, $rest: Extract<K>)*)?> Extract<K> for ($($first, $($rest,)*)?) {
+            fn declare(_needs: &mut Needs) {
+                $($first::declare(_needs); $($rest::declare(_needs);)*)?
+            }
+
+            fn extract(_invocation: &Invocation<K>) -> Result<Self> {
+                Ok(($($first::extract(_invocation)?, $($rest::extract(_invocation)?,)*)?))
+            }
+        }
+        $(tuples!($($rest),*); const _: &str = stringify!($first);)?
+    };
+}
+
+tuples!(A, B, C, D, E, F, G, H);
+
+fn undeclared(extractor: &str) -> Error {
+    Error::permanent(format_args!("`{extractor}` was not declared. An extractor that uses it must call its `declare`"))
+}

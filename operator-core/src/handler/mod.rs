@@ -1,0 +1,174 @@
+//! The builder that describes handlers. The macros expand to it.
+
+pub(crate) mod calling;
+pub(crate) mod path;
+pub(crate) mod registry;
+pub(crate) mod trigger;
+
+use crate::{
+    extract::{Extract, Invocation},
+    model::{
+        error::Result,
+        kind::{Decoder, Kind, KindRef},
+        needs::{Needs, Right},
+        spec::Spec,
+    },
+    run::served::{Code, Function},
+};
+use calling::{Brood, Calling, on_blocking_pool};
+use schemars::JsonSchema;
+use serde::Serialize;
+use std::{marker::PhantomData, panic::Location, sync::Arc};
+use trigger::Trigger;
+
+/// A handler for objects of kind `K`, made without macros.
+///
+/// ```
+/// use k8s_openapi::api::core::v1::ConfigMap;
+/// use operator_core::{Handler, Path, Trigger, prelude::*};
+/// use std::sync::Arc;
+///
+/// let colour = Path::new("data[\"colour\"]", |map: &ConfigMap| map.data.as_ref()?.get("colour"));
+/// let paint = Handler::new("paint", |map: Arc<ConfigMap>, (change, events): (Change<String>, Events)| async move {
+///     events.normal("Painted", format!("{} is now {:?}", map.name_any(), change.new));
+///     Ok(())
+/// });
+/// let operator = Operator::new("paint.example.com").handler(paint.on(Trigger::field(colour).labels("app=paint")));
+/// ```
+#[must_use]
+pub struct Handler<K> {
+    pub(crate) erased: AnyHandler,
+    kind: PhantomData<fn() -> K>,
+}
+
+/// A handler of any kind. [`handlers!`](crate::handlers) makes a list of them.
+#[derive(Clone)]
+pub struct AnyHandler {
+    pub(crate) spec: Spec,
+    pub(crate) code: Code,
+    /// What was wrong with the options. It stops the start-up.
+    pub(crate) problems: Vec<String>,
+}
+
+impl<K: Kind> Handler<K> {
+    /// A handler that gets the object and an extractor, or a tuple of them. Give it triggers with [`on`](Self::on).
+    #[track_caller]
+    pub fn new<A: Extract<K>, W>(id: &str, function: impl Fn(Arc<K>, A) -> W + Send + Sync + 'static) -> Self
+    where
+        W: Future<Output = Result<()>> + Send + 'static,
+    {
+        calling(function).without_result(id)
+    }
+
+    /// The same for a function that blocks. It runs on the blocking pool.
+    #[track_caller]
+    pub fn blocking<A: Extract<K>>(
+        id: &str,
+        function: impl Fn(Arc<K>, A) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let function = Arc::new(function);
+        let call = move |invocation: Invocation<K>| {
+            let function = function.clone();
+            on_blocking_pool(invocation, move |invocation| function(invocation.object.clone(), A::extract(invocation)?))
+        };
+        Calling::new(needs_of::<K, A>(), true, call).without_result(id)
+    }
+
+    /// A handler whose value goes to `status.<id>`.
+    #[track_caller]
+    pub fn with_result<A: Extract<K>, V, W>(id: &str, function: impl Fn(Arc<K>, A) -> W + Send + Sync + 'static) -> Self
+    where
+        V: Serialize + JsonSchema + 'static,
+        W: Future<Output = Result<V>> + Send + 'static,
+    {
+        calling(function).storing_by_id(id, || schemars::schema_for!(V))
+    }
+
+    /// A handler that returns children, as `T`, `Option<T>` or `Vec<T>`. Its trigger is [`Trigger::child`].
+    #[track_caller]
+    pub fn with_children<A: Extract<K>, V, M, W>(
+        id: &str,
+        function: impl Fn(Arc<K>, A) -> W + Send + Sync + 'static,
+    ) -> Self
+    where
+        V: Brood<M> + 'static,
+        W: Future<Output = Result<V>> + Send + 'static,
+    {
+        calling(function).converging(id)
+    }
+
+    #[track_caller]
+    pub(crate) fn from_parts(id: &str, needs: Needs, blocking: bool, function: Function) -> Self {
+        let spec = Spec {
+            id: id.to_owned(),
+            was: Vec::new(),
+            location: Location::caller(),
+            kind: KindRef::if_known::<K>(),
+            metadata_only: K::metadata_api(),
+            decoder: Decoder::of::<K>(),
+            blocking,
+            triggers: Vec::new(),
+            needs,
+            result_schema: None,
+            returns_children: false,
+        };
+        Self {
+            erased: AnyHandler { spec, code: Code { function, hooks: Vec::new() }, problems: Vec::new() },
+            kind: PhantomData,
+        }
+    }
+
+    /// Adds a trigger. The handler runs once for an occurrence that matches several.
+    pub fn on(mut self, trigger: Trigger<K>) -> Self {
+        let AnyHandler { spec, code, problems } = &mut self.erased;
+        spec.triggers.push(trigger.spec);
+        spec.needs.add(trigger.needs);
+        code.hooks.push(trigger.hook);
+        problems.extend(trigger.problems);
+        self
+    }
+
+    /// Takes over the state of an earlier id.
+    pub fn was(mut self, id: &str) -> Self {
+        self.erased.spec.was.push(id.to_owned());
+        self
+    }
+
+    /// Asks for rights on `T`, for what the handler does through a raw client.
+    pub fn rbac<T: Kind<DynamicType = ()>>(mut self, subresource: &str, verbs: &[&str]) -> Self {
+        self.erased.spec.needs.rights.extend(Right::on(&KindRef::of::<T>(), subresource, verbs));
+        self
+    }
+
+    /// Asks for rights on a resource by name, like `jobs.batch` or `pods/log`.
+    pub fn rbac_named(mut self, resource: &str, verbs: &[&str]) -> Self {
+        let (name, subresource) = resource.split_at(resource.find('/').unwrap_or(resource.len()));
+        let (plural, group) = name.split_once('.').unwrap_or((name, ""));
+        self.erased.spec.needs.rights.extend(Right::named(group, &format!("{plural}{subresource}"), true, verbs));
+        self
+    }
+}
+
+fn needs_of<K, A: Extract<K>>() -> Needs {
+    let mut needs = Needs::default();
+    A::declare(&mut needs);
+    needs
+}
+
+fn calling<K: Kind, A: Extract<K>, V: 'static, W>(
+    function: impl Fn(Arc<K>, A) -> W + Send + Sync + 'static,
+) -> Calling<K, V>
+where
+    W: Future<Output = Result<V>> + Send + 'static,
+{
+    Calling::new(needs_of::<K, A>(), false, move |invocation: Invocation<K>| {
+        let work = A::extract(&invocation).map(|extractors| function(invocation.object.clone(), extractors));
+        async move { work?.await }
+    })
+}
+
+impl<K> From<Handler<K>> for AnyHandler {
+    fn from(handler: Handler<K>) -> Self {
+        handler.erased
+    }
+}

@@ -1,0 +1,138 @@
+//! Paths into an object, and conditions on their values.
+
+use crate::model::{
+    canonical::to_value,
+    error::Error,
+    json,
+    kind::Kind,
+    spec::{Wanted, Watched},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use std::{any::TypeId, marker::PhantomData, sync::Arc};
+
+/// The place of a `T` in a `K`, for update and field triggers.
+#[must_use]
+pub struct Path<K, T> {
+    pub(crate) watched: Watched,
+    pub(crate) problems: Vec<String>,
+    types: PhantomData<fn(&K) -> T>,
+}
+
+impl<K: Kind, T: Serialize + 'static> Path<K, T> {
+    /// `text` names the path in the stored state. It must start with the object's own field, like `spec`.
+    pub fn new(text: &str, read: fn(&K) -> Option<&T>) -> Self {
+        Self::reading(text, Some(TypeId::of::<T>()), move |object| Ok(read(object).map(to_value).transpose()?))
+    }
+
+    fn reading(
+        text: &str,
+        value_type: Option<TypeId>,
+        read: impl Fn(&K) -> Result<Option<Value>, Error> + Send + Sync + 'static,
+    ) -> Self {
+        let read = Arc::new(move |object: &dyn std::any::Any| read(super::trigger::downcast(object)?));
+        let problems = Vec::from_iter(text.is_empty().then(|| "a path cannot be empty".to_owned()));
+        Self {
+            watched: Watched { path: text.to_owned(), read: Some(read), value_type, from: None, to: None },
+            problems,
+            types: PhantomData,
+        }
+    }
+
+    /// Runs the handler only for a change from such a value.
+    pub fn from(mut self, old: Is<T>) -> Self {
+        self.watched.from = self.accept(old);
+        self
+    }
+
+    /// Runs the handler only for a change to such a value.
+    pub fn to(mut self, new: Is<T>) -> Self {
+        self.watched.to = self.accept(new);
+        self
+    }
+
+    fn accept(&mut self, condition: Is<T>) -> Option<Wanted> {
+        condition.0.inspect_err(|problem| self.problems.push(problem.clone())).ok()
+    }
+}
+
+impl<K: Kind + Serialize> Path<K, Value> {
+    /// A path by its JSON names, like `spec.size` or `metadata.labels["app"]`. It is meant for `DynamicObject`.
+    pub fn named(text: &str) -> Self {
+        let keys = parse(text);
+        let problem = keys
+            .is_none()
+            .then(|| format!("{text:?} is not a path; write it like spec.size or metadata.labels[\"app\"]"));
+        let keys = keys.unwrap_or_default();
+        let mut path = Self::reading(text, None, move |object| Ok(json::get(&to_value(object)?, &keys).cloned()));
+        path.problems.extend(problem);
+        path
+    }
+}
+
+fn parse(mut text: &str) -> Option<Vec<String>> {
+    let mut keys = Vec::new();
+    while !text.is_empty() {
+        let (key, rest) = match text.strip_prefix("[\"") {
+            Some(quoted) => quoted.split_once("\"]")?,
+            None => {
+                let plain = if keys.is_empty() { text } else { text.strip_prefix('.')? };
+                plain.split_at(plain.find(['.', '[', ']', '"', ' ']).unwrap_or(plain.len()))
+            }
+        };
+        keys.push(Some(key).filter(|key| !key.is_empty())?.to_owned());
+        text = rest;
+    }
+    Some(keys)
+}
+
+/// A condition for `from` or `to`.
+pub struct Is<T>(Result<Wanted, String>, PhantomData<fn(T)>);
+
+impl<T: 'static> Is<T> {
+    /// There is no value.
+    pub fn absent() -> Self {
+        Self(Ok(Wanted::Absent), PhantomData)
+    }
+
+    /// There is any value.
+    pub fn present() -> Self {
+        Self(Ok(Wanted::Present), PhantomData)
+    }
+
+    /// The value is this one.
+    pub fn equal(value: T) -> Self
+    where
+        T: Serialize,
+    {
+        Self(
+            to_value(&value).map(Wanted::Equal).map_err(|error| format!("`from` or `to` is no JSON value: {error}")),
+            PhantomData,
+        )
+    }
+
+    /// There is a value, and it passes `test`.
+    pub fn passing(test: fn(&T) -> bool) -> Self
+    where
+        T: DeserializeOwned,
+    {
+        // An old value of an earlier type passes, like one that was not kept.
+        Self(
+            Ok(Wanted::Passes(Arc::new(move |value| Ok(T::deserialize(value).map_or(true, |value| test(&value)))))),
+            PhantomData,
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse;
+
+    #[test]
+    fn named_paths_take_dots_and_quoted_keys() {
+        assert_eq!(parse(r#"metadata.labels["a.b/c"].x"#).unwrap(), ["metadata", "labels", "a.b/c", "x"]);
+        for text in ["a..b", ".a", "a.", "a[0]", "a[\"b", "a b"] {
+            assert_eq!(parse(text), None, "{text}");
+        }
+    }
+}

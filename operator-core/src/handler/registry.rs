@@ -1,0 +1,48 @@
+//! Where the macros leave their handlers at link time.
+
+use super::AnyHandler;
+
+/// Implemented by the type that a handler attribute defines under its function's name.
+#[diagnostic::on_unimplemented(
+    message = "this function is not a handler",
+    label = "expected a function with an attribute like #[on_create]"
+)]
+#[doc(hidden)]
+pub trait Declared {
+    const ID: &'static str;
+
+    fn handler() -> AnyHandler;
+}
+
+#[doc(hidden)]
+pub struct Registered {
+    pub module: &'static str,
+    pub handler: fn() -> AnyHandler,
+}
+
+inventory::collect!(Registered);
+
+/// Whether `module` is `root` or lies inside it.
+pub(crate) fn is_within(module: &str, root: &str) -> bool {
+    module.strip_prefix(root).is_some_and(|rest| rest.is_empty() || rest.starts_with("::"))
+}
+
+/// Lists annotated functions, for [`Operator::only`](crate::Operator::only).
+#[macro_export]
+macro_rules! handlers {
+    ($($handler:path),* $(,)?) => {
+        [$(<$handler as $crate::__private::Declared>::handler()),*]
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __register {
+    ($entry:expr) => {
+        // inventory names a platform that older compilers warn of.
+        #[allow(unexpected_cfgs)]
+        const _: () = {
+            $crate::__private::inventory::submit! { $entry }
+        };
+    };
+}

@@ -1,0 +1,83 @@
+//! Whether a child still is what we applied.
+//!
+//! Values are never compared, because the server rewrites and defaults them. Whoever changes or removes a field takes
+//! it out of our entry in `managedFields`, so a child is settled while that entry covers all that we would apply.
+
+use super::{json, names::Names};
+use serde_json::Value;
+
+pub(crate) fn is_settled(body: &Value, live: &Value, names: &Names) -> bool {
+    let origin = |object: &'_ Value| object["metadata"]["annotations"][&names.origin].clone();
+    let owned = &live["metadata"]["managedFields"][0]["fieldsV1"];
+    // The server tracks no owner for what names an object.
+    let mut tracked = body.clone();
+    for path in [&["apiVersion"][..], &["kind"], &["metadata", "name"], &["metadata", "namespace"]] {
+        json::set(&mut tracked, path, None);
+    }
+    origin(body) == origin(live) && owned.is_object() && covers(owned, &tracked, live)
+}
+
+fn covers(owned: &Value, wanted: &Value, live: &Value) -> bool {
+    let is_leaf = json::members(owned).all(|(key, _)| key == ".");
+    match wanted {
+        // Either owned whole, or every member that we owned was taken from us.
+        Value::Object(_) if is_leaf => {
+            json::members(wanted).all(|(key, value)| is_blank(value) || !live[key].is_null())
+        }
+        Value::Array(items) if is_leaf => items.is_empty() || !json::items(live).is_empty(),
+        Value::Object(_) => json::members(wanted).all(|(key, value)| match owned.get(format!("f:{key}")) {
+            Some(owned) => covers(owned, value, &live[key]),
+            None => value.as_array().is_some_and(Vec::is_empty),
+        }),
+        Value::Array(items) => {
+            items.iter().all(|item| json::members(owned).any(|(name, owned)| covers_item(name, owned, item, live)))
+        }
+        _ => true,
+    }
+}
+
+/// A set's items are named `v:<value>`, and a keyed list's `k:<keys>`. The server fills in keys that have a default.
+fn covers_item(name: &str, owned: &Value, item: &Value, live: &Value) -> bool {
+    let Some((form, Ok(identity))) =
+        name.split_once(':').map(|(form, text)| (form, serde_json::from_str::<Value>(text)))
+    else {
+        return false;
+    };
+    let has_keys =
+        |item: &Value| json::members(&identity).all(|(key, value)| item[key].is_null() || item[key] == *value);
+    match form {
+        "v" => identity == *item,
+        _ => has_keys(item) && json::items(live).iter().any(|live| has_keys(live) && covers(owned, item, live)),
+    }
+}
+
+/// The server leaves such values out when it stores a built-in kind.
+fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.is_empty(),
+        Value::Object(map) => map.is_empty(),
+        _ => *value == "" || *value == false || *value == 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_field_that_left_our_entry_is_drift_and_a_rewritten_value_is_not() {
+        let wanted = json!({"cpu": "0.5", "ports": [{"port": 80, "name": "web"}], "env": [], "tags": ["a"]});
+        let live =
+            json!({"cpu": "500m", "ports": [{"port": 80, "protocol": "TCP", "name": "web"}], "tags": ["a", "b"]});
+        let port = r#"k:{"port":80,"protocol":"TCP"}"#;
+        let owned =
+            json!({"f:cpu": {}, "f:ports": {port: {".": {}, "f:port": {}, "f:name": {}}}, "f:tags": {"v:\"a\"": {}}});
+        assert!(covers(&owned, &wanted, &live));
+        for taken in [&["f:cpu"][..], &["f:ports"], &["f:ports", port, "f:name"], &["f:tags"]] {
+            let mut owned = owned.clone();
+            json::set(&mut owned, taken, None);
+            assert!(!covers(&owned, &wanted, &live), "{taken:?}");
+        }
+    }
+}

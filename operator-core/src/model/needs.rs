@@ -1,0 +1,70 @@
+//! What a handler's signature asks of the engine.
+
+use super::kind::{Kind, KindRef};
+use std::any::{TypeId, type_name};
+
+/// What a handler needs before it can run: what to watch, what to store and which rights to ask for.
+///
+/// Extractors fill it in through [`Extract::declare`](crate::Extract::declare).
+#[derive(Clone, Default)]
+pub struct Needs {
+    pub(crate) caches: Vec<KindRef>,
+    pub(crate) children: Vec<KindRef>,
+    pub(crate) states: Vec<(TypeId, &'static str)>,
+    pub(crate) rights: Vec<Right>,
+    /// The `T` of a `Change<T>`.
+    pub(crate) change: Option<TypeId>,
+    pub(crate) diff: bool,
+    pub(crate) writes_status: bool,
+    pub(crate) edits: bool,
+    pub(crate) events: bool,
+    pub(crate) memo: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Right {
+    pub(crate) group: String,
+    /// A plural, with `/subresource` if there is one.
+    pub(crate) resource: String,
+    /// Whether a Role can grant it.
+    pub(crate) namespaced: bool,
+    pub(crate) verb: String,
+}
+
+impl Needs {
+    /// Asks for the right to use `verbs` on `T`.
+    pub fn rights<T: Kind<DynamicType = ()>>(&mut self, verbs: &[&str]) {
+        self.rights.extend(Right::on(&KindRef::of::<T>(), "", verbs));
+    }
+
+    pub(crate) fn state<T: 'static>(&mut self) {
+        self.states.push((TypeId::of::<T>(), type_name::<T>()));
+    }
+
+    pub(crate) fn add(&mut self, other: Self) {
+        self.caches.extend(other.caches);
+        self.children.extend(other.children);
+        self.states.extend(other.states);
+        self.rights.extend(other.rights);
+        self.change = self.change.or(other.change);
+        self.diff |= other.diff;
+        self.writes_status |= other.writes_status;
+        self.edits |= other.edits;
+        self.events |= other.events;
+        self.memo |= other.memo;
+    }
+}
+
+impl Right {
+    pub(crate) fn on(kind: &KindRef, subresource: &str, verbs: &[&str]) -> Vec<Self> {
+        let slash = if subresource.is_empty() { "" } else { "/" };
+        let resource = format!("{}{slash}{subresource}", kind.resource.plural);
+        Self::named(&kind.resource.group, &resource, kind.namespaced, verbs)
+    }
+
+    pub(crate) fn named(group: &str, resource: &str, namespaced: bool, verbs: &[&str]) -> Vec<Self> {
+        let right =
+            |verb: &&str| Self { group: group.into(), resource: resource.into(), namespaced, verb: (*verb).into() };
+        verbs.iter().map(right).collect()
+    }
+}

@@ -1,0 +1,68 @@
+//! Everything that is fixed about how one operator handles one kind.
+
+use super::{kind::KindRef, names::Names, selector::Selector, spec::Spec};
+use serde_json::Value;
+use std::sync::Arc;
+
+pub(crate) struct Rules {
+    pub(crate) kind: KindRef,
+    pub(crate) names: Arc<Names>,
+    /// In the order in which they run.
+    pub(crate) handlers: Vec<Arc<Spec>>,
+    pub(crate) owned: Option<Owned>,
+    pub(crate) in_memory: bool,
+    /// Set by `.sensitive::<K>()`.
+    pub(crate) marked_sensitive: bool,
+    /// A filter on all of the kind's handlers.
+    pub(crate) select: Selector,
+    pub(crate) retired: Vec<String>,
+}
+
+/// What `#[crd]` tells about a kind's status.
+#[derive(Clone)]
+pub(crate) struct Owned {
+    /// Seeds the first write.
+    pub(crate) default_status: Value,
+    /// The part of the default without which a status does not decode.
+    pub(crate) required_status: Value,
+    /// False if the status type has `conditions` that could not hold ours.
+    pub(crate) takes_ready: bool,
+}
+
+/// Where the state document lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Home {
+    Status,
+    Annotation,
+    Memory,
+}
+
+impl Rules {
+    pub(crate) fn home(&self) -> Home {
+        match (self.in_memory, &self.owned) {
+            (true, _) => Home::Memory,
+            (false, Some(_)) => Home::Status,
+            (false, None) => Home::Annotation,
+        }
+    }
+
+    pub(crate) fn is_sensitive(&self) -> bool {
+        self.marked_sensitive || self.kind.is_secret()
+    }
+
+    /// Whether the old values of `path` must stay off the object.
+    pub(crate) fn hides(&self, path: &str) -> bool {
+        self.marked_sensitive || self.kind.is_secret() && !path.starts_with("metadata")
+    }
+
+    /// Whether an unchanged generation proves that nobody edited the spec. Some built-in kinds never count theirs.
+    pub(crate) fn trusts_generation(&self) -> bool {
+        self.kind.resource.group.contains('.')
+    }
+
+    /// Whether the operator may put its finalizer on objects of this kind.
+    pub(crate) fn may_hold(&self) -> bool {
+        !self.in_memory
+            && self.handlers.iter().any(|spec| spec.has(|on| on.wants_finalizer()) || !spec.needs.children.is_empty())
+    }
+}

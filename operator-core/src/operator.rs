@@ -1,0 +1,248 @@
+//! The builder of an operator.
+
+use crate::{
+    api::connection::Access,
+    crd::{Crd, RegisteredCrd},
+    engine::{
+        self,
+        blueprint::{Blueprint, KindOptions, Options},
+    },
+    handler::{
+        AnyHandler,
+        registry::{Registered, is_within},
+    },
+    model::{
+        error::OperatorError,
+        kind::{Kind, KindRef},
+        selector::Selector,
+    },
+};
+use kube::{CustomResourceExt, core::object::HasStatus};
+use serde::{Serialize, de::DeserializeOwned};
+use std::{sync::Arc, time::Duration};
+
+/// An operator: every annotated function of the binary, under one name.
+///
+/// A mistake in the options does not fail here, but stops the start-up with a message.
+#[derive(Clone)]
+#[must_use]
+pub struct Operator {
+    pub(crate) name: String,
+    pub(crate) options: Options,
+    source: Source,
+    handlers: Vec<AnyHandler>,
+    crds: Vec<Crd>,
+    problems: Vec<String>,
+}
+
+/// Which of the annotated functions the operator takes.
+#[derive(Clone, PartialEq)]
+enum Source {
+    All,
+    Modules(Vec<String>),
+}
+
+impl Operator {
+    /// `name` is like `databases.example.com`. It prefixes the finalizer, annotations, labels, field manager and
+    /// Lease, so keep it for the life of your objects.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            options: Options::default(),
+            source: Source::All,
+            handlers: Vec::new(),
+            crds: Vec::new(),
+            problems: Vec::new(),
+        }
+    }
+
+    /// Takes only these annotated functions, listed with [`handlers!`](crate::handlers), and the `#[crd]` kinds that
+    /// they use.
+    pub fn only(mut self, handlers: impl IntoIterator<Item = AnyHandler>) -> Self {
+        self.handlers.extend(handlers);
+        self.narrow(None)
+    }
+
+    /// Takes only the annotated functions within a module, like `my_crate::backups` or `module_path!()`, and the
+    /// `#[crd]` kinds that they use or that it defines. It adds to earlier calls, and to `only`.
+    pub fn module(self, path: &str) -> Self {
+        self.narrow(Some(path.to_owned()))
+    }
+
+    fn narrow(mut self, module: Option<String>) -> Self {
+        let earlier = if let Source::Modules(modules) = self.source { modules } else { Vec::new() };
+        self.source = Source::Modules(earlier.into_iter().chain(module).collect());
+        self
+    }
+
+    /// Adds a handler that was made with the builder.
+    pub fn handler(mut self, handler: impl Into<AnyHandler>) -> Self {
+        self.handlers.push(handler.into());
+        self
+    }
+
+    /// Owns the CRD of `K`, as `#[crd]` does.
+    pub fn crd<K>(mut self) -> Self
+    where
+        K: Kind<DynamicType = ()>
+            + CustomResourceExt
+            + schemars::JsonSchema
+            + HasStatus<Status: Default + Serialize + DeserializeOwned>,
+    {
+        self.crds.push(Crd::new::<K>(K::crd, || schemars::schema_for!(K)).with_status::<K::Status>());
+        self
+    }
+
+    /// Provides the value behind `State<T>`.
+    pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
+        self.options.states.insert(Arc::new(value));
+        self
+    }
+
+    /// Uses this client in place of the kubeconfig. Its credentials are then yours to keep fresh.
+    pub fn client(mut self, client: kube::Client) -> Self {
+        self.options.access = Access::Client(client);
+        self
+    }
+
+    /// Uses this configuration in place of the kubeconfig.
+    pub fn config(mut self, config: kube::Config) -> Self {
+        self.options.access = Access::Config(Box::new(config));
+        self
+    }
+
+    /// Serves only the namespaces that match one of these patterns, like `prod` or `team-*,!team-test`.
+    ///
+    /// With plain names alone, a Role in each is all that the operator needs.
+    pub fn namespaces(mut self, patterns: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.options.namespaces = patterns.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Serves only the namespaces whose labels match `selector`, following them as they change.
+    pub fn namespace_labels(mut self, selector: &str) -> Self {
+        self.options.namespace_labels = self.selector(selector);
+        self
+    }
+
+    /// Serves only the objects whose labels match `selector`, so that several deployments can split them.
+    pub fn share(mut self, selector: &str) -> Self {
+        self.options.share = self.selector(selector);
+        self
+    }
+
+    /// Whether to post Kubernetes Events. The default is true.
+    pub fn events(mut self, post: bool) -> Self {
+        self.options.settings.events = post;
+        self
+    }
+
+    /// Names create handlers that were removed for good, so that their records do not look like a rename.
+    pub fn retired(mut self, ids: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.options.retired.extend(ids.into_iter().map(Into::into));
+        self
+    }
+
+    /// Adds a label selector to the filters of all handlers of `K`.
+    pub fn select<K: Kind<DynamicType = ()>>(mut self, selector: &str) -> Self {
+        let selector = self.selector(selector);
+        self.for_kind::<K>(|kind| kind.select = selector)
+    }
+
+    /// Leaves out the handlers and the CRD of `K`.
+    pub fn skip<K: Kind<DynamicType = ()>>(self) -> Self {
+        self.for_kind::<K>(|kind| kind.skip = true)
+    }
+
+    /// Keeps the state for `K` in memory, and adds no finalizer. After a restart every object is new.
+    pub fn in_memory<K: Kind<DynamicType = ()>>(self) -> Self {
+        self.for_kind::<K>(|kind| kind.in_memory = true)
+    }
+
+    /// Keeps the values of `K` out of the stored state and out of messages, as for Secrets.
+    pub fn sensitive<K: Kind<DynamicType = ()>>(self) -> Self {
+        self.for_kind::<K>(|kind| kind.sensitive = true)
+    }
+
+    /// Treats `K` as another operator's kind, although its type has `#[crd]`.
+    pub fn foreign<K: Kind<DynamicType = ()>>(self) -> Self {
+        self.for_kind::<K>(|kind| kind.foreign = true)
+    }
+
+    /// How many objects are handled at once. The default is 32.
+    pub fn concurrency(mut self, objects: usize) -> Self {
+        self.options.settings.concurrency = objects;
+        self
+    }
+
+    /// The first and the longest delay of a retry. The defaults are 1 s and 5 min.
+    pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
+        (self.options.settings.backoff.first, self.options.settings.backoff.longest) = (first, longest);
+        self
+    }
+
+    /// How long a request may take. The default is 30 s.
+    pub fn request_timeout(mut self, limit: Duration) -> Self {
+        self.options.settings.request_timeout = limit;
+        self
+    }
+
+    /// How long a watch may be silent before it is replaced. The default is 70 s.
+    pub fn watch_timeout(mut self, limit: Duration) -> Self {
+        self.options.settings.watch_timeout = limit;
+        self
+    }
+
+    /// How long running handlers get when the operator stops. The default is 25 s.
+    pub fn shutdown_timeout(mut self, limit: Duration) -> Self {
+        self.options.settings.shutdown_timeout = limit;
+        self
+    }
+
+    /// How long a running handler gets when its object is deleted. The default is 10 s.
+    pub fn deletion_grace(mut self, limit: Duration) -> Self {
+        self.options.settings.deletion_grace = limit;
+        self
+    }
+
+    /// Runs until `shutdown` completes, then lets running handlers finish. It touches neither signals nor logging.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), OperatorError> {
+        engine::run(self.blueprint()?, Arc::default(), shutdown).await
+    }
+
+    fn selector(&mut self, text: &str) -> Selector {
+        Selector::parse(text, true).map_err(|problem| self.problems.push(problem)).unwrap_or_default()
+    }
+
+    fn for_kind<K: Kind<DynamicType = ()>>(mut self, set: impl FnOnce(&mut KindOptions)) -> Self {
+        set(self.options.kinds.entry(KindRef::of::<K>().id()).or_default());
+        self
+    }
+
+    pub(crate) fn blueprint(&self) -> Result<Blueprint, OperatorError> {
+        if let Some(problem) = self.problems.first().cloned().or(self.options.settings.problem()) {
+            return Err(OperatorError(problem));
+        }
+        let is_taken = |module: &str| match &self.source {
+            Source::All => true,
+            Source::Modules(roots) => roots.iter().any(|root| is_within(module, root)),
+        };
+        let registered = inventory::iter::<Registered>.into_iter().filter(|registered| is_taken(registered.module));
+        let handlers: Vec<_> =
+            registered.map(|registered| (registered.handler)()).chain(self.handlers.iter().cloned()).collect();
+        let used = handlers.iter().flat_map(|handler| {
+            handler.spec.kind.iter().chain(&handler.spec.needs.children).chain(&handler.spec.needs.caches)
+        });
+        let used: Vec<_> = used.map(KindRef::id).collect();
+        let mut crds = self.crds.clone();
+        for RegisteredCrd(crd, module) in inventory::iter::<RegisteredCrd> {
+            let crd = crd();
+            if (is_taken(module) || used.contains(&crd.kind.id()))
+                && !self.crds.iter().any(|given| given.kind == crd.kind)
+            {
+                crds.push(crd);
+            }
+        }
+        Blueprint::new(&self.name, self.options.clone(), handlers, crds)
+    }
+}

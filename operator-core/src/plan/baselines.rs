@@ -1,0 +1,120 @@
+//! Which update and field triggers have a change to deliver.
+
+use super::{
+    filters::Matches,
+    view::{Input, View},
+};
+use crate::model::{
+    canonical::digest,
+    document::{Baseline, Passive, Record},
+    error::guarded,
+    spec::{On, Spec, Wanted, Watched},
+};
+
+/// Each path once, and the essence if a `Diff` needs its old value.
+pub(super) fn followed(spec: &Spec) -> Vec<Watched> {
+    let mut paths: Vec<Watched> = Vec::new();
+    for watched in spec.watched().chain(spec.needs.diff.then_some(&Watched::default())) {
+        if paths.iter().all(|known| known.path != watched.path) {
+            paths.push(watched.clone());
+        }
+    }
+    paths
+}
+
+pub(super) fn baseline(view: &View, spec: &Spec, path: &str, input: &Input) -> Baseline {
+    let value = input.value.as_ref().filter(|_| spec.keeps_value(path)).cloned();
+    let private = value.is_some() && view.rules.hides(path);
+    Baseline { digest: input.digest.clone(), generation: Passive(view.generation), value, private }
+}
+
+/// Brings the baselines up to date where no run is called for, and returns the triggers that call for one.
+///
+/// `is_claimed` lets an update trigger take its first baseline although its selectors do not match.
+pub(super) fn fired(
+    view: &View,
+    spec: &Spec,
+    matches: Matches,
+    is_claimed: bool,
+    record: &mut Record,
+) -> Result<Vec<usize>, String> {
+    let mut fired = Vec::new();
+    for watched in followed(spec) {
+        let path = &watched.path;
+        let on_path = || {
+            spec.triggers
+                .iter()
+                .enumerate()
+                .filter_map(|(at, trigger)| Some((at, trigger.on.watched().filter(|other| other.path == *path)?)))
+        };
+        let is_matched = on_path().any(|(at, _)| matches.passes(at));
+        if !record.seen.contains_key(path) && !is_matched && !is_claimed && !matches.any_selected() {
+            continue;
+        }
+        let input = match view.input(spec, &watched) {
+            Err(_) if !is_matched => continue,
+            input => input?,
+        };
+        let current = || baseline(view, spec, path, &input);
+        // For a field handler no baseline is an absent value, so first sight counts as an appearance.
+        let starts_as_seen = spec.has(|on| matches!(on, On::Update(_)))
+            && !spec.has(|on| matches!(on, On::Field(field) if field.path == *path));
+        let nothing = Baseline::default();
+        let seen = match record.seen.get(path) {
+            None if starts_as_seen => {
+                record.seen.insert(path.clone(), current());
+                continue;
+            }
+            seen => seen.unwrap_or(&nothing),
+        };
+        let is_half_done = record.run.as_ref().is_some_and(|run| run.fired.contains(path));
+        let is_unchanged = seen.digest == input.digest || is_new_default(view, &watched, seen, &input);
+        let mut accepting = Vec::new();
+        for (at, trigger) in on_path().filter(|(at, _)| matches.passes(*at) && (is_half_done || !is_unchanged)) {
+            if accepts(view, &trigger.from, &seen.digest, seen.value.as_ref())?
+                && accepts(view, &trigger.to, &input.digest, input.value.as_ref())?
+            {
+                accepting.push(at);
+            }
+        }
+        if accepting.is_empty() && is_matched {
+            record.run.iter_mut().for_each(|run| run.fired.retain(|other| other != path));
+        }
+        let is_rejected = accepting.is_empty() && is_matched && !is_unchanged;
+        // An absent value needs a baseline only to tell a new default from an edit.
+        let is_noted =
+            record.seen.contains_key(path) || is_matched && view.generation.is_some() && watched.starts_with("spec");
+        if is_rejected || is_unchanged && is_noted {
+            record.seen.insert(path.clone(), current());
+        }
+        fired.extend(accepting);
+    }
+    fired.sort_unstable();
+    Ok(fired)
+}
+
+/// A spec that differs under the same generation was not edited: its CRD got a new default.
+fn is_new_default(view: &View, watched: &Watched, seen: &Baseline, input: &Input) -> bool {
+    let beside_spec = |digest: &'_ str| digest.split_once('.').map(|(_, rest)| rest.to_owned());
+    let only_spec_differs = watched.starts_with("spec")
+        || watched.path.is_empty() && beside_spec(&seen.digest) == beside_spec(&input.digest);
+    view.generation.is_some() && seen.generation.0 == view.generation && only_spec_differs
+}
+
+fn accepts(
+    view: &View,
+    wanted: &Option<Wanted>,
+    found: &str,
+    value: Option<&serde_json::Value>,
+) -> Result<bool, String> {
+    Ok(match (wanted, value) {
+        (None, _) => true,
+        (Some(Wanted::Absent), _) => found.is_empty(),
+        (Some(Wanted::Equal(wanted)), _) => digest(view.uid(), wanted) == found,
+        (Some(Wanted::Passes(test)), Some(value)) => {
+            guarded(|| test(value)).map_err(|error| view.presentable(format!("`from` or `to` {error}")))?
+        }
+        // An old value that was not kept passes: a run too many is better than a change lost.
+        (Some(Wanted::Present | Wanted::Passes(_)), _) => !found.is_empty(),
+    })
+}

@@ -1,0 +1,50 @@
+//! Which of a handler's triggers an object passes.
+
+use super::view::View;
+use crate::model::{error::guarded, spec::Spec, values::Values};
+
+/// A bit for each trigger.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Matches {
+    /// The label and annotation selectors match.
+    selected: u64,
+    /// And so does `when`.
+    passed: u64,
+}
+
+impl Matches {
+    pub(crate) const MOST_TRIGGERS: usize = 64;
+
+    pub(crate) fn passes(self, trigger: usize) -> bool {
+        self.passed >> trigger & 1 == 1
+    }
+
+    pub(crate) fn any(self) -> bool {
+        self.passed != 0
+    }
+
+    pub(crate) fn any_selected(self) -> bool {
+        self.selected != 0
+    }
+}
+
+/// Fails if the object does not decode, or a predicate panics. Objects that no selector matches are not decoded.
+pub(crate) fn matches(view: &View, spec: &Spec, states: &Values) -> Result<Matches, String> {
+    let metadata = &view.object["metadata"];
+    let mut matches = Matches::default();
+    if !view.rules.select.matches(&metadata["labels"]) {
+        return Ok(matches);
+    }
+    for (at, trigger) in spec.triggers.iter().enumerate() {
+        let filter = &trigger.filter;
+        if !filter.labels.matches(&metadata["labels"]) || !filter.annotations.matches(&metadata["annotations"]) {
+            continue;
+        }
+        let typed = view.typed(&spec.decoder)?;
+        let passes = filter.when.as_ref().map_or(Ok(true), |when| guarded(|| when(&*typed, states)));
+        matches.selected |= 1 << at;
+        matches.passed |=
+            u64::from(passes.map_err(|error| view.presentable(format!("the filter of {} {error}", spec.id)))?) << at;
+    }
+    Ok(matches)
+}

@@ -1,0 +1,277 @@
+//! What to do for an object: a pure function of the object, its state, the handlers and the time.
+
+mod baselines;
+pub(crate) mod filters;
+pub(crate) mod load;
+pub(crate) mod progress;
+pub(crate) mod recall;
+mod standing;
+pub(crate) mod view;
+
+use crate::model::{
+    conditions::Health,
+    document::{Document, Purpose, State},
+    retry::Retry,
+    settings::Backoff,
+    spec::{Cause, On},
+    values::Values,
+};
+use filters::Matches;
+use jiff::Timestamp;
+use recall::Recall;
+use standing::Subject;
+use std::collections::BTreeSet;
+use view::View;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Situation<'a> {
+    pub(crate) view: &'a View,
+    pub(crate) presence: Presence,
+    pub(crate) has_children: bool,
+    pub(crate) states: &'a Values,
+    pub(crate) backoff: &'a Backoff,
+    pub(crate) now: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Presence {
+    Here,
+    /// The view is the last that was known of it.
+    Gone,
+}
+
+impl Situation<'_> {
+    fn is_alive(&self) -> bool {
+        self.presence == Presence::Here && !self.view.is_terminating()
+    }
+}
+
+/// An attempt to make.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Job {
+    pub(crate) handler: usize,
+    /// The trigger whose options hold.
+    pub(crate) trigger: usize,
+    pub(crate) cause: Cause,
+    pub(crate) purpose: Purpose,
+    pub(crate) matches: Matches,
+    pub(crate) fired: BTreeSet<String>,
+    /// Call the `on_failure` hook in place of the handler.
+    pub(crate) is_hook: bool,
+}
+
+impl Job {
+    /// A `#[child]` whose object has left its filters counts as returning nothing.
+    pub(crate) fn is_vacating(&self) -> bool {
+        self.purpose == Purpose::Reconcile && !self.matches.passes(self.trigger)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Standing {
+    Idle {
+        again_at: Option<Timestamp>,
+    },
+    Due(Job),
+    /// Due, but the handler `by` has to finish first.
+    Held {
+        job: Job,
+        by: usize,
+    },
+    /// Waiting, to be retried, or failed for good.
+    Stopped {
+        job: Job,
+        state: State,
+        until: Option<Timestamp>,
+        message: String,
+    },
+    /// It cannot run until someone acts on the message.
+    Parked(String),
+}
+
+impl Standing {
+    pub(crate) fn job(&self) -> Option<&Job> {
+        match self {
+            Self::Due(job) | Self::Held { job, .. } | Self::Stopped { job, .. } => Some(job),
+            Self::Idle { .. } | Self::Parked(_) => None,
+        }
+    }
+
+    fn is_creating(&self) -> bool {
+        self.job().is_some_and(|job| job.purpose == Purpose::Create)
+            && !matches!(self, Self::Stopped { state: State::Failed, .. })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    /// One for each handler.
+    pub(crate) standings: Vec<Standing>,
+    pub(crate) matches: Vec<Matches>,
+    /// A handler needs the finalizer: for later, or to finish its cleanup.
+    pub(crate) holds: bool,
+}
+
+/// Also moves `document` and `recall` on wherever that takes no handler.
+pub(crate) fn plan(situation: &Situation<'_>, document: &mut Document, recall: &mut Recall) -> Plan {
+    let (view, rules) = (situation.view, &*situation.view.rules);
+    let found: Vec<_> = rules.handlers.iter().map(|spec| filters::matches(view, spec, situation.states)).collect();
+    let matches: Vec<_> = found.iter().map(|found| found.clone().unwrap_or_default()).collect();
+    let any_matches = |is_sort: &dyn Fn(&On) -> bool| {
+        let mut triggers =
+            rules.handlers.iter().zip(&matches).flat_map(|(spec, matches)| {
+                spec.triggers.iter().enumerate().filter(move |(at, _)| matches.passes(*at))
+            });
+        triggers.any(|(_, trigger)| is_sort(&trigger.on))
+    };
+
+    follow_renames(situation, document);
+    carry_out_retry(situation, document, recall);
+    document.held |= view.is_terminating() && view.is_held();
+    let is_held = situation.presence == Presence::Here && view.is_held();
+    // Without our finalizer the cleanup is still owed if we had the object, unless someone released it on its way out.
+    let owes_cleanup = is_held || rules.in_memory || !document.unclaimed && !document.held;
+    if document.unclaimed
+        && any_matches(&|on| !matches!(on, On::Event) && (situation.is_alive() || is_held || !on.wants_finalizer()))
+    {
+        document.unclaimed = false;
+        if any_matches(&|on| matches!(on, On::Create)) {
+            // To us the object is new, so the edit that made it match is no update.
+            document.handlers.clear();
+        }
+    }
+
+    // An object of our own kind shows in its status that it is parked.
+    document.unclaimed &= rules.owned.is_none() || found.iter().all(Result::is_ok);
+
+    let is_known = |id: &String| rules.handlers.iter().any(|spec| spec.id == *id) || rules.retired.contains(id);
+    let stranger =
+        document.handlers.iter().find(|(id, record)| record.created && !is_known(id)).map(|(id, _)| id.clone());
+    let is_claimed = !document.unclaimed;
+    let mut standings = Vec::with_capacity(found.len());
+    for (handler, (spec, found)) in rules.handlers.iter().zip(found).enumerate() {
+        standings.push(match found {
+            _ if !spec.has(|on| !matches!(on, On::Event)) => Standing::Idle { again_at: None },
+            Err(problem) => Standing::Parked(problem),
+            Ok(matches) => {
+                let subject = Subject {
+                    situation,
+                    handler,
+                    spec,
+                    matches,
+                    is_claimed,
+                    owes_cleanup,
+                    stranger: stranger.as_deref(),
+                };
+                subject.standing(document.record(&spec.id), recall).unwrap_or_else(Standing::Parked)
+            }
+        });
+    }
+    document.handlers.retain(|_, record| *record != Default::default());
+    hold_back(situation, &mut standings);
+
+    let is_busy = standings.iter().any(|standing| matches!(standing, Standing::Due(_)));
+    let needs_finalizer = rules.handlers.iter().zip(&standings).any(|(spec, standing)| match standing {
+        // Nobody can tell whether its filters match.
+        Standing::Parked(_) => spec.has(On::wants_finalizer) && (is_held || is_busy),
+        Standing::Due(job) if !situation.is_alive() => job.purpose == Purpose::Delete || job.purpose == Purpose::Resume,
+        _ => standing.job().is_some_and(|job| spec.triggers[job.trigger].on.wants_finalizer()),
+    });
+    let holds = needs_finalizer || situation.is_alive() && any_matches(&On::wants_finalizer);
+    Plan { standings, matches, holds }
+}
+
+fn follow_renames(situation: &Situation<'_>, document: &mut Document) {
+    for spec in &situation.view.rules.handlers {
+        for old in &spec.was {
+            if let Some(record) = document.handlers.remove(old) {
+                // A parked handler may have a record already, but with nothing in it that a run made.
+                let current = document.record(&spec.id);
+                if !current.created && current.runs == 0 {
+                    *current = record;
+                }
+            }
+        }
+    }
+}
+
+fn carry_out_retry(situation: &Situation<'_>, document: &mut Document, recall: &mut Recall) {
+    let view = situation.view;
+    let Some((request, text)) =
+        Retry::on(&view.object, &view.rules.names).filter(|(_, text)| *text != document.retried)
+    else {
+        return;
+    };
+    text.clone_into(&mut document.retried);
+    for (handler, spec) in view.rules.handlers.iter().enumerate() {
+        if request != Retry::All && request != Retry::Handler(&spec.id) {
+            continue;
+        }
+        recall.update(handler, |notes| notes.level = None);
+        let record = document.record(&spec.id);
+        // Delete handlers read an unfinished creation's steps, so on the way out only the cleanup starts over.
+        let run = if situation.is_alive() && record.cleanup.is_none() { &mut record.run } else { &mut record.cleanup };
+        if let Some(run) = run {
+            (run.progress, run.notified) = (crate::model::document::Progress::new(situation.now), false);
+            run.steps.clear();
+        }
+    }
+}
+
+/// Holds updates back during creation, and handlers behind those that they name in `after`.
+fn hold_back(situation: &Situation<'_>, standings: &mut [Standing]) {
+    let handlers = &situation.view.rules.handlers;
+    let creating = standings.iter().position(Standing::is_creating);
+    for at in 0..standings.len() {
+        let Standing::Due(job) = &standings[at] else { continue };
+        let is_unfinished = |by: &usize| match &standings[*by] {
+            Standing::Idle { .. } => false,
+            // An update waits for every creation, so no creation can wait for one.
+            other => job.purpose != Purpose::Create || other.job().is_none_or(|other| other.cause != Cause::Update),
+        };
+        let after = handlers[at].triggers[job.trigger].after.iter();
+        let by = after.filter_map(|id| handlers.iter().position(|spec| spec.id == *id)).find(is_unfinished);
+        if let Some(by) = by.or(creating.filter(|_| job.cause == Cause::Update)).filter(|_| !job.is_hook) {
+            standings[at] = Standing::Held { job: job.clone(), by };
+        }
+    }
+}
+
+impl Plan {
+    pub(crate) fn due(&self) -> impl Iterator<Item = &Job> {
+        self.standings.iter().filter_map(|standing| if let Standing::Due(job) = standing { Some(job) } else { None })
+    }
+
+    pub(crate) fn wake_at(&self) -> Option<Timestamp> {
+        let time = |standing: &Standing| match standing {
+            Standing::Idle { again_at: time } | Standing::Stopped { until: time, .. } => *time,
+            _ => None,
+        };
+        self.standings.iter().filter_map(time).min()
+    }
+
+    /// The worst standing, with a line about it.
+    pub(crate) fn health(&self, view: &View) -> (Health, String) {
+        let judge = |(standing, spec): (&Standing, &std::sync::Arc<crate::model::spec::Spec>)| match standing {
+            Standing::Idle { .. } => (Health::Succeeded, String::new()),
+            Standing::Due(_) | Standing::Held { .. } => (Health::Running, format!("{} is at work", spec.id)),
+            Standing::Stopped { state, message, .. } => {
+                let health = match state {
+                    State::Failed => Health::Failed,
+                    State::Retrying => Health::Retrying,
+                    State::Waiting | State::Running => Health::Waiting,
+                };
+                (health, format!("{}: {message}", spec.id))
+            }
+            Standing::Parked(message) => (Health::Parked, message.clone()),
+        };
+        // Reversed, so that the first of equally bad ones is named.
+        self.standings
+            .iter()
+            .zip(&view.rules.handlers)
+            .rev()
+            .map(judge)
+            .max_by_key(|(health, _)| *health)
+            .unwrap_or_default()
+    }
+}

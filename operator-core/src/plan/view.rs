@@ -1,0 +1,173 @@
+//! One version of an object, with what is derived from it computed at most once.
+
+use crate::model::{
+    canonical::digest,
+    child::has_finalizer,
+    error::guarded,
+    essence::{essence, without_bookkeeping},
+    json,
+    kind::{Decoder, Typed},
+    rules::Rules,
+    spec::{Spec, Watched},
+    text::{MESSAGE_LIMIT, redact, shorten},
+};
+use parking_lot::Mutex;
+use serde_json::Value;
+use std::{
+    any::TypeId,
+    sync::{Arc, OnceLock},
+};
+
+/// The value at a handler's path.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Input {
+    /// Empty for an absent value. For the essence, `<spec>.<all else>`.
+    pub(crate) digest: String,
+    pub(crate) value: Option<Value>,
+}
+
+type Memo<K, V> = Mutex<Vec<(K, Result<V, String>)>>;
+
+pub(crate) struct View {
+    pub(crate) rules: Arc<Rules>,
+    pub(crate) object: Arc<Value>,
+    /// `None` where it does not vouch for the spec.
+    pub(crate) generation: Option<i64>,
+    clean: OnceLock<Value>,
+    /// By type, and whether the bookkeeping was left out.
+    typed: Memo<(TypeId, bool), Typed>,
+    inputs: Memo<(TypeId, String), Arc<Input>>,
+    /// Of the whole object, and of its metadata alone.
+    essences: [OnceLock<Arc<Input>>; 2],
+    whole: OnceLock<String>,
+}
+
+impl View {
+    /// `is_stored` is false if the spec has edits that the generation does not count yet.
+    pub(crate) fn new(rules: &Arc<Rules>, object: Arc<Value>, is_stored: bool) -> Arc<Self> {
+        Arc::new(Self {
+            generation: object["metadata"]["generation"].as_i64().filter(|_| is_stored && rules.trusts_generation()),
+            rules: rules.clone(),
+            object,
+            clean: OnceLock::new(),
+            typed: Mutex::default(),
+            inputs: Mutex::default(),
+            essences: Default::default(),
+            whole: OnceLock::new(),
+        })
+    }
+
+    pub(crate) fn uid(&self) -> &str {
+        json::text(&self.object["metadata"]["uid"])
+    }
+
+    pub(crate) fn is_terminating(&self) -> bool {
+        self.object["metadata"]["deletionTimestamp"].is_string()
+    }
+
+    pub(crate) fn is_held(&self) -> bool {
+        has_finalizer(&self.object, &self.rules.names.finalizer)
+    }
+
+    /// `text` without this object's Secret data, and of a bounded size.
+    pub(crate) fn presentable(&self, text: String) -> String {
+        shorten(&if self.rules.kind.is_secret() { redact(text, &self.object) } else { text }, MESSAGE_LIMIT)
+    }
+
+    fn clean(&self) -> &Value {
+        self.clean.get_or_init(|| without_bookkeeping(&self.object, &self.rules))
+    }
+
+    pub(crate) fn typed(&self, decoder: &Decoder) -> Result<Typed, String> {
+        self.decode(decoder, false)
+    }
+
+    fn decode(&self, decoder: &Decoder, clean: bool) -> Result<Typed, String> {
+        remembered(
+            &self.typed,
+            |key| *key == (decoder.type_id, clean),
+            || {
+                let decoded = guarded(|| {
+                    let object = if clean { self.clean() } else { &self.object };
+                    Ok((decoder.decode)(object).or_else(|misfit| match &self.rules.owned {
+                        // A new build may require a status field that the next write has yet to add.
+                        Some(owned) if object["status"].is_object() => {
+                            let mut object = object.clone();
+                            json::fill(&mut object["status"], &owned.required_status);
+                            (decoder.decode)(&object)
+                        }
+                        _ => Err(misfit),
+                    }))
+                });
+                let explain = |problem: String| format!("{problem}. Correct the object, and it will be handled");
+                let decoded = decoded.map_err(|panic| explain(format!("decoding {panic}")));
+                (
+                    (decoder.type_id, clean),
+                    decoded.and_then(|decoded| {
+                        decoded.map_err(|misfit| explain(misfit.describe(self.rules.is_sensitive())))
+                    }),
+                )
+            },
+        )
+    }
+
+    pub(crate) fn input(&self, spec: &Spec, watched: &Watched) -> Result<Arc<Input>, String> {
+        let Some(read) = &watched.read else { return Ok(self.essence(spec)) };
+        remembered(
+            &self.inputs,
+            |(type_id, path)| *type_id == spec.decoder.type_id && *path == watched.path,
+            || {
+                let has_bookkeeping = watched.starts_with("metadata") || watched.starts_with("status");
+                let input = self.decode(&spec.decoder, has_bookkeeping).and_then(|typed| {
+                    let value = guarded(|| read(&*typed))
+                        .map_err(|error| self.presentable(format!("cannot read {}: {error}", watched.path)))?;
+                    let value = value.filter(|value| !value.is_null());
+                    Ok(Arc::new(Input {
+                        digest: value.as_ref().map(|value| digest(self.uid(), value)).unwrap_or_default(),
+                        value,
+                    }))
+                });
+                ((spec.decoder.type_id, watched.path.clone()), input)
+            },
+        )
+    }
+
+    pub(crate) fn essence(&self, spec: &Spec) -> Arc<Input> {
+        let compute = || {
+            let mut value = essence(&self.object, spec.metadata_only);
+            let spec = value.as_object_mut().and_then(|members| members.remove("spec"));
+            let digest =
+                format!("{}.{}", digest(self.uid(), spec.as_ref().unwrap_or(&Value::Null)), digest(self.uid(), &value));
+            json::set(&mut value, &["spec"], spec);
+            Arc::new(Input { digest, value: Some(value) })
+        };
+        self.essences[usize::from(spec.metadata_only)].get_or_init(compute).clone()
+    }
+
+    /// The digest of all that a level-triggered handler reacts to.
+    pub(crate) fn whole(&self) -> &str {
+        self.whole.get_or_init(|| {
+            let mut clean = self.clean().clone();
+            // It only follows the spec, or on a Deployment our own annotation.
+            json::set(&mut clean, &["metadata", "generation"], None);
+            digest(self.uid(), &clean)
+        })
+    }
+
+    pub(crate) fn status_digest(&self) -> String {
+        digest(self.uid(), &self.clean()["status"])
+    }
+}
+
+fn remembered<K, V: Clone>(
+    memo: &Memo<K, V>,
+    is_wanted: impl Fn(&K) -> bool,
+    compute: impl FnOnce() -> (K, Result<V, String>),
+) -> Result<V, String> {
+    if let Some((_, known)) = memo.lock().iter().find(|(key, _)| is_wanted(key)) {
+        return known.clone();
+    }
+    let (key, computed) = compute();
+    memo.lock().push((key, computed.clone()));
+    computed
+}

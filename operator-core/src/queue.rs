@@ -1,0 +1,230 @@
+//! Decides which object is worked on next. Each waits at most once, and is with at most one worker.
+
+use parking_lot::Mutex;
+use std::{
+    collections::{BTreeMap, VecDeque},
+    pin::pin,
+    sync::Arc,
+};
+use tokio::{sync::Notify, time::Instant};
+
+/// Workers take from the lanes in turn, so an edit overtakes a backlog and the backlog still drains.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Lane {
+    Changed,
+    Alarm,
+    Added,
+    Listed,
+}
+
+const LANES: [Lane; 4] = [Lane::Changed, Lane::Alarm, Lane::Added, Lane::Listed];
+
+pub(crate) trait Queued {
+    fn ticket(&self) -> &Ticket;
+}
+
+/// An item's place in the queue. It changes only with the queue locked.
+#[derive(Default)]
+pub(crate) struct Ticket(Mutex<Place>);
+
+impl Ticket {
+    /// Whether the item has been pushed since a worker last took it.
+    pub(crate) fn is_pushed(&self) -> bool {
+        self.0.lock().lane.is_some()
+    }
+}
+
+#[derive(Default)]
+struct Place {
+    /// Where it waits, or will wait once its worker is done.
+    lane: Option<Lane>,
+    working: bool,
+    alarm: Option<Instant>,
+}
+
+pub(crate) struct Queue<T> {
+    state: Mutex<State<T>>,
+    pushed: Notify,
+    alarm_moved: Notify,
+}
+
+struct State<T> {
+    /// An item that moved to a quicker lane leaves a stale entry behind, which is skipped.
+    lanes: [VecDeque<Arc<T>>; LANES.len()],
+    turn: usize,
+    /// By time, and then by the item's address.
+    alarms: BTreeMap<(Instant, usize), Arc<T>>,
+    waiting: usize,
+    working: usize,
+    is_closed: bool,
+}
+
+impl<T: Queued> Queue<T> {
+    pub(crate) fn new() -> Self {
+        let state = State {
+            lanes: Default::default(),
+            turn: 0,
+            alarms: BTreeMap::new(),
+            waiting: 0,
+            working: 0,
+            is_closed: false,
+        };
+        Self { state: Mutex::new(state), pushed: Notify::new(), alarm_moved: Notify::new() }
+    }
+
+    pub(crate) fn push(&self, item: &Arc<T>, lane: Lane) {
+        let mut state = self.state.lock();
+        let mut place = item.ticket().0.lock();
+        if state.is_closed || place.lane.is_some_and(|current| current <= lane) {
+            return;
+        }
+        let was_waiting = place.lane.replace(lane).is_some();
+        if !place.working {
+            state.waiting += usize::from(!was_waiting);
+            state.lanes[lane as usize].push_back(item.clone());
+            self.pushed.notify_one();
+        }
+    }
+
+    pub(crate) async fn next(&self) -> Arc<T> {
+        loop {
+            let mut pushed = pin!(self.pushed.notified());
+            pushed.as_mut().enable();
+            if let Some(item) = self.pop() {
+                return item;
+            }
+            pushed.await;
+        }
+    }
+
+    fn pop(&self) -> Option<Arc<T>> {
+        let mut state = self.state.lock();
+        for _ in LANES {
+            let lane = LANES[state.turn];
+            state.turn = (state.turn + 1) % LANES.len();
+            while let Some(item) = state.lanes[lane as usize].pop_front() {
+                let mut place = item.ticket().0.lock();
+                if place.lane == Some(lane) && !place.working {
+                    (place.lane, place.working) = (None, true);
+                    (state.waiting, state.working) = (state.waiting - 1, state.working + 1);
+                    if state.waiting > 0 {
+                        // This worker may have used up the wake-up that was meant for another item.
+                        self.pushed.notify_one();
+                    }
+                    drop(place);
+                    return Some(item);
+                }
+            }
+        }
+        None
+    }
+
+    /// Hands an item back. `alarm` replaces its earlier one.
+    pub(crate) fn done(&self, item: &Arc<T>, alarm: Option<Instant>) {
+        let mut state = self.state.lock();
+        let mut place = item.ticket().0.lock();
+        let address = Arc::as_ptr(item).addr();
+        place.working = false;
+        state.working -= 1;
+        if state.is_closed {
+            return;
+        }
+        if let Some(old) = std::mem::replace(&mut place.alarm, alarm) {
+            state.alarms.remove(&(old, address));
+        }
+        if let Some(alarm) = alarm {
+            state.alarms.insert((alarm, address), item.clone());
+            if state.alarms.first_key_value().is_some_and(|(first, _)| *first == (alarm, address)) {
+                self.alarm_moved.notify_one();
+            }
+        }
+        if let Some(lane) = place.lane {
+            state.waiting += 1;
+            state.lanes[lane as usize].push_back(item.clone());
+            self.pushed.notify_one();
+        }
+    }
+
+    /// Moves items into their lane as their alarms ring.
+    pub(crate) async fn ring_alarms(&self) {
+        loop {
+            let first = self.state.lock().alarms.first_key_value().map(|(key, _)| *key);
+            match first {
+                Some(key) if key.0 <= Instant::now() => {
+                    let rung = self.state.lock().alarms.remove(&key);
+                    rung.inspect(|item| self.push(item, Lane::Alarm));
+                }
+                Some((at, _)) => drop(tokio::time::timeout_at(at, self.alarm_moved.notified()).await),
+                None => self.alarm_moved.notified().await,
+            }
+        }
+    }
+
+    /// How many items wait, and how many are with a worker.
+    pub(crate) fn load(&self) -> (usize, usize) {
+        let state = self.state.lock();
+        (state.waiting, state.working)
+    }
+
+    /// Drops every item: they hold the queue in turn.
+    pub(crate) fn close(&self) {
+        let mut state = self.state.lock();
+        state.is_closed = true;
+        let held = (std::mem::take(&mut state.lanes), std::mem::take(&mut state.alarms));
+        drop(state);
+        drop(held);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::time::Duration;
+
+    struct Item(u8, Ticket);
+
+    impl Queued for Item {
+        fn ticket(&self) -> &Ticket {
+            &self.1
+        }
+    }
+
+    fn items() -> (Queue<Item>, Vec<Arc<Item>>) {
+        (Queue::new(), (0..4).map(|number| Arc::new(Item(number, Ticket::default()))).collect())
+    }
+
+    #[test]
+    fn edits_overtake_the_backlog_without_starving_it() {
+        let (queue, items) = items();
+        items.iter().for_each(|item| queue.push(item, Lane::Listed));
+        items[2..].iter().for_each(|item| queue.push(item, Lane::Changed));
+        let order: Vec<_> = std::iter::from_fn(|| queue.pop()).map(|item| item.0).collect();
+        assert_eq!(order, [2, 0, 3, 1]);
+    }
+
+    #[test]
+    fn an_item_pushed_while_it_is_worked_on_comes_again_afterwards() {
+        let (queue, items) = items();
+        queue.push(&items[0], Lane::Added);
+        let item = queue.pop().unwrap();
+        queue.push(&item, Lane::Changed);
+        assert!(queue.pop().is_none());
+        queue.done(&item, None);
+        assert_eq!(queue.load(), (1, 0));
+        assert!(queue.pop().is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_alarm_replaces_the_earlier_one() {
+        let (queue, items) = items();
+        let start = Instant::now();
+        for seconds in [1, 5] {
+            queue.push(&items[0], Lane::Added);
+            queue.done(&queue.next().await, Some(start + Duration::from_secs(seconds)));
+        }
+        tokio::select! {
+            () = queue.ring_alarms() => unreachable!(),
+            _ = queue.next() => assert_eq!(start.elapsed(), Duration::from_secs(5)),
+        }
+    }
+}

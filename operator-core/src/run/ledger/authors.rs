@@ -1,0 +1,249 @@
+//! Each attempt's part in the ledger: its edits, its outcome, and taking both back when the server refuses them.
+
+use super::Ledger;
+use crate::{
+    cache::reads::Reads,
+    model::{
+        clock,
+        document::{Record, Run, State, Step},
+        error::{Error, Next, Result},
+        json::{self, Difference},
+        policy::Policy,
+        spec::Spec,
+    },
+    plan::{Job, progress, recall::Notes, view::View},
+    run::report::Outcome,
+    write::draft::{Author, Clash},
+};
+use std::sync::Arc;
+use tokio::time::Instant;
+
+pub(super) struct Authorship {
+    job: Job,
+    policy: Policy,
+    pub(super) reads: Arc<Reads>,
+    /// The object as the handler was given it, with its own edits but nobody else's.
+    seen: Arc<View>,
+    /// Its edits that `seen` lacks so far.
+    unseen: Vec<Difference>,
+    /// Nobody else has changed the draft since it began.
+    pub(super) is_in_step: bool,
+    stage: Stage,
+}
+
+enum Stage {
+    Open,
+    /// Its edits were dropped, so it fails whatever it returns.
+    Refused(String),
+    /// With what it takes to undo the outcome, as long as its edits are not stored.
+    Ended(Option<Box<Undo>>),
+}
+
+struct Undo {
+    record: Record,
+    notes: Notes,
+    error: Option<(Next, String)>,
+}
+
+impl Ledger {
+    fn spec_of(&self, author: Author) -> Arc<Spec> {
+        self.served.rules.handlers[self.authors[author].job.handler].clone()
+    }
+
+    pub(crate) fn begin(&mut self, job: &Job, policy: Policy, reads: Arc<Reads>) -> (Author, &mut Run) {
+        let seen = self.view();
+        let spec = &self.served.rules.handlers[job.handler];
+        self.verdict = None;
+        self.dirty_since.get_or_insert_with(Instant::now);
+        let record = self.document.record(&spec.id);
+        let run =
+            self.recall.update(job.handler, |notes| progress::begin(&seen, spec, job, record, notes, clock::now()));
+        let (job, unseen) = (job.clone(), Vec::new());
+        self.authors.push(Authorship { job, policy, reads, seen, unseen, is_in_step: true, stage: Stage::Open });
+        (self.authors.len() - 1, run)
+    }
+
+    /// The run of an attempt that is still under way.
+    pub(crate) fn run_of(&mut self, author: Author) -> Result<&mut Run> {
+        match &self.authors[author].stage {
+            Stage::Open => {}
+            Stage::Refused(message) => return Err(Error::retry(message)),
+            Stage::Ended(_) => return Err(Error::permanent("the handler has already returned")),
+        }
+        let (spec, purpose) = (self.spec_of(author), self.authors[author].job.purpose);
+        self.document.record(&spec.id).run_for(purpose).as_deref_mut().ok_or_else(|| Error::retry("the run has ended"))
+    }
+
+    pub(crate) fn stage(&mut self, author: Author, changes: Result<Vec<Difference>, String>) {
+        match (&self.authors[author].stage, changes) {
+            (Stage::Ended(_), _) => tracing::warn!("a write was staged after its handler had returned, and is dropped"),
+            (Stage::Refused(_), _) => {}
+            (Stage::Open, Err(problem)) => self.authors[author].stage = Stage::Refused(problem),
+            (Stage::Open, Ok(changes)) if changes.is_empty() => {}
+            (Stage::Open, Ok(changes)) => {
+                self.authors[author].unseen.extend(changes.iter().cloned());
+                self.draft_changed();
+                self.dirty_since.get_or_insert_with(Instant::now);
+                let clashes = self.draft.stage(author, changes);
+                self.fail_clashes(clashes);
+            }
+        }
+    }
+
+    /// Lets the records of running attempts take in their own edits.
+    pub(super) fn absorb_edits(&mut self) {
+        for author in 0..self.authors.len() {
+            let unseen = std::mem::take(&mut self.authors[author].unseen);
+            if !unseen.is_empty() {
+                self.see(author, &unseen);
+            }
+        }
+    }
+
+    /// Counts `changes` as the author's own doing.
+    fn see(&mut self, author: Author, changes: &[Difference]) {
+        let before = self.authors[author].seen.clone();
+        let after = if self.authors[author].is_in_step {
+            self.view()
+        } else {
+            let mut object = (*before.object).clone();
+            changes.iter().for_each(|change| json::set(&mut object, &change.path, change.new.clone()));
+            View::new(&before.rules, Arc::new(object), false)
+        };
+        let spec = self.spec_of(author);
+        let record = self.document.record(&spec.id);
+        self.recall
+            .update(self.authors[author].job.handler, |notes| progress::absorb(&before, &after, &spec, record, notes));
+        self.authors[author].seen = after;
+    }
+
+    /// What the server made of the authors' edits is their own doing too.
+    pub(super) fn see_side_effects(&mut self, authors: &[Author], changes: &[Difference]) {
+        self.fall_out_of_step();
+        authors.iter().for_each(|author| self.see(*author, changes));
+    }
+
+    pub(super) fn fall_out_of_step(&mut self) {
+        self.authors.iter_mut().for_each(|author| author.is_in_step = false);
+        self.is_surprised = true;
+    }
+
+    /// Whether someone else has changed what the run was started for.
+    pub(crate) fn is_superseded(&mut self, author: Author) -> bool {
+        self.absorb_edits();
+        let (view, spec) = (self.view(), self.spec_of(author));
+        self.run_of(author).is_ok_and(|run| run.input != progress::input_of(&view, &spec, run.purpose))
+    }
+
+    /// `None` is an attempt that was cancelled, and so stays due.
+    pub(crate) fn end(&mut self, author: Author, result: Option<Result<()>>) -> Outcome {
+        self.absorb_edits();
+        self.verdict = None;
+        let (spec, job) = (self.spec_of(author), self.authors[author].job.clone());
+        let result = match (std::mem::replace(&mut self.authors[author].stage, Stage::Ended(None)), result) {
+            (Stage::Refused(refusal), Some(result)) => {
+                Some(Err(combine(refusal, result.err().map(|error| (error.next, error.to_string())))))
+            }
+            (_, result) => result,
+        };
+        let Some(result) = result else {
+            self.recall.update(job.handler, |notes| notes.level = None);
+            return Outcome::Cancelled;
+        };
+        if self.draft.authors().contains(&author) {
+            let error = result.as_ref().err().map(|error| (error.next, error.to_string()));
+            let undo =
+                Undo { record: self.document.record(&spec.id).clone(), notes: self.recall.get(job.handler), error };
+            self.authors[author].stage = Stage::Ended(Some(Box::new(undo)));
+        }
+        self.conclude(author, result)
+    }
+
+    fn conclude(&mut self, author: Author, result: Result<()>) -> Outcome {
+        let spec = self.spec_of(author);
+        let Authorship { job, policy, seen, .. } = &self.authors[author];
+        let (served, object, now) = (&self.served, &self.draft.object, clock::now());
+        let result = result.map_err(|error| Error::new(error.next, seen.presentable(error.to_string())));
+        let record = self.document.record(&spec.id);
+        if job.is_hook {
+            record.run_for(job.purpose).iter_mut().for_each(|run| run.notified = true);
+            let Err(error) = result else { return Outcome::Succeeded };
+            let message = format!("the on_failure hook of {} failed: {error}", spec.id);
+            tracing::error!("{message}");
+            served.warn(object, "HookFailed", &spec.id, &message);
+            return Outcome::Failed;
+        }
+        let (Err(error), Some(run)) = (result, record.run_for(job.purpose)) else {
+            self.recall.update(job.handler, |notes| progress::succeed(seen, &spec, job, record, notes));
+            return served.report(object, job, None, false);
+        };
+        let earlier = Some(run.progress.message.clone()).filter(|_| run.progress.state == State::Waiting);
+        policy.judge(&mut run.progress, &error, &served.env.settings.backoff, now, fastrand::f64());
+        self.recall.update(job.handler, |notes| notes.attempted = Some(now));
+        served.report(object, job, Some(&run.progress), earlier.as_ref() == Some(&run.progress.message))
+    }
+
+    /// Drops the edits that the server will not take, and makes that their author's failure.
+    pub(crate) fn refuse(&mut self, author: Author, refusal: String) {
+        self.absorb_edits();
+        let before = self.draft.current.clone();
+        let clashes = self.draft.retain(|other| other != author);
+        self.draft_changed();
+        self.fail(author, refusal);
+        // Or the edit's going would look like someone else's edit, and re-arm the handler at once.
+        self.see_side_effects(&[author], &json::differences(&before, &self.draft.current));
+        self.fail_clashes(clashes);
+    }
+
+    pub(super) fn fail_clashes(&mut self, clashes: Vec<Clash>) {
+        for Clash { author, path } in clashes {
+            self.fall_out_of_step();
+            self.fail(author, format!("someone else changed the list {path} at the same time"));
+        }
+    }
+
+    fn fail(&mut self, author: Author, refusal: String) {
+        let (spec, handler) = (self.spec_of(author), self.authors[author].job.handler);
+        let purpose = self.authors[author].job.purpose;
+        match &mut self.authors[author].stage {
+            stage @ Stage::Open => {
+                *stage = Stage::Refused(refusal);
+                // A step that is replayed would not stage the lost edits again.
+                let mut stored =
+                    self.stored.as_ref().and_then(|stored| stored.handlers.get(&spec.id)).cloned().unwrap_or_default();
+                let stored = stored.run_for(purpose).take().map(|run| run.steps).unwrap_or_default();
+                if let Some(run) = self.document.record(&spec.id).run_for(purpose) {
+                    run.steps.retain(|id, step| !matches!(step, Step::Done(_)) || stored.get(id) == Some(step));
+                }
+            }
+            Stage::Ended(undo) => {
+                let Some(Undo { record, notes, error }) = undo.take().map(|undo| *undo) else { return };
+                *self.document.record(&spec.id) = record;
+                self.recall.update(handler, |current| *current = notes);
+                let _span = self.served.span(&self.draft.object.key, Some(handler)).entered();
+                let outcome = self.conclude(author, Err(combine(refusal, error)));
+                self.served.tell_observers(
+                    &self.draft.object,
+                    &self.authors[author].job,
+                    outcome,
+                    std::time::Duration::ZERO,
+                );
+            }
+            Stage::Refused(_) => {}
+        }
+    }
+}
+
+fn combine(refusal: String, own: Option<(Next, String)>) -> Error {
+    match own {
+        None | Some((Next::Wait(_), _)) => Error::retry(refusal),
+        Some((next, message)) if message.contains(&refusal) => Error::new(next, message),
+        Some((next, message)) => Error::new(next, format!("{message}; also, {refusal}")),
+    }
+}
+
+impl Authorship {
+    pub(super) fn handler(&self) -> usize {
+        self.job.handler
+    }
+}

@@ -1,0 +1,109 @@
+//! What is kept in memory for one object between passes.
+
+use super::session::Session;
+use crate::{
+    api::trouble::Trouble,
+    cache::reads::Reads,
+    model::{conditions::Health, object::Object, spec::Spec, values::Values},
+    plan::recall::Recall,
+};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use std::sync::{Arc, Weak};
+
+pub(crate) struct Life {
+    pub(crate) uid: Arc<str>,
+    pub(crate) health: Health,
+    /// The version that the last pass ended on, so that the echo of our own write needs no other.
+    pub(crate) settled: Weak<Object>,
+    /// When the last pass asked to be run again.
+    pub(crate) wake_at: Option<Timestamp>,
+    pub(crate) orphan: bool,
+    pub(crate) was_in_scope: bool,
+    /// As text, which takes a fraction of the room.
+    pub(super) document: Option<Box<str>>,
+    pub(super) recall: Recall,
+    pub(crate) was_held: bool,
+    /// Boxed, because most objects at rest need none of it.
+    pub(super) extras: Option<Box<Extras>>,
+}
+
+#[derive(Default)]
+pub(super) struct Extras {
+    /// Work that is done and could not be stored yet.
+    pub(super) unstored: Option<Arc<Session>>,
+    pub(super) write_failures: Pause,
+    pub(super) trouble: Trouble,
+    pub(super) wipes: Pause,
+    /// By handler.
+    pub(super) reads: Vec<(usize, Arc<Reads>)>,
+    pub(super) memos: Option<Arc<Mutex<Values>>>,
+    /// Why handlers are parked, as last reported.
+    pub(super) parked: Vec<String>,
+    /// The digests of the essence and the status, to notice a change of the status alone.
+    pub(super) digests: Option<(String, String)>,
+    /// The event handlers whose filters the object last passed.
+    pub(super) observed_by: Vec<usize>,
+    /// The versions that an event handler wrote itself.
+    pub(super) echoes: Vec<(usize, u64)>,
+}
+
+/// How often something has gone wrong in a row, and when to try again.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Pause {
+    pub(super) count: u32,
+    pub(super) until: Option<Timestamp>,
+}
+
+impl Life {
+    pub(crate) fn new(uid: Arc<str>, was_there_at_start: bool) -> Self {
+        let mut recall = Recall::default();
+        recall.was_there_at_start = was_there_at_start;
+        Self {
+            uid,
+            health: Health::Succeeded,
+            settled: Weak::new(),
+            wake_at: None,
+            orphan: false,
+            was_in_scope: false,
+            document: None,
+            recall,
+            was_held: false,
+            extras: None,
+        }
+    }
+
+    pub(super) fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    pub(super) fn memos_for(&mut self, spec: &Spec) -> Option<Arc<Mutex<Values>>> {
+        spec.needs.memo.then(|| self.extras().memos.get_or_insert_default().clone())
+    }
+
+    pub(crate) fn has_unstored_work(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.unstored.is_some())
+    }
+
+    pub(super) fn shrink(&mut self) {
+        self.extras.take_if(|extras| {
+            let Extras {
+                unstored,
+                write_failures,
+                trouble: _,
+                wipes,
+                reads,
+                memos,
+                parked,
+                digests,
+                observed_by,
+                echoes,
+            } = &**extras;
+            unstored.is_none()
+                && write_failures.count + wipes.count == 0
+                && memos.is_none()
+                && digests.is_none()
+                && reads.len() + parked.len() + observed_by.len() + echoes.len() == 0
+        });
+    }
+}

@@ -1,0 +1,14 @@
+//! Carries out the plan: calls the handlers, and gets what they did stored.
+
+pub(crate) mod attempt;
+pub(crate) mod env;
+pub(crate) mod family;
+mod ledger;
+pub(crate) mod life;
+pub(crate) mod observe;
+pub(crate) mod pass;
+pub(crate) mod report;
+pub(crate) mod served;
+pub(crate) mod session;
+pub(crate) mod step;
+mod sweep;

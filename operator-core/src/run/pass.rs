@@ -1,0 +1,368 @@
+//! One pass over an object: plan, run what is due, store the outcome, and set the finalizer right.
+
+use super::{
+    attempt::{Setting, attempt},
+    ledger::{Ledger, Role, Scope},
+    life::{Life, Pause},
+    report::Outcome,
+    served::Served,
+    session::{Session, Unstored},
+    sweep::sweep,
+};
+use crate::{
+    api::objects::Endpoint,
+    cache::reads::Reads,
+    model::{
+        child::has_finalizer, clock, conditions::Health, document::Purpose, object::Object, retry::Retry,
+        settings::Backoff, spec::On,
+    },
+    plan::{Job, Plan, Presence, Standing, load::load},
+    write::draft::Draft,
+};
+use serde_json::json;
+use std::{sync::Arc, task::Waker, time::Duration};
+use tokio_util::sync::CancellationToken;
+
+/// This many wipes of our bookkeeping are put right at once. Later ones are a fight, which we slow down.
+const FREE_WIPES: u32 = 3;
+const WIPE_BACKOFF: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(600));
+
+/// A worker's turn with one object.
+pub(crate) struct Visit<'a> {
+    pub(crate) served: &'a Arc<Served>,
+    pub(crate) life: &'a mut Life,
+    /// Asks for another turn.
+    pub(crate) waker: &'a Waker,
+    /// Fires when the object is going.
+    pub(crate) interrupt: &'a CancellationToken,
+}
+
+impl Visit<'_> {
+    /// Leaves the time of the next pass in `life.wake_at`.
+    pub(crate) async fn pass(&mut self, object: &Arc<Object>, presence: Presence) {
+        let is_stopping = self.served.env.stopping.is_cancelled();
+        let paused_until = self.life.extras.as_ref().and_then(|extras| extras.write_failures.until);
+        self.life.wake_at = paused_until.filter(|until| clock::now() < *until && !is_stopping);
+        if self.life.wake_at.is_some() {
+            return;
+        }
+        let unstored =
+            self.life.extras.as_mut().and_then(|extras| extras.unstored.take()).filter(|_| presence == Presence::Here);
+        let is_resumed = unstored.is_some();
+        let Some(session) = unstored.or_else(|| self.open(object, presence)) else { return };
+        let worked = self.work(&session, is_resumed).await;
+
+        let ledger = session.ledger.lock();
+        let object = ledger.object();
+        self.life.settled = Arc::downgrade(&object);
+        if ledger.role == Role::Keeper {
+            let is_worth_keeping = !ledger.document.unclaimed || !ledger.document.is_blank();
+            self.life.document = is_worth_keeping.then(|| ledger.document.to_text().into());
+            self.life.recall = ledger.recall.clone();
+            self.life.was_held = has_finalizer(&ledger.draft.base, &self.served.rules.names.finalizer);
+        }
+        drop(ledger);
+        match worked {
+            Ok(()) | Err(Unstored::Gone) => {
+                if let Some(extras) = &mut self.life.extras {
+                    (extras.write_failures, extras.trouble) = Default::default();
+                }
+            }
+            // The next pass finds it parked, and says so.
+            Err(Unstored::Unreadable(_)) => self.life.wake_at = Some(clock::now()),
+            Err(Unstored::Failed { code, message }) => self.postpone(session, &object, code, &message),
+        }
+        self.life.shrink();
+    }
+
+    fn open(&mut self, object: &Arc<Object>, presence: Presence) -> Option<Arc<Session>> {
+        let draft =
+            Draft::new(object.clone()).inspect_err(|problem| self.report_parked(object, vec![problem.clone()])).ok()?;
+        let rules = &self.served.rules;
+        let loaded = match load(rules, &draft.base, self.life.document.as_deref()) {
+            Ok(loaded) => loaded,
+            Err(problem) => {
+                return Some(Session::new(
+                    self.served,
+                    Ledger::new(self.served, Role::Parked(problem), draft, None, presence),
+                ));
+            }
+        };
+        let is_stripped =
+            self.life.was_held && !object.terminating && !has_finalizer(&draft.base, &rules.names.finalizer);
+        let is_wiped = loaded.wiped;
+        let mut ledger = Ledger::new(self.served, Role::Keeper, draft, Some(loaded), presence);
+        ledger.recall = self.life.recall.clone();
+        ledger.document.orphan |= self.life.orphan || object.orphaning;
+        if (is_wiped || is_stripped) && presence == Presence::Here && self.note_wipe(object) && is_wiped {
+            ledger.pretend_stored();
+        }
+        Some(Session::new(self.served, ledger))
+    }
+
+    /// Returns whether restoring must wait.
+    fn note_wipe(&mut self, object: &Object) -> bool {
+        let (served, now) = (self.served, clock::now());
+        let wipes = &mut self.life.extras().wipes;
+        if wipes.until.is_some_and(|until| now < until) {
+            return true;
+        }
+        let is_calm = wipes.until.is_none_or(|until| clock::between(until, now) > WIPE_BACKOFF.longest);
+        wipes.count = if is_calm { 1 } else { wipes.count + 1 };
+        let delay =
+            wipes.count.checked_sub(FREE_WIPES).map_or(Duration::ZERO, |over| WIPE_BACKOFF.delay(over + 1, 0.0));
+        wipes.until = Some(clock::later(now, delay));
+        if wipes.count > FREE_WIPES {
+            let names = &served.rules.names;
+            let message = format!(
+                "another client keeps removing this operator's state ({}) or finalizer. It is put back ever more \
+                 slowly, and a restart in between would run handlers again. Find the client in managedFields or the \
+                 audit log, and have it leave keys that start with {}/ alone",
+                names.state, names.operator
+            );
+            served.span(&object.key, None).in_scope(|| tracing::warn!("{message}"));
+            served.warn(object, "StateRemoved", "", &message);
+        }
+        false
+    }
+
+    /// Keeps finished work in memory until the server takes it, so that no handler runs again for an outage.
+    fn postpone(&mut self, session: Arc<Session>, object: &Object, code: Option<u16>, message: &str) {
+        let served = self.served;
+        let extras = self.life.extras();
+        let count = extras.write_failures.count + 1;
+        let is_outage = code.is_none_or(|code| code >= 500 || code == 429 || code == 409);
+        let backoff = if is_outage {
+            Backoff::REQUESTS
+        } else {
+            Backoff { longest: Duration::from_secs(60), ..Backoff::REQUESTS }
+        };
+        let until = Some(clock::later(clock::now(), backoff.delay(count, fastrand::f64())));
+        (extras.write_failures, extras.unstored) = (Pause { count, until }, Some(session));
+        let cure =
+            if code == Some(403) { ". Check the operator's rights, and the admission rules for this kind" } else { "" };
+        let message = format!("cannot store the progress, and keeps trying: {message}{cure}");
+        // An outage hits every object alike, so it is the kind's news and not each object's.
+        if if is_outage { served.outage.lock().is_news(code) } else { extras.trouble.is_news(code) } {
+            served.span(&object.key, None).in_scope(|| tracing::warn!("{message}"));
+        }
+        if !is_outage || count > 3 {
+            served.warn(object, "WriteFailed", "", &message);
+        }
+        (self.life.wake_at, self.life.health) = (until, Health::Retrying);
+    }
+
+    async fn work(&mut self, session: &Arc<Session>, is_resumed: bool) -> Result<(), Unstored> {
+        let role = session.ledger.lock().role.clone();
+        if let Role::Parked(problem) = role {
+            self.report_parked(&session.object(), vec![problem]);
+            return session.flush(Scope::Everything).await;
+        }
+        if is_resumed {
+            let scope = if session.ledger.lock().finalizer.is_some() { Scope::Finalizer } else { Scope::Everything };
+            session.flush(scope).await?;
+        }
+        self.advise_on_status_change(session, true);
+        let mut done: Vec<(usize, Purpose, bool)> = Vec::new();
+        let mut plan = loop {
+            session.catch_up()?;
+            let plan = self.plan(session);
+            if !self.may_begin(session) {
+                break plan;
+            }
+            if self.lacks_finalizer(session, &plan) {
+                self.set_finalizer(session, true).await?;
+                continue;
+            }
+            // Once each: what a later handler makes due again waits for the next pass, behind other objects.
+            let Some(job) = plan.due().find(|job| !done.contains(&(job.handler, job.purpose, job.is_hook))) else {
+                break plan;
+            };
+            done.push((job.handler, job.purpose, job.is_hook));
+            self.run(session, job).await;
+        };
+        session.flush(Scope::Everything).await?;
+        let is_surprised = session.ledger.lock().is_surprised;
+        if is_surprised {
+            plan = self.plan(session);
+            session.flush(Scope::Everything).await?;
+        }
+        self.conclude(session, &plan);
+        if !session.ledger.lock().is_surprised {
+            self.let_go(session, &plan).await?;
+            self.clear_retry_request(session).await;
+        }
+        if session.ledger.lock().is_surprised {
+            self.life.wake_at = Some(clock::now());
+        }
+        Ok(())
+    }
+
+    fn plan(&mut self, session: &Session) -> Plan {
+        let mut ledger = session.ledger.lock();
+        for (handler, _) in
+            self.life.extras.iter().flat_map(|extras| &extras.reads).filter(|(_, reads)| reads.signal.is_raised())
+        {
+            ledger.recall.update(*handler, |notes| notes.woken = true);
+        }
+        ledger.plan()
+    }
+
+    fn may_begin(&self, session: &Session) -> bool {
+        let (served, object) = (self.served, session.object());
+        let is_current = || served.store.get(&object.key).is_some_and(|cached| cached.uid == object.uid);
+        let is_gone = session.ledger.lock().presence == Presence::Gone;
+        // Only a deletion that the plan has seen may go on after the interrupt.
+        let is_wanted = || is_current() && (object.terminating || !self.interrupt.is_cancelled());
+        !served.env.stopping.is_cancelled() && (is_gone || served.store.is_usable() && is_wanted())
+    }
+
+    fn lacks_finalizer(&self, session: &Session, plan: &Plan) -> bool {
+        let mut ledger = session.ledger.lock();
+        let view = ledger.view();
+        let is_wanted = !self.served.rules.in_memory && (plan.holds || ledger.document.children);
+        let is_fought_over = || {
+            self.life.extras.as_ref().and_then(|extras| extras.wipes.until).is_some_and(|until| clock::now() < until)
+        };
+        let can_wait = || plan.due().next().is_none() && is_fought_over() && !self.life.was_held;
+        is_wanted && ledger.presence == Presence::Here && !view.is_terminating() && !view.is_held() && !can_wait()
+    }
+
+    async fn set_finalizer(&self, session: &Session, wanted: bool) -> Result<(), Unstored> {
+        session.ledger.lock().finalizer = Some(wanted);
+        session.flush(Scope::Finalizer).await?;
+        let mut ledger = session.ledger.lock();
+        ledger.finalizer = None;
+        let view = ledger.view();
+        if wanted && !view.is_held() && !view.is_terminating() {
+            return Err(Unstored::Failed {
+                code: Some(200),
+                message: "the API server did not keep the finalizer; a webhook removes it".into(),
+            });
+        }
+        Ok(())
+    }
+
+    async fn run(&mut self, session: &Arc<Session>, job: &Job) {
+        let spec = &self.served.rules.handlers[job.handler];
+        let reads = Reads::new(self.waker.clone());
+        let setting = Setting { reads: reads.clone(), memos: self.life.memos_for(spec), interrupt: self.interrupt };
+        let outcome = attempt(session, job, setting).await;
+        if job.is_hook {
+            return;
+        }
+        if let Some(extras) = &mut self.life.extras {
+            extras.reads.retain(|(handler, _)| *handler != job.handler);
+        }
+        if !reads.is_empty() && (outcome == Outcome::Waiting || spec.has(On::is_level)) {
+            self.life.extras().reads.push((job.handler, reads));
+        }
+    }
+
+    fn conclude(&mut self, session: &Session, plan: &Plan) {
+        let (object, view) = (session.object(), session.ledger.lock().view());
+        let parked = plan
+            .standings
+            .iter()
+            .filter_map(|standing| if let Standing::Parked(problem) = standing { Some(problem.clone()) } else { None });
+        self.report_parked(&object, parked.collect());
+        self.advise_on_status_change(session, false);
+        let now = clock::now();
+        let is_due = plan.due().next().is_some() && self.may_begin(session);
+        let restoring = self.life.extras.as_ref().and_then(|extras| extras.wipes.until).filter(|until| now < *until);
+        self.life.wake_at = is_due.then_some(now).into_iter().chain(plan.wake_at()).chain(restoring).min();
+        self.life.health = plan.health(&view).0;
+    }
+
+    /// Removes the finalizer once nothing needs it, and on the way out first the children that depend on it.
+    async fn let_go(&mut self, session: &Session, plan: &Plan) -> Result<(), Unstored> {
+        let (view, presence, has_children, orphan) = {
+            let mut ledger = session.ledger.lock();
+            (ledger.view(), ledger.presence, ledger.document.children, ledger.document.orphan)
+        };
+        if plan.holds {
+            return Ok(());
+        }
+        if has_children {
+            if presence == Presence::Gone || view.is_terminating() {
+                sweep(self.served, &view.object, orphan).await.map_err(|error| session.failed(&error))?;
+            } else if plan.matches.iter().any(|matches| matches.any()) && !self.served.child_stores.is_empty()
+                || !self.served.children_of(&session.object().key).is_empty()
+            {
+                return Ok(());
+            }
+            session.ledger.lock().document.children = false;
+        }
+        if view.is_held() && presence == Presence::Here && !self.served.rules.in_memory {
+            self.set_finalizer(session, false).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes the interest of this operator off an object that has left its namespaces or its share of the objects.
+    pub(crate) async fn leave(&mut self, object: &Arc<Object>, observes: bool) -> Result<(), Unstored> {
+        if observes {
+            self.observe(object, crate::model::spec::WatchEvent::Unmatched).await;
+        }
+        // An unfinished cleanup keeps its hold, for whoever has the object in scope next.
+        let Some(draft) = Draft::new(object.clone()).ok().filter(|_| !object.terminating && self.life.was_held) else {
+            return Ok(());
+        };
+        if let Some(unstored) = self.life.extras.as_ref().and_then(|extras| extras.unstored.clone()) {
+            unstored.flush(Scope::Everything).await?;
+        }
+        let session = Session::new(self.served, Ledger::new(self.served, Role::Guest, draft, None, Presence::Here));
+        self.set_finalizer(&session, false).await
+    }
+
+    /// Its text is in the stored document by now, so failing to remove it does no harm.
+    async fn clear_retry_request(&self, session: &Session) {
+        let (served, object, base) = (self.served, session.object(), session.ledger.lock().draft.base.clone());
+        let names = &served.rules.names;
+        if Retry::on(&base, names).is_none() || served.rules.in_memory || session.ledger.lock().document.unclaimed {
+            return;
+        }
+        let patch = json!({"metadata": {"resourceVersion": base["metadata"]["resourceVersion"], "annotations": {&names.retry: null}}});
+        if let Ok(written) = served.objects(&served.store.kind).merge(&object.key, Endpoint::Main, &patch, false).await
+        {
+            served.env.stores.written(&served.store, &written.object);
+        }
+    }
+
+    pub(super) fn report_parked(&mut self, object: &Object, mut problems: Vec<String>) {
+        problems.dedup();
+        let known = self.life.extras.as_mut().map(|extras| std::mem::take(&mut extras.parked)).unwrap_or_default();
+        for (at, problem) in problems.iter().enumerate().filter(|(_, problem)| !known.contains(problem)) {
+            self.served.span(&object.key, None).in_scope(|| tracing::error!("parked: {problem}"));
+            self.served.warn(object, Health::Parked.reason(), if at == 0 { "" } else { problem }, problem);
+        }
+        if !problems.is_empty() {
+            (self.life.extras().parked, self.life.health) = (problems, Health::Parked);
+        }
+    }
+
+    /// Says once why a plain `#[on_update]` did not run: newcomers expect it to see the status.
+    fn advise_on_status_change(&mut self, session: &Session, compare: bool) {
+        const ADVICE: &str = "status alone";
+        let served = self.served;
+        let is_plain = |on: &On| matches!(on, On::Update(watched) if watched.path.is_empty());
+        let Some(handler) = served.rules.handlers.iter().position(|spec| spec.has(is_plain)) else { return };
+        let earlier = self.life.extras.as_mut().and_then(|extras| extras.digests.take());
+        let mut ledger = session.ledger.lock();
+        if served.said.lock().contains(ADVICE) || ledger.document.unclaimed {
+            return;
+        }
+        let view = ledger.view();
+        let digests = (view.essence(&served.rules.handlers[handler]).digest.clone(), view.status_digest());
+        if compare
+            && earlier.is_some_and(|(essence, status)| essence == digests.0 && status != digests.1)
+            && served.is_first(ADVICE)
+        {
+            let _span = served.span(&ledger.object().key, Some(handler)).entered();
+            tracing::info!(
+                "only the status changed, which #[on_update] does not follow. To react to it, write #[on_field(status.…)] or #[on_update(status)]"
+            );
+        }
+        self.life.extras().digests = Some(digests);
+    }
+}

@@ -1,0 +1,103 @@
+//! Telling people how an attempt ended: in the log, in an Event, and to observers.
+
+use super::served::Served;
+use crate::{
+    model::{
+        clock,
+        document::{Progress, State},
+        object::Object,
+        spec::Cause,
+    },
+    plan::Job,
+};
+use std::time::Duration;
+
+/// How an attempt ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The handler returned without an error.
+    Succeeded,
+    /// It waits, and will run again.
+    Waiting,
+    /// It failed, and will run again.
+    Retrying,
+    /// It failed for good.
+    Failed,
+    /// A deletion or the operator's stop cut it short.
+    Cancelled,
+}
+
+/// One finished attempt of a handler.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// The object's kind, like `Database`.
+    pub kind: String,
+    /// The object's name.
+    pub name: String,
+    /// The handler's id.
+    pub handler: String,
+    /// Why it ran.
+    pub cause: Cause,
+    /// How it ended.
+    pub outcome: Outcome,
+    /// How long it took.
+    pub duration: Duration,
+}
+
+pub(crate) trait Observer: Send + Sync {
+    fn attempted(&self, report: &Report);
+}
+
+impl Served {
+    /// `progress` is `None` after a success.
+    pub(super) fn report(&self, object: &Object, job: &Job, progress: Option<&Progress>, is_repeat: bool) -> Outcome {
+        let id = &self.rules.handlers[job.handler].id;
+        let cause = tracing::field::debug(job.cause);
+        let Some(Progress { state, failures, next, message, .. }) = progress else {
+            match job.cause {
+                Cause::Create | Cause::Update | Cause::Field | Cause::Delete | Cause::Unmatched => {
+                    tracing::info!(cause, "succeeded")
+                }
+                _ => tracing::debug!(cause, "succeeded"),
+            }
+            return Outcome::Succeeded;
+        };
+        match (state, next) {
+            (State::Waiting | State::Running, _) => {
+                if !is_repeat {
+                    tracing::info!(cause, "waiting: {message}");
+                }
+                Outcome::Waiting
+            }
+            (State::Retrying, Some(next)) => {
+                let delay = clock::show(clock::between(clock::now(), *next));
+                tracing::warn!(cause, attempt = failures, "failed, and runs again in {delay}: {message}");
+                self.warn(object, "HandlerRetrying", id, &format!("{id} failed and will run again: {message}"));
+                Outcome::Retrying
+            }
+            _ => {
+                tracing::error!(cause, attempt = failures, "failed, and is not retried: {message}");
+                self.warn(object, "HandlerFailed", id, &format!("{id} failed and is not retried: {message}"));
+                Outcome::Failed
+            }
+        }
+    }
+
+    pub(super) fn tell_observers(&self, object: &Object, job: &Job, outcome: Outcome, duration: Duration) {
+        if self.env.observers.is_empty() {
+            return;
+        }
+        let (kind, name) = (self.rules.kind.name().to_owned(), object.key.name().to_owned());
+        let report = Report {
+            kind,
+            name,
+            handler: self.rules.handlers[job.handler].id.clone(),
+            cause: job.cause,
+            outcome,
+            duration,
+        };
+        self.env.observers.iter().for_each(|observer| observer.attempted(&report));
+    }
+}

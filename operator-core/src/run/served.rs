@@ -1,0 +1,91 @@
+//! One kind, ready to be handled: its rules, its functions and its stores.
+
+use super::{attempt::Attempt, env::Env};
+use crate::{
+    api::{events::Event, objects::Objects, trouble::Trouble},
+    cache::{store::Store, subscribers::Topic},
+    model::{
+        child::parent_label,
+        error::Result,
+        kind::KindRef,
+        object::{Key, Object},
+        rules::Rules,
+    },
+};
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use std::{collections::HashSet, sync::Arc};
+use tracing::Span;
+
+pub(crate) type Function = Arc<dyn Fn(Arc<Attempt>) -> BoxFuture<'static, Result<()>> + Send + Sync>;
+
+/// A handler's code.
+#[derive(Clone)]
+pub(crate) struct Code {
+    pub(crate) function: Function,
+    /// By trigger.
+    pub(crate) hooks: Vec<Option<Function>>,
+}
+
+pub(crate) struct Served {
+    pub(crate) rules: Arc<Rules>,
+    pub(crate) env: Arc<Env>,
+    pub(crate) store: Arc<Store>,
+    pub(crate) code: Vec<Code>,
+    pub(crate) child_stores: Vec<Arc<Store>>,
+    pub(crate) outage: Mutex<Trouble>,
+    /// The advice that has been given.
+    pub(crate) said: Mutex<HashSet<String>>,
+}
+
+impl Served {
+    pub(crate) fn objects<'a>(&'a self, kind: &'a KindRef) -> Objects<'a> {
+        Objects { connection: &self.env.connection, kind }
+    }
+
+    /// Puts the object, and the handler if there is one, on each log line. At error level, so that no filter drops it.
+    pub(crate) fn span(&self, key: &Key, handler: Option<usize>) -> Span {
+        let handler = handler.map(|handler| self.rules.handlers[handler].id.as_str());
+        tracing::error_span!(parent: None, "handling", kind = self.rules.kind.name(), object = %key, handler)
+    }
+
+    /// Posts a Warning Event of the SDK's own. An in-memory operator may have no right to.
+    pub(crate) fn warn(&self, object: &Object, reason: &str, topic: &str, message: &str) {
+        if !self.rules.in_memory {
+            self.post(&Event { kind: &self.rules.kind, object, warning: true, reason, topic, message });
+        }
+    }
+
+    pub(crate) fn post(&self, event: &Event<'_>) {
+        if let Some(poster) = &self.env.poster {
+            poster.post(&self.rules.names.operator, event);
+        }
+    }
+
+    pub(crate) fn is_first(&self, advice: &str) -> bool {
+        // A pruned map's keys come from users, so there could be any number of them.
+        const MOST: usize = 1000;
+        let mut said = self.said.lock();
+        said.len() < MOST && !said.contains(advice) && said.insert(advice.to_owned())
+    }
+
+    pub(crate) fn warn_of_pruning(&self, object: &Object, kind: &KindRef, fields: &[String]) {
+        for field in fields.iter().filter(|field| self.is_first(&format!("pruned {} {field}", kind.id()))) {
+            let message = format!(
+                "the API server dropped {field}, which the schema of {} does not have. Add the field to its CRD and \
+                 install that again, or send the result to an existing field with `result = status.…`",
+                kind.id()
+            );
+            self.span(&object.key, None).in_scope(|| tracing::warn!("{message}"));
+            self.warn(object, "FieldPruned", field, &message);
+        }
+    }
+
+    pub(crate) fn children_of(&self, parent: &Key) -> Vec<Arc<Object>> {
+        if self.child_stores.is_empty() {
+            return Vec::new();
+        }
+        let topic = Topic::Parent(parent_label(&self.rules.kind, parent));
+        self.child_stores.iter().flat_map(|store| store.read(&topic)).collect()
+    }
+}

@@ -1,0 +1,179 @@
+//! Steps: calls whose result is stored before they return, and replayed when their handler is retried.
+
+use super::attempt::Attempt;
+use crate::model::{
+    canonical::{fingerprint, to_value},
+    clock,
+    document::{Progress, State, Step},
+    error::{Error, Next, Result},
+    kind::decode,
+    policy::{Errors, Policy},
+    text::shorten,
+};
+use futures::FutureExt;
+use serde::{Serialize, de::DeserializeOwned};
+use std::{panic::AssertUnwindSafe, time::Duration};
+use tracing::Instrument;
+
+const RESULT_LIMIT: usize = 16 * 1024;
+/// For all steps of one object. Annotations hold 256 KiB in all.
+const TOTAL_LIMIT: usize = 128 * 1024;
+const KEY_LIMIT: usize = 100;
+
+tokio::task_local! {
+    static CURRENT: String;
+}
+
+/// The id of the step that the caller is inside, if any. `Children` is passed into steps, so it cannot carry that.
+pub(crate) fn current_step() -> String {
+    CURRENT.try_with(String::clone).unwrap_or_default()
+}
+
+/// `name`, or `name[key]`. No two keys give the same label, whatever they hold.
+pub(crate) fn label(name: &str, key: Option<&str>) -> String {
+    let Some(key) = key else { return name.to_owned() };
+    let escaped = key.replace('\\', "\\\\").replace(']', "\\]");
+    if escaped.len() <= KEY_LIMIT {
+        return format!("{name}[{escaped}]");
+    }
+    format!("{name}[{}\\#{}]", shorten(&key.replace(['\\', ']'], ""), KEY_LIMIT / 2), fingerprint(&[key]))
+}
+
+pub(crate) struct StepCall<'a> {
+    pub(crate) attempt: &'a Attempt,
+    /// The labels of the enclosing steps and this one, joined by `/`.
+    pub(crate) id: &'a str,
+    pub(crate) label: &'a str,
+    pub(crate) policy: Policy,
+}
+
+/// What becomes of a step that has failed for good.
+pub(crate) struct LastResort<T, H> {
+    pub(crate) hook: H,
+    /// The value under `errors = ignore`.
+    pub(crate) stand_in: Option<fn() -> T>,
+}
+
+impl StepCall<'_> {
+    /// `work` gets the number of the attempt.
+    pub(crate) async fn run<T, W, H>(
+        self,
+        work: impl FnOnce(u32) -> W,
+        last: LastResort<T, impl FnOnce(Progress) -> H>,
+    ) -> Result<T>
+    where
+        T: Serialize + DeserializeOwned,
+        W: Future<Output = Result<T>>,
+        H: Future<Output = ()>,
+    {
+        let mut progress = match self.look_up()? {
+            Some(Step::Done(value)) => {
+                let cure = |misfit: crate::model::kind::Misfit| {
+                    format!("its stored result: {}. Run `retry` to start over", misfit.describe(true))
+                };
+                let replayed = decode(&value).map_err(|misfit| Error::permanent(cure(misfit)).prefixed(self.label))?;
+                return Ok(replayed);
+            }
+            Some(Step::Tried(tried)) if tried.state == State::Failed => {
+                return Err(Error::permanent(tried.message).prefixed(self.label));
+            }
+            Some(Step::Tried(tried)) => tried,
+            None => Progress::new(clock::now()),
+        };
+        let span = tracing::error_span!("step", step = self.label);
+        let work = CURRENT.scope(self.id.to_owned(), work(progress.failures.saturating_add(1)));
+        let call = AssertUnwindSafe(self.policy.limit(work)).catch_unwind().instrument(span);
+        let mut error = match call.await.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))) {
+            Ok(value) => return self.store(value).await,
+            Err(error) => error,
+        };
+        let (served, now) = (self.attempt.served(), clock::now());
+        let unscaled = crate::model::settings::Backoff { scale: 1.0, ..served.env.settings.backoff };
+        let message = self.attempt.presentable(&error);
+        self.policy.judge(&mut progress, &Error::new(error.next, message), &unscaled, now, 0.0);
+        let delay = progress.next.take().map(|next| clock::between(now, next));
+        error.next = match (progress.state, delay) {
+            (State::Failed, _) => Next::GiveUp,
+            (State::Waiting, delay) => Next::Wait(delay),
+            (_, Some(delay)) if self.policy.backoff.is_some() => Next::RetryAfter(delay),
+            _ => error.next,
+        };
+        if progress.state == State::Failed {
+            (last.hook)(progress.clone()).await;
+            if let Some(stand_in) = last.stand_in.filter(|_| self.policy.errors == Errors::Ignore) {
+                let message =
+                    format!("{}/{} failed, which is ignored: {}", self.attempt.spec().id, self.id, progress.message);
+                tracing::warn!("{message}");
+                served.warn(&self.attempt.object, "StepFailed", self.id, &message);
+                return self.store(stand_in()).await;
+            }
+            error = Error::permanent(&progress.message);
+        } else {
+            // The handler's own record has the message.
+            progress.message.clear();
+        }
+        if let Ok(run) = self.attempt.session.ledger.lock().run_of(self.attempt.author) {
+            run.steps.insert(self.id.to_owned(), Step::Tried(progress));
+        }
+        Err(error.prefixed(self.label))
+    }
+
+    fn look_up(&self) -> Result<Option<Step>> {
+        let attempt = self.attempt;
+        if !attempt.scratch.lock().steps_called.insert(self.id.to_owned()) {
+            return Err(Error::permanent(format_args!(
+                "the step {}/{} was called twice in one attempt. Give each call its own `key`, as in \
+                 `#[subhandler(key = item)]`",
+                attempt.spec().id,
+                self.id
+            )));
+        }
+        attempt.session.catch_up().map_err(super::attempt::unstored)?;
+        let mut ledger = attempt.session.ledger.lock();
+        if ledger.is_superseded(attempt.author) {
+            return Err(Error::wait(Duration::ZERO, "its input has changed, so it starts over"));
+        }
+        Ok(ledger.run_of(attempt.author)?.steps.get(self.id).cloned())
+    }
+
+    async fn store<T: Serialize>(&self, value: T) -> Result<T> {
+        let attempt = self.attempt;
+        let unfit = |problem: String| Error::permanent(problem).prefixed(self.label);
+        let stored = to_value(&value).map_err(|error| unfit(format!("its result cannot be stored: {error}")))?;
+        let size = stored.to_string().len();
+        {
+            let mut ledger = attempt.session.ledger.lock();
+            let records = ledger.document.handlers.values_mut().flat_map(|record| record.runs_mut());
+            let total: usize = records.map(|run| serde_json::to_string(&run.steps).map_or(0, |text| text.len())).sum();
+            if size > RESULT_LIMIT || total + size > TOTAL_LIMIT {
+                return Err(unfit(format!(
+                    "its result of {size} bytes is too large: a step may store {RESULT_LIMIT}, and all steps of an \
+                     object {TOTAL_LIMIT}. Put the data in a ConfigMap or a Secret, and return its name"
+                )));
+            }
+            ledger.run_of(attempt.author)?.steps.insert(self.id.to_owned(), Step::Done(stored));
+        }
+        attempt.flush().await?;
+        Ok(value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #[test]
+        fn keys_cannot_forge_each_others_ids(a in "[a\\]\\[/\\\\]{0,4}", b in "[a\\]\\[/\\\\]{0,4}", c in "[a\\]\\[/\\\\]{0,12}") {
+            prop_assert_eq!(label("a", Some(&a)) == label("a", Some(&b)), a == b);
+            prop_assert_ne!(format!("{}/{}", label("a", Some(&a)), label("a", Some(&b))), label("a", Some(&c)));
+        }
+    }
+
+    #[test]
+    fn long_keys_are_shortened_and_stay_apart() {
+        let [a, b] = ["a", "b"].map(|end| label("step", Some(&("é".repeat(5000) + end))));
+        assert!(a != b && a.len() < 2 * KEY_LIMIT);
+    }
+}

@@ -1,0 +1,47 @@
+//! Applying an object of any kind, as `kubectl apply --server-side` would.
+
+use crate::{
+    api::{connection::Connection, discovery, error::ApiError, objects::Objects},
+    model::{json, kind::KindRef, object::Key, text::listing},
+};
+use kube::core::{
+    ApiResource, GroupVersionKind,
+    params::{Patch, PatchParams, PostParams},
+};
+use serde_json::Value;
+
+/// `namespace` is for an object that names none. A field that its kind does not have is an error.
+pub(crate) async fn apply(connection: &Connection, namespace: &str, object: Value) -> Result<(KindRef, Key), String> {
+    let (api_version, name) = (json::text(&object["apiVersion"]), json::text(&object["kind"]));
+    let listed = match discovery::resources(connection, api_version).await {
+        Err(error) if error.is(404) => {
+            return Err(format!("the cluster has no {api_version}. Correct the apiVersion, or apply its CRD too"));
+        }
+        listed => listed.map_err(|error| error.to_string())?,
+    };
+    let kinds = || listed.iter().filter(|resource| !resource.name.contains('/'));
+    let found = kinds().find(|resource| resource.kind == name);
+    let found = found.ok_or_else(|| {
+        format!("{api_version} has no kind {name}. It has: {}", listing(kinds().map(|resource| &resource.kind)))
+    })?;
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, name), &found.name);
+    let kind = KindRef { resource, namespaced: found.namespaced, metadata_only: false };
+
+    let mut object = object.clone();
+    // An export names the object that it was taken from.
+    for field in ["uid", "resourceVersion", "managedFields", "creationTimestamp", "generation"] {
+        json::set(&mut object, &["metadata", field], None);
+    }
+    let objects = Objects { connection, kind: &kind };
+    let request = objects.request(object["metadata"]["namespace"].as_str().or(Some(namespace)));
+    let request = match object["metadata"]["name"].as_str() {
+        Some(name) => {
+            request.patch(name, &PatchParams::apply("kubectl").force().validation_strict(), &Patch::Apply(&object))
+        }
+        None => request.create(&PostParams::default(), object.to_string().into()),
+    };
+    let sent = async { objects.parse(connection.send(request.map_err(ApiError::from)?).await?.text()?) };
+    let key = sent.await.map_err(|error| error.describe(kind.is_secret()))?.key.clone();
+    Ok((kind, key))
+}

@@ -1,0 +1,253 @@
+//! Keeps a store full: list, watch, and start over when that fails.
+//!
+//! kube's watcher would stop a whole kind at one object that does not decode, and retries a failing list without
+//! backoff. This one reads raw JSON.
+
+use crate::{
+    api::{
+        connection::{Connection, unanswered},
+        discovery,
+        error::ApiError,
+        objects::Objects,
+        trouble::Trouble,
+    },
+    cache::store::{Store, Watching},
+    model::{object::Scanned, settings::Backoff, spec::WatchEvent},
+};
+use http_body_util::BodyExt;
+use kube::core::{Status, params::WatchParams};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use std::{collections::HashSet, sync::Arc, time::Duration};
+use tokio::time::{Instant, sleep, timeout};
+
+/// What must be known of a kind before its objects may be handled.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Inspection {
+    None,
+    Subresources,
+    /// Also that the CRD keeps the state in the status.
+    StateField,
+}
+
+pub(crate) struct Watch {
+    pub(crate) connection: Arc<Connection>,
+    pub(crate) store: Arc<Store>,
+    /// Which of the store's namespaces this is for.
+    pub(crate) part: usize,
+    pub(crate) inspection: Inspection,
+    pub(crate) cluster_wide: bool,
+    pub(crate) silence_limit: Duration,
+}
+
+enum Failure {
+    Api(ApiError),
+    PrunesState,
+    SchemaUnpublished,
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        Self::Api(error)
+    }
+}
+
+impl Watch {
+    pub(crate) async fn run(self) {
+        let (mut version, mut failures, mut trouble) = (None, 0, Trouble::default());
+        loop {
+            let began = Instant::now();
+            let round = self.round(&mut version, &mut trouble).await;
+            // A stream that ends at once is a failure too, or a broken proxy would make this loop spin.
+            if began.elapsed() > Duration::from_secs(1) && round.is_ok() {
+                failures = 0;
+                continue;
+            }
+            failures += 1;
+            match round {
+                Ok(()) => {}
+                Err(Failure::Api(error)) if error.is(410) => version = None,
+                // The server publishes a new CRD's schema a moment after it serves the kind.
+                Err(Failure::SchemaUnpublished) if failures < 5 => {}
+                Err(failure) => {
+                    if self.report(&failure, &mut trouble) {
+                        version = None;
+                    }
+                }
+            }
+            if began.elapsed() > self.connection.timeout * 2 {
+                failures = 1;
+            }
+            sleep(Backoff::REQUESTS.delay(failures, fastrand::f64())).await;
+        }
+    }
+
+    fn objects(&self) -> Objects<'_> {
+        Objects { connection: &self.connection, kind: &self.store.kind }
+    }
+
+    fn namespace(&self) -> Option<&str> {
+        self.store.namespaces[self.part].as_deref()
+    }
+
+    fn set_health(&self, change: impl FnOnce(&mut Watching)) {
+        self.store.health.send_if_modified(|parts| {
+            let before = parts[self.part].clone();
+            change(&mut parts[self.part]);
+            before != parts[self.part]
+        });
+    }
+
+    async fn round(&self, version: &mut Option<String>, trouble: &mut Trouble) -> Result<(), Failure> {
+        // The server ends a kind's watches when its CRD changes, so each new one is the time to look again.
+        self.inspect().await?;
+        let version = match version {
+            Some(version) => version,
+            None => version.insert(self.list().await?),
+        };
+        let mut params = WatchParams::default();
+        params.label_selector = Some(self.store.selector.to_string()).filter(|selector| !selector.is_empty());
+        let request = self.objects().request(self.namespace());
+        let request = if self.store.kind.metadata_only {
+            request.watch_metadata(&params, version)
+        } else {
+            request.watch(&params, version)
+        };
+        let opening = self.connection.open(request.map_err(ApiError::from)?);
+        let body =
+            self.connection.within(self.connection.timeout.min(Duration::from_secs(15)), opening).await?.into_body();
+        self.set_health(|health| (health.usable, health.problem) = (true, None));
+        if trouble.recover() {
+            tracing::info!(kind = self.store.kind.name(), "the watch works again");
+        }
+        tokio::select! {
+            biased;
+            () = self.store.suspect.notified() => Ok(()),
+            ended = self.follow(body, version) => Ok(ended?),
+        }
+    }
+
+    async fn inspect(&self) -> Result<(), Failure> {
+        if self.inspection == Inspection::None {
+            return Ok(());
+        }
+        let has_status = discovery::has_status_subresource(&self.connection, &self.store.kind).await?;
+        self.set_health(|health| health.status_subresource = has_status);
+        if self.inspection < Inspection::StateField {
+            return Ok(());
+        }
+        match discovery::keeps_state(&self.connection, &self.store.kind, self.cluster_wide).await? {
+            Some(true) if has_status => Ok(()),
+            Some(_) => Err(Failure::PrunesState),
+            None => Err(Failure::SchemaUnpublished),
+        }
+    }
+
+    async fn list(&self) -> Result<String, ApiError> {
+        self.store.begin_listing(self.part);
+        let mut listed = HashSet::new();
+        let selector = self.store.selector.to_string();
+        let each = |object: Arc<crate::model::object::Object>| {
+            listed.insert(object.key.clone());
+            self.store.listed(self.part, object);
+        };
+        let version = self.objects().list(self.namespace(), &selector, each).await?;
+        self.store.end_listing(self.part, version.parse().unwrap_or(0), |key| listed.contains(key));
+        Ok(version)
+    }
+
+    /// Reads events until the stream ends or has been silent for too long.
+    async fn follow(&self, mut body: kube::client::Body, version: &mut String) -> Result<(), ApiError> {
+        let mut partial = Vec::new();
+        while let Ok(Some(frame)) = timeout(self.silence_limit, body.frame()).await {
+            let frame = match frame {
+                Ok(frame) => frame,
+                // Whether this is an outage shows when the next request fails.
+                Err(error) => return Ok(tracing::debug!("the watch broke: {}", unanswered(&error))),
+            };
+            for piece in frame.data_ref().into_iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n')) {
+                if piece.ends_with(b"\n") && partial.is_empty() {
+                    self.take_in(piece, version)?;
+                } else {
+                    partial.extend_from_slice(piece);
+                    if piece.ends_with(b"\n") {
+                        self.take_in(&std::mem::take(&mut partial), version)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn take_in(&self, line: &[u8], version: &mut String) -> Result<(), ApiError> {
+        #[derive(Deserialize)]
+        struct Line<'a> {
+            r#type: &'a str,
+            #[serde(borrow)]
+            object: &'a RawValue,
+        }
+        let line: Line<'_> = serde_json::from_slice(line)?;
+        let event = match line.r#type {
+            "ADDED" => Some(WatchEvent::Added),
+            "MODIFIED" => Some(WatchEvent::Modified),
+            "DELETED" => Some(WatchEvent::Deleted),
+            "ERROR" => return Err(ApiError::Refused(serde_json::from_str::<Box<Status>>(line.object.get())?)),
+            _ => None,
+        };
+        let scanned = Scanned::new(line.object.get())?;
+        scanned.resource_version().clone_into(version);
+        if let Some(event) = event {
+            let object = scanned.into_object(&self.store.kind, &self.connection.names);
+            self.store.observed(self.part, Arc::new(object), event);
+        }
+        Ok(())
+    }
+
+    /// Returns whether the watch must start over with a list.
+    fn report(&self, failure: &Failure, trouble: &mut Trouble) -> bool {
+        let kind = &self.store.kind;
+        let (id, version, operator) = (kind.id(), &kind.resource.version, &self.connection.names.operator);
+        let place = self.namespace().map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();
+        let install = "pipe the output of this operator's `crd` command to `kubectl apply -f -`";
+        let (code, problem) = match failure {
+            Failure::PrunesState => (
+                Some(0),
+                format!(
+                    "{id} is paused: the installed CRD would drop status[\"{operator}\"], where progress is kept, or lacks \
+                 the status subresource. To go on, {install}"
+                ),
+            ),
+            Failure::SchemaUnpublished => (
+                Some(1),
+                format!(
+                    "{id} is paused: the server publishes no schema for it, so it is not known whether progress would be \
+                 kept. Grant the right to get its CustomResourceDefinition, or enable /openapi/v3"
+                ),
+            ),
+            Failure::Api(error) => (
+                error.code(),
+                match error.code() {
+                    Some(404) if self.inspection == Inspection::StateField => {
+                        format!("the CRD {id} ({version}) is not installed; waiting for it. To install it, {install}")
+                    }
+                    Some(404) => {
+                        format!("the cluster does not serve {id} ({version}); waiting for it. Install its CRD")
+                    }
+                    Some(403) => format!(
+                        "may not watch {id}{place}: {error}. Grant list and watch on it; the operator goes on by itself \
+                     once it may"
+                    ),
+                    _ => format!("cannot watch {id}{place}: {error}. Trying again"),
+                },
+            ),
+        };
+        if trouble.is_news(code) {
+            tracing::error!(kind = kind.name(), "{problem}");
+        }
+        // Through a plain outage the store stays usable: every write is guarded by the version that it saw.
+        let is_paused = matches!(code, Some(0 | 1 | 404));
+        self.set_health(|health| (health.usable, health.problem) = (health.usable && !is_paused, Some(problem)));
+        // After etcd was restored, our version lies in the server's future.
+        is_paused || matches!(failure, Failure::Api(error) if error.to_string().contains("Too large resource version"))
+    }
+}

@@ -1,0 +1,58 @@
+//! The handler attributes, and the options that each takes.
+
+pub(crate) const FAILURE: &[&str] = &["retries", "backoff", "timeout", "deadline", "errors", "on_failure"];
+const IDENTITY: &[&str] = &["id", "was", "rbac"];
+const FILTERS: &[&str] = &["labels", "annotations", "when"];
+const USUAL: &[&str] = &["result", "after"];
+
+pub(crate) struct Attribute {
+    pub(crate) name: &'static str,
+    /// The function of `Trigger` that makes it.
+    pub(crate) constructor: &'static str,
+    pub(crate) path: Takes,
+    /// Options without a value. Each is a method of `Trigger`.
+    pub(crate) flags: &'static [&'static str],
+    options: &'static [&'static [&'static str]],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Takes {
+    Never,
+    Maybe,
+    Always,
+}
+
+const fn plain(name: &'static str, constructor: &'static str) -> Attribute {
+    Attribute { name, constructor, path: Takes::Never, flags: &[], options: &[USUAL, FAILURE] }
+}
+
+const WITH_PATH: &[&[&str]] = &[USUAL, FAILURE, &["from", "to"]];
+
+const ATTRIBUTES: &[Attribute] = &[
+    plain("on_create", "create"),
+    Attribute { path: Takes::Maybe, options: WITH_PATH, ..plain("on_update", "update") },
+    Attribute { path: Takes::Always, options: WITH_PATH, ..plain("on_field", "field") },
+    Attribute { flags: &["optional", "unmatched"], ..plain("on_delete", "delete") },
+    Attribute { flags: &["deleted"], ..plain("on_resume", "resume") },
+    plain("on_reconcile", "reconcile"),
+    Attribute { options: &[&["result", "timeout"]], ..plain("on_event", "event") },
+    Attribute {
+        flags: &["adopt", "protect", "recreate", "delete_data"],
+        options: &[&["after"], FAILURE],
+        ..plain("child", "child")
+    },
+];
+
+impl Attribute {
+    pub(crate) fn named(name: &syn::Ident) -> syn::Result<&'static Self> {
+        ATTRIBUTES
+            .iter()
+            .find(|attribute| name == attribute.name)
+            .ok_or_else(|| syn::Error::new(name.span(), "not a handler attribute"))
+    }
+
+    /// The options that take a value.
+    pub(crate) fn options(&self) -> Vec<&'static str> {
+        [IDENTITY, FILTERS].iter().chain(self.options).flat_map(|group| group.iter().copied()).collect()
+    }
+}

@@ -1,0 +1,182 @@
+//! A function with handler attributes: gathering them, checking that they fit, and registering the result.
+
+use crate::{options::Grammar, path, signature::Signature, trigger::Trigger, values};
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::{Error, Expr, Ident, ItemFn, MetaList, Result, Type, ext::IdentExt, spanned::Spanned};
+
+/// Moves an attribute behind all others, where the first to expand can tell its siblings by name. Under an import
+/// alias it could not.
+pub(crate) fn defer(name: &str, options: TokenStream, item: TokenStream) -> Result<TokenStream> {
+    let mut function: ItemFn =
+        syn::parse2(item).map_err(|_| Error::new(Span::call_site(), format!("#[{name}] goes on a function")))?;
+    let name = Ident::new(name, Span::call_site());
+    function.attrs.push(syn::parse_quote!(#[::operator_core::__private::__handler(#name(#options))]));
+    Ok(function.into_token_stream())
+}
+
+pub(crate) fn expand(first: TokenStream, item: TokenStream) -> Result<TokenStream> {
+    let mut function: ItemFn = syn::parse2(item)?;
+    let is_sibling =
+        |attribute: &mut syn::Attribute| attribute.path().segments.last().is_some_and(|last| last.ident == "__handler");
+    let siblings: Vec<_> = function.attrs.extract_if(.., is_sibling).collect();
+    let lists = std::iter::once(syn::parse2::<MetaList>(first)).chain(siblings.iter().map(syn::Attribute::parse_args));
+    let triggers = lists.map(|list| Trigger::parse(list?)).collect::<Result<Vec<_>>>();
+    let (name, visibility) = (&function.sig.ident, &function.vis);
+    let described = triggers.and_then(|triggers| describe(&Signature::of(&function)?, &triggers));
+    // The type is defined in any case, so that an `after` elsewhere adds no error.
+    let (id, body) = described.unwrap_or_else(|error| (String::new(), error.into_compile_error()));
+    Ok(quote! {
+        #function
+
+        #[doc(hidden)]
+        #[allow(non_camel_case_types, dead_code)]
+        #visibility struct #name {}
+
+        #[allow(unused, clippy::all, clippy::pedantic, clippy::nursery)]
+        impl ::operator_core::__private::Declared for #name {
+            const ID: &'static str = #id;
+
+            fn handler() -> ::operator_core::AnyHandler {
+                use ::operator_core::__private::{self as __sdk, Infallible as _, Open as _, Ordinary as _};
+                #body
+            }
+        }
+
+        ::operator_core::__register! {
+            ::operator_core::__private::Registered {
+                module: ::core::module_path!(),
+                handler: <#name as ::operator_core::__private::Declared>::handler,
+            }
+        }
+    })
+}
+
+/// The handler's id, and the expression that builds it.
+fn describe(signature: &Signature<'_>, triggers: &[Trigger]) -> Result<(String, TokenStream)> {
+    let id = match shared(triggers, "id")? {
+        Some(id) => values::id(id)?,
+        None => signature.name.unraw().to_string(),
+    };
+    let kind = signature.kind()?;
+    check_fit(signature, triggers)?;
+    let calling = signature.calling(kind);
+    // The call's place becomes the handler's source line, and its errors are about the returned type.
+    let (at_name, at_output) = (signature.name.span(), signature.output);
+    let handler = if triggers[0].name == "child" {
+        quote_spanned!(at_output=> __calling.converging(#id))
+    } else if let Some(result) = shared(triggers, "result")? {
+        let writer = path::writer(result, kind)?;
+        quote_spanned!(at_name=> __calling.storing_in(#id, #writer))
+    } else {
+        quote_spanned! {at_output=> {
+            let __schema = __calling.probe().schema();
+            __calling.storing_by_id(#id, __schema)
+        }}
+    };
+    let mut calls = TokenStream::new();
+    for trigger in triggers {
+        let expanded = trigger.expand(signature, kind)?;
+        calls.extend(quote!(.on(#expanded)));
+        for (_, was) in trigger.options.values.iter().filter(|(name, _)| name == "was") {
+            let was = values::string(was)?;
+            calls.extend(quote!(.was(#was)));
+        }
+        calls.extend(
+            trigger.options.lists.iter().map(|(name, list)| rights(name, list.clone())).collect::<Result<Vec<_>>>()?,
+        );
+    }
+    let no_inner_result = quote_spanned!(at_output=> __sdk::no_inner_result(__calling.probe().nesting()));
+    let located = quote_spanned!(at_name=> __sdk::located(#handler));
+    Ok((
+        id,
+        quote! {
+            let __calling = #calling;
+            #no_inner_result;
+            ::core::convert::From::from(#located #calls)
+        },
+    ))
+}
+
+/// An option of the handler as a whole, which any one of its attributes may carry.
+fn shared<'a>(triggers: &'a [Trigger], name: &str) -> Result<Option<&'a Expr>> {
+    let mut given = triggers.iter().filter_map(|trigger| trigger.options.get(name));
+    let first = given.next();
+    let text = |value: &Expr| value.to_token_stream().to_string();
+    match given.find(|other| first.map(text) != Some(text(other))) {
+        Some(other) => Err(Error::new_spanned(other, format!("one function is one handler, with one `{name}`"))),
+        None => Ok(first),
+    }
+}
+
+fn check_fit(signature: &Signature<'_>, triggers: &[Trigger]) -> Result<()> {
+    if let Some(alone) = triggers.iter().find(|trigger| trigger.name == "child")
+        && let Some(other) = triggers.iter().find(|other| other.name != alone.name)
+    {
+        return Err(Error::new(
+            other.name.span(),
+            format!("#[{}] cannot share a function with #[{}]", alone.name, other.name),
+        ));
+    }
+    let follows = |trigger: &&Trigger| trigger.name == "on_update" || trigger.name == "on_field";
+    let mut paths: Vec<_> =
+        triggers.iter().filter(follows).map(|trigger| trigger.path.as_ref().map(path::Path::text)).collect();
+    paths.dedup();
+    let misfit = |name: &str, fits: bool, message: &str| match signature.taking(name).next() {
+        Some(parameter) if !fits => Err(Error::new_spanned(parameter, message)),
+        _ => Ok(()),
+    };
+    misfit("Change", paths.len() < 2, "`Change` cannot follow two paths; take `Diff` instead")?;
+    misfit("Change", matches!(paths[..], [Some(_)]), "`Change` needs a path, as in `#[on_field(spec.size)]`")?;
+    let has_baseline = !paths.is_empty() || triggers.iter().any(|trigger| trigger.name == "on_create");
+    misfit("Diff", has_baseline, "`Diff` needs #[on_create], #[on_update] or #[on_field]")?;
+    misfit("Failure", false, "only an `on_failure` hook can take `Failure`")
+}
+
+/// `rbac(kind = Pod, subresource = "log", verbs = "get")` or `rbac(resource = "pods/log", verbs = "get")`.
+fn rights(name: &Ident, list: TokenStream) -> Result<TokenStream> {
+    const VERBS: &[&str] = &[
+        "get",
+        "list",
+        "watch",
+        "create",
+        "update",
+        "patch",
+        "delete",
+        "deletecollection",
+        "use",
+        "bind",
+        "escalate",
+        "impersonate",
+        "approve",
+        "sign",
+        "*",
+    ];
+    let grammar = Grammar {
+        attribute: "`rbac`",
+        takes_path: false,
+        flags: &[],
+        options: &["kind", "subresource", "resource", "verbs"],
+    };
+    let options = grammar.parse(list)?;
+    let incomplete = || {
+        Error::new(
+            name.span(),
+            "expected `rbac(kind = Pod, verbs = \"get,list\")` or `rbac(resource = \"pods/log\", verbs = \"get\")`",
+        )
+    };
+    let listed = values::string(options.get("verbs").ok_or_else(incomplete)?)?;
+    let verbs: Vec<_> = listed.value().split(',').map(|verb| verb.trim().to_owned()).collect();
+    if let Some(unknown) = verbs.iter().find(|verb| !VERBS.contains(&verb.as_str())) {
+        return Err(Error::new(listed.span(), format!("{unknown:?} is not a verb; they are {}", VERBS.join(", "))));
+    }
+    match (options.get("kind"), options.get("subresource"), options.get("resource")) {
+        (Some(kind), subresource, None) => {
+            let kind: Type = syn::parse2(kind.to_token_stream())?;
+            let subresource = subresource.map_or(quote!(""), ToTokens::to_token_stream);
+            Ok(quote_spanned!(kind.span()=> .rbac::<#kind>(#subresource, &[#(#verbs),*])))
+        }
+        (None, None, Some(resource)) => Ok(quote!(.rbac_named(#resource, &[#(#verbs),*]))),
+        _ => Err(incomplete()),
+    }
+}
