@@ -102,6 +102,12 @@ fn at_rest(view: &View, spec: &Spec, matches: Matches, record: &Record) -> (&'st
     if !record.ignored.is_empty() {
         return ("failed", format!("and `errors = ignore` let it pass: {}", record.ignored));
     }
+    if let Some(trouble) = &record.background {
+        return (
+            if trouble.state == State::Waiting { "waits" } else { "failed" },
+            format!("in its last run: {}", trouble.message),
+        );
+    }
     let reasons: Vec<_> = spec
         .triggers
         .iter()
@@ -150,6 +156,9 @@ fn at_rest_for(view: &View, trigger: &TriggerSpec, record: &Record) -> (&'static
                     format!("there is no new change of {what}{}", conditions.collect::<String>())
                 },
             )
+        }
+        On::Timer(_) | On::Daemon(_) => {
+            ("no failure", "it runs in the background, once the create handlers are done".into())
         }
         On::Resume { .. } => ("no failure", "it runs once at each start of the operator".into()),
         _ => ("no failure", "it runs while the operator does, and only its failures are recorded".into()),

@@ -41,6 +41,8 @@ mod extract;
 
 mod handler;
 
+pub mod meta;
+
 mod crd;
 
 mod engine;
@@ -71,37 +73,46 @@ pub use extract::{
     context::{Context, Creation, Stop},
     edit::Edit,
     events::Events,
+    global::{ExtractGlobal, Global},
     hook::Failure,
+    index::{Index, Indexer},
+    latest::Latest,
     state::{Memo, State},
     status::Status,
     step::Step,
 };
 pub use handler::{
     AnyHandler, Handler,
+    global::GlobalHandler,
     path::{Is, Path},
+    timing::Text,
     trigger::{Period, Trigger},
 };
 pub use model::{
     error::{Error, OperatorError, Result},
     kind::Kind,
+    kopf::Kopf,
     needs::Needs,
     policy::Errors,
+    resources::Resources,
     spec::{Cause, WatchEvent},
 };
 pub use operator::Operator;
 pub use operator_macros::{
-    child, crd, on_create, on_delete, on_event, on_field, on_reconcile, on_resume, on_update, subhandler,
+    child, crd, daemon, index, on_cleanup, on_create, on_delete, on_event, on_field, on_reconcile, on_resume,
+    on_startup, on_update, probe, subhandler, timer,
 };
 
 /// What nearly every operator needs: the macros, the extractors, the derives and `ResourceExt`.
 pub mod prelude {
     pub use crate::{
-        Cache, Cause, Change, Children, Context, Diff, Edit, Error, Events, Failure, Memo, Old, Operator, Owner,
-        Result, State, Status, Stop, WatchEvent, handlers,
+        Cache, Cause, Change, Children, Context, Diff, Edit, Error, Events, Failure, Index, Latest, Memo, Old,
+        Operator, Owner, Result, State, Status, Stop, WatchEvent, handlers,
     };
     pub use kube::{Api, Client, CustomResource, ResourceExt};
     pub use operator_macros::{
-        child, crd, on_create, on_delete, on_event, on_field, on_reconcile, on_resume, on_update, subhandler,
+        child, crd, daemon, index, on_cleanup, on_create, on_delete, on_event, on_field, on_reconcile, on_resume,
+        on_startup, on_update, probe, subhandler, timer,
     };
     pub use schemars::JsonSchema;
     pub use serde::{Deserialize, Serialize};

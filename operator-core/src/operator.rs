@@ -2,18 +2,19 @@
 
 use crate::{
     api::connection::Access,
-    crd::{Crd, RegisteredCrd},
+    crd::{Crd, OPERATOR_CORE_CRDS, RegisteredCrd},
     engine::{
         self,
         blueprint::{Blueprint, KindOptions, Options},
     },
     handler::{
         AnyHandler,
-        registry::{Registered, is_within},
+        registry::{OPERATOR_CORE_HANDLERS, is_within},
     },
     model::{
         error::OperatorError,
         kind::{Kind, KindRef},
+        kopf::Kopf,
         selector::Selector,
     },
 };
@@ -143,6 +144,17 @@ impl Operator {
         self
     }
 
+    /// Takes over the objects of a Kopf operator that had Kopf's default settings. Stop that operator first.
+    pub fn take_over_kopf(self) -> Self {
+        self.take_over_kopf_with(Kopf::default())
+    }
+
+    /// The same for one that had its own prefix, finalizer or handler ids.
+    pub fn take_over_kopf_with(mut self, kopf: Kopf) -> Self {
+        self.options.kopf = Some(kopf);
+        self
+    }
+
     /// Adds a label selector to the filters of all handlers of `K`.
     pub fn select<K: Kind<DynamicType = ()>>(mut self, selector: &str) -> Self {
         let selector = self.selector(selector);
@@ -227,15 +239,12 @@ impl Operator {
             Source::All => true,
             Source::Modules(roots) => roots.iter().any(|root| is_within(module, root)),
         };
-        let registered = inventory::iter::<Registered>.into_iter().filter(|registered| is_taken(registered.module));
-        let handlers: Vec<_> =
-            registered.map(|registered| (registered.handler)()).chain(self.handlers.iter().cloned()).collect();
-        let used = handlers.iter().flat_map(|handler| {
-            handler.spec.kind.iter().chain(&handler.spec.needs.children).chain(&handler.spec.needs.caches)
-        });
-        let used: Vec<_> = used.map(KindRef::id).collect();
+        let registered = OPERATOR_CORE_HANDLERS.iter().filter(|registered| is_taken(registered.module));
+        let handlers = registered.map(|registered| (registered.handler)()).chain(self.handlers.iter().cloned());
+        let handlers: Vec<_> = handlers.map(|handler| handler.0).collect();
+        let used: Vec<_> = handlers.iter().flat_map(|handler| handler.kinds()).map(KindRef::id).collect();
         let mut crds = self.crds.clone();
-        for RegisteredCrd(crd, module) in inventory::iter::<RegisteredCrd> {
+        for RegisteredCrd(crd, module) in OPERATOR_CORE_CRDS {
             let crd = crd();
             if (is_taken(module) || used.contains(&crd.kind.id()))
                 && !self.crds.iter().any(|given| given.kind == crd.kind)

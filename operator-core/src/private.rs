@@ -1,15 +1,16 @@
 //! What the macros' expansions call. None of it is for users, and any of it may change.
 
 pub use crate::{
-    crd::{Crd, RegisteredCrd},
+    crd::{Crd, OPERATOR_CORE_CRDS, RegisteredCrd},
     handler::{
         calling::{Calling, on_blocking_pool},
-        registry::{Declared, Registered},
+        index::Entries,
+        registry::{Declared, OPERATOR_CORE_HANDLERS, Registered},
     },
     model::selector::selector_problem,
 };
-pub use inventory;
 pub use kube;
+pub use linkme;
 pub use operator_macros::__handler;
 
 use crate::{Change, Error, Extract, Invocation, Needs, Path, Result, model::clock};
@@ -34,6 +35,12 @@ pub fn parameter<K, T: Extract<K>>(needs: &mut Needs) -> fn(&Invocation<K>) -> R
 pub fn located<K>(mut handler: crate::Handler<K>) -> crate::Handler<K> {
     handler.erased.spec.location = std::panic::Location::caller();
     handler
+}
+
+/// Runs a plain function that has no object.
+pub async fn unblock<V: Send + 'static>(work: impl FnOnce() -> Result<V> + Send + 'static) -> Result<V> {
+    let span = tracing::Span::current();
+    tokio::task::spawn_blocking(move || span.in_scope(|| crate::model::error::guarded(work))).await?
 }
 
 pub fn sendable<'a, W: Future + Send + 'a>(work: W) -> BoxFuture<'a, W::Output> {

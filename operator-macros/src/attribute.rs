@@ -3,16 +3,26 @@
 pub(crate) const FAILURE: &[&str] = &["retries", "backoff", "timeout", "deadline", "errors", "on_failure"];
 const IDENTITY: &[&str] = &["id", "was", "rbac"];
 const FILTERS: &[&str] = &["labels", "annotations", "when"];
+const KINDS: &[&str] = &["resource", "group", "version", "category"];
 const USUAL: &[&str] = &["result", "after"];
+const LIMITS: &[&str] = &["retries", "backoff", "timeout", "deadline", "errors"];
 
 pub(crate) struct Attribute {
     pub(crate) name: &'static str,
     /// The function of `Trigger` that makes it.
     pub(crate) constructor: &'static str,
+    pub(crate) subject: Subject,
     pub(crate) path: Takes,
     /// Options without a value. Each is a method of `Trigger`.
     pub(crate) flags: &'static [&'static str],
     options: &'static [&'static [&'static str]],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Subject {
+    Object,
+    Index,
+    Operator,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -23,7 +33,14 @@ pub(crate) enum Takes {
 }
 
 const fn plain(name: &'static str, constructor: &'static str) -> Attribute {
-    Attribute { name, constructor, path: Takes::Never, flags: &[], options: &[USUAL, FAILURE] }
+    Attribute {
+        name,
+        constructor,
+        subject: Subject::Object,
+        path: Takes::Never,
+        flags: &[],
+        options: &[USUAL, FAILURE],
+    }
 }
 
 const WITH_PATH: &[&[&str]] = &[USUAL, FAILURE, &["from", "to"]];
@@ -41,6 +58,20 @@ const ATTRIBUTES: &[Attribute] = &[
         options: &[&["after"], FAILURE],
         ..plain("child", "child")
     },
+    Attribute {
+        flags: &["sharp", "finalizer"],
+        options: &[USUAL, FAILURE, &["interval", "cron", "time_zone", "idle", "initial_delay", "grace"]],
+        ..plain("timer", "timer")
+    },
+    Attribute {
+        flags: &["finalizer"],
+        options: &[USUAL, FAILURE, &["initial_delay", "grace"]],
+        ..plain("daemon", "daemon")
+    },
+    Attribute { subject: Subject::Index, options: &[], ..plain("index", "index") },
+    Attribute { subject: Subject::Operator, options: &[LIMITS], ..plain("on_startup", "startup") },
+    Attribute { subject: Subject::Operator, options: &[LIMITS], ..plain("on_cleanup", "cleanup") },
+    Attribute { subject: Subject::Operator, options: &[&["timeout"]], ..plain("probe", "probe") },
 ];
 
 impl Attribute {
@@ -53,6 +84,11 @@ impl Attribute {
 
     /// The options that take a value.
     pub(crate) fn options(&self) -> Vec<&'static str> {
-        [IDENTITY, FILTERS].iter().chain(self.options).flat_map(|group| group.iter().copied()).collect()
+        let common: &[&[&str]] = match self.subject {
+            Subject::Object => &[IDENTITY, FILTERS, KINDS],
+            Subject::Index => &[&["id"], FILTERS],
+            Subject::Operator => &[&["id", "rbac"]],
+        };
+        common.iter().chain(self.options).flat_map(|group| group.iter().copied()).collect()
     }
 }

@@ -51,7 +51,9 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
                 __sdk::Crd::new::<#kind>(<__Shell as __sdk::kube::CustomResourceExt>::crd, schema) #with_status
             }
 
-            ::operator_core::__register! { __sdk::RegisteredCrd(crd, ::core::module_path!()) }
+            #[__sdk::linkme::distributed_slice(__sdk::OPERATOR_CORE_CRDS)]
+            #[linkme(crate = ::operator_core::__private::linkme)]
+            static CRD: __sdk::RegisteredCrd = __sdk::RegisteredCrd(crd, ::core::module_path!());
         };
     })
 }

@@ -1,6 +1,8 @@
 //! A function with handler attributes: gathering them, checking that they fit, and registering the result.
 
-use crate::{options::Grammar, path, signature::Signature, trigger::Trigger, values};
+use crate::{
+    attribute::Subject, global, index, options::Grammar, path, signature::Signature, trigger::Trigger, values,
+};
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{Error, Expr, Ident, ItemFn, MetaList, Result, Type, ext::IdentExt, spanned::Spanned};
@@ -23,6 +25,8 @@ pub(crate) fn expand(first: TokenStream, item: TokenStream) -> Result<TokenStrea
     let lists = std::iter::once(syn::parse2::<MetaList>(first)).chain(siblings.iter().map(syn::Attribute::parse_args));
     let triggers = lists.map(|list| Trigger::parse(list?)).collect::<Result<Vec<_>>>();
     let (name, visibility) = (&function.sig.ident, &function.vis);
+    let is_index = triggers.as_ref().is_ok_and(|triggers| triggers[0].attribute.subject == Subject::Index);
+    let indexer = is_index.then(|| index::indexer(&function));
     let described = triggers.and_then(|triggers| describe(&Signature::of(&function)?, &triggers));
     // The type is defined in any case, so that an `after` elsewhere adds no error.
     let (id, body) = described.unwrap_or_else(|error| (String::new(), error.into_compile_error()));
@@ -43,12 +47,18 @@ pub(crate) fn expand(first: TokenStream, item: TokenStream) -> Result<TokenStrea
             }
         }
 
-        ::operator_core::__register! {
-            ::operator_core::__private::Registered {
+        #indexer
+
+        const _: () = {
+            use ::operator_core::__private as __sdk;
+
+            #[__sdk::linkme::distributed_slice(__sdk::OPERATOR_CORE_HANDLERS)]
+            #[linkme(crate = ::operator_core::__private::linkme)]
+            static HANDLER: __sdk::Registered = __sdk::Registered {
                 module: ::core::module_path!(),
-                handler: <#name as ::operator_core::__private::Declared>::handler,
-            }
-        }
+                handler: <#name as __sdk::Declared>::handler,
+            };
+        };
     })
 }
 
@@ -58,8 +68,13 @@ fn describe(signature: &Signature<'_>, triggers: &[Trigger]) -> Result<(String, 
         Some(id) => values::id(id)?,
         None => signature.name.unraw().to_string(),
     };
-    let kind = signature.kind()?;
     check_fit(signature, triggers)?;
+    match triggers[0].attribute.subject {
+        Subject::Operator => return Ok((id.clone(), global::describe(&id, signature, triggers)?)),
+        Subject::Index => return Ok((id.clone(), index::describe(&id, signature, &triggers[0])?)),
+        Subject::Object => {}
+    }
+    let kind = signature.kind()?;
     let calling = signature.calling(kind);
     // The call's place becomes the handler's source line, and its errors are about the returned type.
     let (at_name, at_output) = (signature.name.span(), signature.output);
@@ -74,7 +89,7 @@ fn describe(signature: &Signature<'_>, triggers: &[Trigger]) -> Result<(String, 
             __calling.storing_by_id(#id, __schema)
         }}
     };
-    let mut calls = TokenStream::new();
+    let mut calls = resources(kind, triggers)?;
     for trigger in triggers {
         let expanded = trigger.expand(signature, kind)?;
         calls.extend(quote!(.on(#expanded)));
@@ -109,14 +124,30 @@ fn shared<'a>(triggers: &'a [Trigger], name: &str) -> Result<Option<&'a Expr>> {
     }
 }
 
+/// The call that tells a `DynamicObject` handler its kinds.
+fn resources(kind: &Type, triggers: &[Trigger]) -> Result<TokenStream> {
+    let named = shared(triggers, "resource")?.map(|name| quote!(named(#name)));
+    let mut narrowing = TokenStream::new();
+    for option in ["group", "version", "category"] {
+        let method = Ident::new(option, Span::call_site());
+        narrowing.extend(shared(triggers, option)?.map(|value| quote!(.#method(#value))));
+    }
+    if named.is_none() && narrowing.is_empty() {
+        let is_dynamic = matches!(kind, Type::Path(path) if path.path.segments.last().is_some_and(|last| last.ident == "DynamicObject"));
+        let message = "`DynamicObject` needs to be told its kinds, as in `resource = \"jobs.batch\"`";
+        return if is_dynamic { Err(Error::new_spanned(kind, message)) } else { Ok(narrowing) };
+    }
+    let start = named.unwrap_or(quote!(all()));
+    Ok(quote!(.resources(::operator_core::Resources::#start #narrowing)))
+}
+
 fn check_fit(signature: &Signature<'_>, triggers: &[Trigger]) -> Result<()> {
-    if let Some(alone) = triggers.iter().find(|trigger| trigger.name == "child")
-        && let Some(other) = triggers.iter().find(|other| other.name != alone.name)
-    {
-        return Err(Error::new(
-            other.name.span(),
-            format!("#[{}] cannot share a function with #[{}]", alone.name, other.name),
-        ));
+    let stands_alone = |trigger: &&Trigger| trigger.name == "daemon" || trigger.attribute.subject != Subject::Object;
+    let second = triggers.get(1).filter(|_| triggers.iter().any(|trigger| stands_alone(&trigger)));
+    let is_child = |trigger: &Trigger| trigger.name == "child";
+    if let Some(other) = second.or(triggers.iter().find(|other| is_child(other) != is_child(&triggers[0]))) {
+        let message = format!("#[{}] cannot share a function with #[{}]", triggers[0].name, other.name);
+        return Err(Error::new(other.name.span(), message));
     }
     let follows = |trigger: &&Trigger| trigger.name == "on_update" || trigger.name == "on_field";
     let mut paths: Vec<_> =
@@ -134,7 +165,7 @@ fn check_fit(signature: &Signature<'_>, triggers: &[Trigger]) -> Result<()> {
 }
 
 /// `rbac(kind = Pod, subresource = "log", verbs = "get")` or `rbac(resource = "pods/log", verbs = "get")`.
-fn rights(name: &Ident, list: TokenStream) -> Result<TokenStream> {
+pub(crate) fn rights(name: &Ident, list: TokenStream) -> Result<TokenStream> {
     const VERBS: &[&str] = &[
         "get",
         "list",

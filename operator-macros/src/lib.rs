@@ -4,7 +4,9 @@
 
 mod attribute;
 mod crd;
+mod global;
 mod handler;
+mod index;
 mod options;
 mod path;
 mod signature;
@@ -58,6 +60,22 @@ handler_attributes! {
     ///
     /// Its own options are `adopt`, `protect`, `recreate` and `delete_data`.
     child
+    /// Runs the function again and again for each object: by `interval`, `cron` or `idle`.
+    ///
+    /// It also takes `sharp`, `time_zone`, `initial_delay`, `grace` and `finalizer`.
+    timer
+    /// Keeps the function running for each object, and starts it again after a failure.
+    ///
+    /// It also takes `initial_delay`, `grace` and `finalizer`.
+    daemon
+    /// Keeps the `(key, value)` pairs that the function returns for each object, for `Index<function>` to read.
+    index
+    /// Runs the function once before any other. It has no object, and may return `State`s.
+    on_startup
+    /// Runs the function once when the operator stops. It has no object.
+    on_cleanup
+    /// Runs the function for `/healthz` and `/readyz`, which show its value and fail when it does.
+    probe
 }
 
 #[doc(hidden)]

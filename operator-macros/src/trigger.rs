@@ -34,6 +34,9 @@ impl Trigger {
         if path.is_none() && attribute.path == Takes::Always {
             return Err(Error::new(name.span(), format!("{shown} needs a path, as in `#[{name}(spec.size)]`")));
         }
+        if name == "timer" {
+            check_timing(&name, &options)?;
+        }
         Ok(Self { name, attribute, path, options })
     }
 
@@ -66,15 +69,16 @@ impl Trigger {
                 "timeout" if !signature.is_async => {
                     return Err(Error::new(name.span(), "`timeout` cannot cancel a plain fn; make the handler async"));
                 }
-                "backoff" | "timeout" | "deadline" => values::period(value, kind)?,
+                "backoff" | "timeout" | "deadline" | "interval" | "idle" | "initial_delay" => {
+                    values::period(value, kind)?
+                }
+                "grace" => values::duration(value)?,
+                "cron" | "time_zone" => values::schedule_text(name == "cron", value, kind)?,
                 "labels" | "annotations" => values::selector(value, name == "labels"),
                 "when" => quote::ToTokens::into_token_stream(values::predicate(value, kind)),
                 "retries" => values::attempts(value)?,
                 "on_failure" => quote!(#value),
-                "errors" => {
-                    let variant = format_ident!("{}", values::errors(value)?);
-                    quote!(::operator_core::Errors::#variant)
-                }
+                "errors" => values::errors_variant(value)?,
                 // The rest belong to the handler as a whole.
                 _ => continue,
             };
@@ -98,4 +102,21 @@ fn id_of(function: &Expr) -> Result<TokenStream> {
             <__Function as __sdk::Declared>::ID
         }
     }})
+}
+
+fn check_timing(timer: &Ident, options: &Options) -> Result<()> {
+    let given = |name: &str| {
+        options.flags.iter().chain(options.values.iter().map(|(name, _)| name)).find(|given| *given == name)
+    };
+    let (interval, cron) = (given("interval"), given("cron"));
+    let problems = [
+        (cron.filter(|_| interval.is_some()), "a timer takes `interval` or `cron`, not both"),
+        (
+            Some(timer).filter(|_| interval.or(cron).or(given("idle")).is_none()),
+            "a timer needs `interval`, `cron` or `idle`",
+        ),
+        (given("sharp").filter(|_| interval.is_none()), "`sharp` needs `interval`"),
+        (given("time_zone").filter(|_| cron.is_none()), "`time_zone` needs `cron`"),
+    ];
+    problems.into_iter().find_map(|(place, problem)| Some(Error::new(place?.span(), problem))).map_or(Ok(()), Err)
 }

@@ -93,6 +93,11 @@ pub(crate) fn errors(value: &Expr) -> Result<&'static str> {
         .ok_or_else(|| Error::new_spanned(value, "expected `retry`, `permanent` or `ignore`"))
 }
 
+pub(crate) fn errors_variant(value: &Expr) -> Result<TokenStream> {
+    let variant = quote::format_ident!("{}", errors(value)?);
+    Ok(quote!(::operator_core::Errors::#variant))
+}
+
 /// The value of `from` or `to`. On a path by name the type is JSON, which any literal converts into.
 pub(crate) fn condition(value: &Expr, is_named: bool) -> TokenStream {
     match (word(value).as_deref(), value) {
@@ -104,4 +109,24 @@ pub(crate) fn condition(value: &Expr, is_named: bool) -> TokenStream {
         }
         _ => quote_spanned!(value.span()=> ::operator_core::Is::equal(#value)),
     }
+}
+
+/// A cron schedule or a time zone, or a closure over an object of `kind` that gives one.
+pub(crate) fn schedule_text(is_cron: bool, value: &Expr, kind: &Type) -> Result<TokenStream> {
+    use croner::parser::{CronParser, Seconds, Year};
+    if matches!(value, Expr::Closure(_)) {
+        return Ok(quote_spanned! {value.span()=>
+            ::operator_core::Text::<#kind>::from_object(|__object| {
+                ::core::convert::AsRef::<str>::as_ref(&__sdk::over(__object, #value)).to_owned()
+            })
+        });
+    }
+    // A time zone is checked at start-up, as the machine that builds may know other ones.
+    if let Some(text) = string(value).ok().filter(|_| is_cron) {
+        let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
+        parser
+            .parse(&text.value())
+            .map_err(|_| Error::new(text.span(), "bad cron schedule: write five fields, like \"30 2 * * 1-5\""))?;
+    }
+    Ok(quote!(#value))
 }

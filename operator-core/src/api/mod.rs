@@ -1,5 +1,6 @@
 //! Requests to the API server, as raw JSON.
 
+pub(crate) mod catalogue;
 pub(crate) mod connection;
 pub(crate) mod discovery;
 pub(crate) mod error;

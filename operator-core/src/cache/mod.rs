@@ -3,3 +3,4 @@
 pub(crate) mod reads;
 pub(crate) mod store;
 pub(crate) mod subscribers;
+pub(crate) mod table;

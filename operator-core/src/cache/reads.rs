@@ -2,14 +2,18 @@
 
 use super::{
     store::Store,
-    subscribers::{Signal, Topic},
+    subscribers::{Signal, Subscribers, Topic},
 };
 use parking_lot::Mutex;
-use std::{sync::Arc, task::Waker};
+use std::{
+    sync::Arc,
+    task::{Wake, Waker},
+};
+use tokio::sync::Notify;
 
 pub(crate) struct Reads {
     pub(crate) signal: Arc<Signal>,
-    topics: Mutex<Vec<(Arc<Store>, Topic)>>,
+    topics: Mutex<Vec<(Arc<Mutex<Subscribers>>, Topic)>>,
 }
 
 impl Reads {
@@ -18,9 +22,14 @@ impl Reads {
     }
 
     /// Call this before reading, so that no change falls in between.
-    pub(crate) fn subscribe(&self, store: &Arc<Store>, topic: Topic) {
-        if store.with_subscribers(|subscribers| subscribers.add(topic.clone(), &self.signal)) {
-            self.topics.lock().push((store.clone(), topic));
+    pub(crate) fn subscribe(&self, store: &Store, topic: Topic) {
+        self.subscribe_among(&store.subscribers, topic);
+    }
+
+    pub(crate) fn subscribe_among(&self, subscribers: &Arc<Mutex<Subscribers>>, topic: Topic) {
+        let is_new = subscribers.lock().add(topic.clone(), &self.signal);
+        if is_new {
+            self.topics.lock().push((subscribers.clone(), topic));
         }
     }
 
@@ -31,8 +40,40 @@ impl Reads {
 
 impl Drop for Reads {
     fn drop(&mut self) {
-        for (store, topic) in self.topics.get_mut().drain(..) {
-            store.with_subscribers(|subscribers| subscribers.remove(&topic, &self.signal));
+        for (subscribers, topic) in self.topics.get_mut().drain(..) {
+            subscribers.lock().remove(&topic, &self.signal);
         }
+    }
+}
+
+/// Subscriptions that a task waits for, and that wake no pass.
+pub(crate) struct Bell {
+    pub(crate) reads: Arc<Reads>,
+    clapper: Arc<Clapper>,
+}
+
+#[derive(Default)]
+struct Clapper(Notify);
+
+impl Wake for Clapper {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
+}
+
+impl Bell {
+    pub(crate) fn new() -> Self {
+        let clapper = Arc::<Clapper>::default();
+        Self { reads: Reads::new(clapper.clone().into()), clapper }
+    }
+
+    pub(crate) fn ring(&self) {
+        self.clapper.0.notify_one();
+    }
+
+    /// Returns at once if it has rung since the last call.
+    pub(crate) async fn rung(&self) {
+        self.clapper.0.notified().await;
+        self.reads.signal.clear();
     }
 }

@@ -35,6 +35,7 @@ pub(crate) struct Store {
     pub(crate) health: watch::Sender<Vec<Watching>>,
     /// Asks the watches to inspect the kind again.
     pub(crate) suspect: Notify,
+    pub(super) subscribers: Arc<Mutex<Subscribers>>,
     inner: Mutex<Inner>,
 }
 
@@ -54,7 +55,7 @@ struct Inner {
     parts: Vec<Part>,
     /// What we have asked to delete, and whether it is known to be gone. The watch's report ends an entry.
     deleting: HashMap<Arc<str>, (Key, bool)>,
-    subscribers: Subscribers,
+    subscribers: Arc<Mutex<Subscribers>>,
     listeners: Vec<Weak<dyn Listener>>,
 }
 
@@ -78,8 +79,9 @@ impl Store {
             _ => vec![None],
         };
         let inner = Mutex::new(Inner { parts: vec![Part::default(); namespaces.len()], ..Inner::default() });
+        let subscribers = inner.lock().subscribers.clone();
         let health = watch::Sender::new(vec![Watching::default(); namespaces.len()]);
-        Arc::new(Self { kind, selector, namespaces, health, suspect: Notify::new(), inner })
+        Arc::new(Self { kind, selector, namespaces, health, suspect: Notify::new(), subscribers, inner })
     }
 
     fn part_of(&self, key: &Key) -> Option<usize> {
@@ -110,6 +112,7 @@ impl Store {
     pub(crate) fn read(&self, topic: &Topic) -> Vec<Arc<Object>> {
         let inner = self.inner.lock();
         let entries: Vec<_> = match topic {
+            Topic::Hashed(_) => Vec::new(),
             Topic::All => inner.objects.values().collect(),
             Topic::Object(key) => inner.objects.get(key).into_iter().collect(),
             Topic::Parent(label) => {
@@ -121,10 +124,6 @@ impl Store {
             }
         };
         entries.into_iter().map(|entry| entry.object.clone()).collect()
-    }
-
-    pub(super) fn with_subscribers<T>(&self, change: impl FnOnce(&mut Subscribers) -> T) -> T {
-        change(&mut self.inner.lock().subscribers)
     }
 
     /// Calls `existing` for each object that is here, and tells `listener` of all that happens after.
@@ -249,13 +248,13 @@ impl Inner {
             self.by_parent.entry(parent.clone()).or_default().insert(object.key.clone());
         }
         self.objects.insert(object.key.clone(), Entry { object: object.clone(), listing });
-        self.subscribers.notify(old.as_deref(), Some(&object));
+        self.subscribers.lock().notify(old.as_deref(), Some(&object));
         self.tell(&Update::Present { object: &object, event, fresh: true });
     }
 
     fn remove(&mut self, last: &Arc<Object>) {
         let old = self.take(&last.key);
-        self.subscribers.notify(old.as_deref(), None);
+        self.subscribers.lock().notify(old.as_deref(), None);
         self.tell(&Update::Removed { object: last, by_us: self.deleting.contains_key(&last.uid) });
     }
 

@@ -18,6 +18,8 @@ pub(crate) enum Topic {
     Object(Key),
     /// The children with this parent label.
     Parent(String),
+    /// A key of an index.
+    Hashed(u64),
 }
 
 /// One change: an object's UID with its new version, or with none when it went.
@@ -50,6 +52,10 @@ impl Signal {
         self.marks.lock().remove(mark);
     }
 
+    pub(crate) fn clear(&self) {
+        *self.marks.lock() = HashSet::new();
+    }
+
     pub(crate) fn is_raised(&self) -> bool {
         !self.marks.lock().is_empty()
     }
@@ -71,6 +77,10 @@ impl Subscribers {
                 self.0.remove(topic);
             }
         }
+    }
+
+    pub(crate) fn raise(&self, topics: impl Iterator<Item = Topic>, mark: &Mark) {
+        topics.filter_map(|topic| self.0.get(&topic)).flat_map(HashMap::values).for_each(|signal| signal.raise(mark));
     }
 
     pub(crate) fn notify(&self, old: Option<&Object>, new: Option<&Object>) {

@@ -3,6 +3,7 @@
 use super::print;
 use crate::{
     engine::blueprint::Blueprint,
+    handler::global::Moment,
     model::{
         error::{OperatorError, fatal},
         kind::KindRef,
@@ -45,7 +46,27 @@ struct TriggerRow {
 
 impl Handlers {
     pub(super) fn run(&self, blueprint: &Blueprint) -> Result<(), OperatorError> {
-        let mut rows: Vec<_> = blueprint.specs().map(row).collect();
+        let mut rows: Vec<_> = blueprint
+            .specs()
+            .chain(blueprint.indexes.iter().map(|(index, _)| &index.described.spec))
+            .map(row)
+            .collect();
+        rows.extend(blueprint.globals.iter().map(|handler| {
+            let on = match handler.moment {
+                Moment::Startup => "on_startup",
+                Moment::Cleanup => "on_cleanup",
+                Moment::Probe => "probe",
+            };
+            let triggers = vec![TriggerRow { on: on.into(), filters: Vec::new(), after: Vec::new() }];
+            Row {
+                id: handler.id.clone(),
+                kind: "(operator)".into(),
+                triggers,
+                children: Vec::new(),
+                reads: Vec::new(),
+                source: handler.source(),
+            }
+        }));
         rows.sort_by(|a, b| a.kind.cmp(&b.kind));
         print(&match self.output {
             Format::Table => table(&rows),

@@ -72,7 +72,16 @@ impl Cluster {
         let options = &blueprint.options;
         let connection = Connection::new(options.access.clone(), blueprint.names.clone(), &options.settings).await?;
         connection.check().await?;
-        Ok(Self { connection, handled: blueprint.kinds.iter().map(|kind| kind.rules.clone()).collect() })
+        let mut handled = blueprint.kinds.clone();
+        if blueprint.is_dynamic() {
+            let mut catalogue = crate::api::catalogue::Catalogue::default();
+            catalogue
+                .refresh(&connection)
+                .await
+                .map_err(|error| fatal!("cannot discover the cluster's kinds: {error}"))?;
+            handled = blueprint.arrange_all(&catalogue.kinds()).0;
+        }
+        Ok(Self { connection, handled: handled.into_iter().map(|kind| kind.rules).collect() })
     }
 
     fn objects<'a>(&'a self, kind: &'a KindRef) -> Objects<'a> {
@@ -195,6 +204,7 @@ impl RetryCommand {
                         .into_iter()
                         .flat_map(|record| record.run.iter().chain(&record.cleanup));
                     runs.into_iter().any(|run| run.progress.state != State::Running)
+                        || loaded.document.handlers.get(*id).is_some_and(|record| record.background.is_some())
                 };
                 let stopped: Vec<_> = ids().filter(is_asked).filter(is_stopped).collect();
                 let said = match stopped[..] {

@@ -35,7 +35,9 @@ pub struct Crd {
 #[doc(hidden)]
 pub struct RegisteredCrd(pub fn() -> Crd, pub &'static str);
 
-inventory::collect!(RegisteredCrd);
+#[doc(hidden)]
+#[linkme::distributed_slice]
+pub static OPERATOR_CORE_CRDS: [RegisteredCrd];
 
 #[doc(hidden)]
 impl Crd {

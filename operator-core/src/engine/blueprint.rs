@@ -4,7 +4,7 @@ use super::checks;
 use crate::{
     api::connection::Access,
     crd::{self, Crd},
-    handler::AnyHandler,
+    handler::{Item, ObjectHandler, global::GlobalHandler, index::IndexHandler},
     model::{
         error::{OperatorError, fatal},
         kind::KindRef,
@@ -32,6 +32,7 @@ pub(crate) struct Options {
     /// This deployment's share of the objects.
     pub(crate) share: Selector,
     pub(crate) retired: Vec<String>,
+    pub(crate) kopf: Option<crate::model::kopf::Kopf>,
     /// By the kind's id.
     pub(crate) kinds: BTreeMap<String, KindOptions>,
     pub(crate) observers: Vec<Arc<dyn Observer>>,
@@ -51,7 +52,9 @@ pub(crate) struct Blueprint {
     pub(crate) options: Options,
     pub(crate) scope: Scope,
     /// In the order in which they run.
-    pub(crate) handlers: Vec<AnyHandler>,
+    pub(crate) handlers: Vec<ObjectHandler>,
+    pub(crate) globals: Vec<GlobalHandler>,
+    pub(crate) indexes: Vec<(IndexHandler, Arc<Rules>)>,
     pub(crate) crds: Vec<Crd>,
     pub(crate) kinds: Vec<Handled>,
 }
@@ -67,17 +70,34 @@ impl Blueprint {
     pub(crate) fn new(
         name: &str,
         options: Options,
-        mut handlers: Vec<AnyHandler>,
+        items: Vec<Item>,
         mut crds: Vec<Crd>,
     ) -> Result<Self, OperatorError> {
         let names = Arc::new(Names::new(name)?);
         let scope = Scope::new(&options.namespaces, options.namespace_labels.clone()).map_err(OperatorError)?;
         let of = |kind: &KindRef| options.kinds.get(&kind.id()).cloned().unwrap_or_default();
+        let (mut handlers, mut globals, mut indexes) = (Vec::new(), Vec::new(), Vec::new());
+        for item in items {
+            match item {
+                Item::Object(handler) => handlers.push(handler),
+                Item::Global(handler) => globals.push(handler),
+                Item::Index(index) => indexes.push(index),
+            }
+        }
+        globals.sort_by_key(|handler| (handler.location.file(), handler.location.line()));
+        indexes.retain(|index| !index.described.spec.kind.as_ref().is_some_and(|kind| of(kind).skip));
         handlers.retain(|handler| !handler.spec.kind.as_ref().is_some_and(|kind| of(kind).skip));
         crds.retain(|crd| !of(&crd.kind).skip && !of(&crd.kind).foreign);
         handlers.sort_by_key(|handler| (handler.spec.location.file(), handler.spec.location.line()));
-        handlers.iter().try_for_each(checks::check_handler)?;
-        let mut blueprint = Self { names, options, scope, handlers, crds, kinds: Vec::new() };
+        handlers.iter().chain(indexes.iter().map(|index| &index.described)).try_for_each(checks::check_handler)?;
+        let mut blueprint =
+            Self { names, options, scope, handlers, globals, indexes: Vec::new(), crds, kinds: Vec::new() };
+        for index in indexes {
+            if let Some(kind) = index.described.spec.kind.clone() {
+                let rules = blueprint.rules(kind, &[&index.described])?;
+                blueprint.indexes.push((index, Arc::new(rules)));
+            }
+        }
         let mut kinds: Vec<KindRef> = Vec::new();
         for kind in blueprint.specs().filter_map(|spec| spec.kind.as_ref()) {
             match kinds.iter().find(|known| known.id() == kind.id()) {
@@ -103,17 +123,23 @@ impl Blueprint {
     }
 
     /// Gathers the handlers of `kind`: those of its Rust type, and the dynamic ones that `selects` it.
-    pub(crate) fn arrange(&self, mut kind: KindRef, selects: impl Fn(&Spec) -> bool) -> Result<Handled, OperatorError> {
+    pub(crate) fn arrange(&self, kind: KindRef, selects: impl Fn(&Spec) -> bool) -> Result<Handled, OperatorError> {
         let id = kind.id();
-        let is_of_kind = |handler: &&AnyHandler| {
+        let is_of_kind = |handler: &&ObjectHandler| {
             handler.spec.kind.as_ref().map_or_else(|| selects(&handler.spec), |own| own.id() == id)
         };
         let handlers: Vec<_> = self.handlers.iter().filter(is_of_kind).collect();
-        let options = self.options.kinds.get(&id).cloned().unwrap_or_default();
+        let rules = self.rules(kind, &handlers)?;
+        checks::check_kind(&rules)?;
+        Ok(Handled { rules: Arc::new(rules), code: handlers.iter().map(|handler| handler.code.clone()).collect() })
+    }
+
+    fn rules(&self, mut kind: KindRef, handlers: &[&ObjectHandler]) -> Result<Rules, OperatorError> {
+        let options = self.options.kinds.get(&kind.id()).cloned().unwrap_or_default();
         let crd = self.crds.iter().find(|crd| crd.kind.resource == kind.resource);
         kind.metadata_only = crd.is_none()
             && handlers.iter().all(|handler| handler.spec.metadata_only && !handler.spec.needs.writes_status);
-        let rules = Rules {
+        Ok(Rules {
             kind,
             names: self.names.clone(),
             handlers: handlers.iter().map(|handler| Arc::new(handler.spec.clone())).collect(),
@@ -122,9 +148,8 @@ impl Blueprint {
             marked_sensitive: options.sensitive,
             select: options.select,
             retired: self.options.retired.clone(),
-        };
-        checks::check_kind(&rules)?;
-        Ok(Handled { rules: Arc::new(rules), code: handlers.iter().map(|handler| handler.code.clone()).collect() })
+            kopf: self.options.kopf.clone(),
+        })
     }
 
     pub(crate) fn definitions(&self) -> Result<Vec<Value>, OperatorError> {

@@ -1,21 +1,23 @@
 //! What start-up checks, because the compiler cannot or the builder was used by hand.
 
+use super::blueprint::Blueprint;
 use crate::{
-    handler::AnyHandler,
+    handler::{ObjectHandler, global::Moment},
     model::{
         error::{OperatorError, fatal},
+        needs::Needs,
         rules::{Home, Rules},
         spec::{On, Spec},
-        values::Values,
     },
     plan::filters::Matches,
 };
+use std::any::TypeId;
 
 fn about(spec: &Spec, problem: &str) -> OperatorError {
     fatal!("the handler {} ({}): {problem}", spec.id, spec.source())
 }
 
-pub(super) fn check_handler(handler: &AnyHandler) -> Result<(), OperatorError> {
+pub(super) fn check_handler(handler: &ObjectHandler) -> Result<(), OperatorError> {
     let spec = &handler.spec;
     let is_id = |id: &String| {
         (1..=63).contains(&id.len()) && id.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-' | '.'))
@@ -26,6 +28,18 @@ pub(super) fn check_handler(handler: &AnyHandler) -> Result<(), OperatorError> {
     let is_child = |on: &On| matches!(on, On::Child(_));
     let problems = [
         (!is_id(&spec.id) || !spec.was.iter().all(is_id), "an id is up to 63 letters, digits, '_', '-' and '.'"),
+        (
+            spec.kind.is_none() && spec.resources.is_none(),
+            "`DynamicObject` needs to be told its kinds, as in `resource = \"jobs.batch\"`",
+        ),
+        (
+            spec.kind.is_some() && spec.resources.is_some(),
+            "its type names the kind, so `resource` is only for `DynamicObject`",
+        ),
+        (
+            spec.triggers.len() > 1 && spec.has(|on| matches!(on, On::Daemon(_) | On::Index)),
+            "a daemon or an index has no other trigger",
+        ),
         (spec.triggers.is_empty(), "it has no trigger; add one with `on`"),
         (spec.triggers.len() > Matches::MOST_TRIGGERS, "it has more than 64 triggers; split it"),
         (spec.needs.change.is_some() && !has_one_path, "`Change` needs exactly one path; take `Diff` instead"),
@@ -53,7 +67,10 @@ pub(super) fn check_handler(handler: &AnyHandler) -> Result<(), OperatorError> {
         .first()
         .map(String::as_str)
         .or(problems.iter().find(|(holds, _)| *holds).map(|(_, problem)| *problem));
-    first.map_or(Ok(()), |problem| Err(about(spec, problem)))
+    let timing = |trigger: &crate::model::spec::TriggerSpec| {
+        if let On::Timer(timer) = &trigger.on { timer.timing.problem() } else { None }
+    };
+    first.or(spec.triggers.iter().find_map(timing)).map_or(Ok(()), |problem| Err(about(spec, problem)))
 }
 
 pub(super) fn check_kind(rules: &Rules) -> Result<(), OperatorError> {
@@ -114,16 +131,37 @@ fn waits_for_itself(rules: &Rules, spec: &Spec) -> bool {
     })
 }
 
-pub(super) fn check_states<'a>(specs: impl Iterator<Item = &'a Spec>, states: &Values) -> Result<(), OperatorError> {
-    for spec in specs {
-        if let Some((_, name)) = spec.needs.states.iter().find(|(type_id, _)| !states.contains(*type_id)) {
-            return Err(about(
-                spec,
-                &format!(
-                    "nobody provides its State<{name}>. Pass one to `Operator::state`, or return it from an #[on_startup]"
-                ),
+/// Every `State` and `Index` that a function takes must be there by the time that it runs.
+pub(super) fn check_supplies(blueprint: &Blueprint) -> Result<(), OperatorError> {
+    let check = |id: &str, source: String, needs: &Needs, provided: &[TypeId]| {
+        let is_missing =
+            |(state, _): &&(TypeId, &str)| !blueprint.options.states.contains(*state) && !provided.contains(state);
+        if let Some((_, name)) = needs.states.iter().find(is_missing) {
+            return Err(fatal!(
+                "the handler {id} ({source}) takes a State<{name}>, which nobody provides before it runs. Pass one to \
+                 `Operator::state`, or return it from an #[on_startup]"
             ));
         }
+        match needs.indexes.iter().find(|(table, _)| blueprint.indexes.iter().all(|(index, _)| index.table != *table)) {
+            Some((_, name)) => Err(fatal!(
+                "the handler {id} ({source}) reads the index {name}, which this operator leaves out. Add it"
+            )),
+            None => Ok(()),
+        }
+    };
+    let mut provided = Vec::new();
+    for handler in blueprint.at(Moment::Startup).chain(blueprint.at(Moment::Cleanup)).chain(blueprint.at(Moment::Probe))
+    {
+        if handler.moment == Moment::Startup && !handler.needs.indexes.is_empty() {
+            return Err(fatal!(
+                "the start-up handler {} ({}) runs before any index is filled; use `Client`",
+                handler.id,
+                handler.source()
+            ));
+        }
+        check(&handler.id, handler.source(), &handler.needs, &provided)?;
+        provided.extend(&handler.provides);
     }
-    Ok(())
+    let mut specs = blueprint.specs().chain(blueprint.indexes.iter().map(|(index, _)| &index.described.spec));
+    specs.try_for_each(|spec| check(&spec.id, spec.source(), &spec.needs, &provided))
 }

@@ -43,11 +43,7 @@ impl Controller {
     /// Waits for full caches, hands every object to the queue, and goes on until it is dropped.
     pub(super) async fn run(self: Arc<Self>, started: impl FnOnce()) {
         let served = &self.served;
-        let needed = served.rules.handlers.iter().flat_map(|spec| &spec.needs.caches);
-        let caches = needed.filter_map(|kind| crate::run::env::Stores::find(&served.env.stores.caches, kind));
-        for store in
-            caches.chain(&served.child_stores).chain(&self.namespaces).chain([&served.store]).collect::<Vec<_>>()
-        {
+        for store in served.needed.iter().chain(&served.child_stores).chain(&self.namespaces).chain([&served.store]) {
             store.until_usable().await;
         }
         let mut health = served.store.health.subscribe();

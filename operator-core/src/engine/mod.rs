@@ -3,6 +3,9 @@
 pub(crate) mod blueprint;
 mod checks;
 mod controller;
+mod dynamic;
+mod indexing;
+mod lifecycle;
 pub(crate) mod monitor;
 mod mourner;
 mod slot;
@@ -11,6 +14,7 @@ pub(crate) mod watches;
 
 use crate::{
     api::{connection::Connection, events::Poster},
+    extract::global::Global,
     model::error::{OperatorError, fatal},
     run::env::Env,
 };
@@ -29,31 +33,37 @@ pub(crate) async fn run(
     monitor: Arc<Monitor>,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), OperatorError> {
+    let blueprint = Arc::new(blueprint);
     let options = &blueprint.options;
-    if blueprint.handlers.is_empty() {
+    if blueprint.handlers.is_empty() && blueprint.globals.is_empty() && blueprint.indexes.is_empty() {
         return Err(fatal!(
             "the operator has no handlers. Put an attribute like #[on_create] on a function; if the handlers are in a \
              library crate, add `use that_crate as _;` so that it is linked"
         ));
     }
-    checks::check_states(blueprint.specs(), &options.states)?;
+    checks::check_supplies(&blueprint)?;
     let mut shutdown = std::pin::pin!(shutdown);
     let connecting = async {
         let connection = Connection::new(options.access.clone(), blueprint.names.clone(), &options.settings).await?;
-        connection.check().await.map(|()| connection)
+        connection.check().await?;
+        let mut global = Global { states: options.states.clone(), connection };
+        blueprint.indexes.iter().for_each(|(index, _)| (index.add_table)(&mut global.states));
+        blueprint.start_up(&mut global).await.map(|()| global)
     };
-    let connection = tokio::select! {
-        connection = connecting => connection?,
+    let global = tokio::select! {
+        global = connecting => global?,
         () = &mut shutdown => return Ok(()),
     };
+    let connection = global.connection.clone();
     let watches = Watches::new(&blueprint);
     let _watching = watches.start(&blueprint, &connection);
     let poster = options.settings.events.then(Arc::<Poster>::default);
     let posting = poster.clone().map(|poster| AbortOnDropHandle::new(tokio::spawn(poster.deliver(connection.clone()))));
+    let _indexing = indexing::Indexing::start(&blueprint, &watches, &global, &poster);
     let env = Env {
         connection,
         settings: options.settings.clone(),
-        states: options.states.clone(),
+        states: global.states.clone(),
         stores: watches.stores.clone(),
         sensitive: options.kinds.iter().filter(|(_, kind)| kind.sensitive).map(|(id, _)| id.clone()).collect(),
         poster: poster.clone(),
@@ -69,6 +79,7 @@ pub(crate) async fn run(
     shutdown.await;
     tracing::info!("stopping");
     working.wind_up().await;
+    blueprint.clean_up(&global).await;
     if let Some((poster, posting)) = poster.zip(posting) {
         poster.close();
         let _ = tokio::time::timeout(Duration::from_secs(1), posting).await;

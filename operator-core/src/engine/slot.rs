@@ -193,6 +193,7 @@ impl Turn<'_> {
         if known.as_ref().is_some_and(|life| life.was_in_scope) || controller.is_in_scope(&object.key) {
             let mut life = known.unwrap_or_else(|| Life::new(object.uid.clone(), false));
             life.wake_at = Some(Timestamp::MIN);
+            life.stop_tasks();
             lives.departed.push(Departed { life, last: object.clone(), is_gone: false, failures: 0 });
             self.see_off(lives).await;
         }
@@ -211,7 +212,10 @@ impl Turn<'_> {
                     Err(problem) => self.try_later(&mut departed.life, &mut departed.failures, &problem),
                 }
             }
-            if departed.life.wake_at.is_some() || departed.is_gone && departed.life.health == Health::Waiting {
+            if departed.life.wake_at.is_some()
+                || departed.life.has_tasks()
+                || departed.is_gone && departed.life.health == Health::Waiting
+            {
                 lives.departed.push(departed);
             }
         }
@@ -281,6 +285,8 @@ impl Turn<'_> {
         } else if life.was_in_scope {
             match self.visit(life).leave(&object, controller.observes).await {
                 Err(problem @ Unstored::Failed { .. }) => self.try_later(life, &mut 5, &problem),
+                // Its tasks ask for a turn as they end, and must not run beside their successors.
+                _ if life.has_tasks() => life.was_held = false,
                 _ => *life = Life::new(object.uid.clone(), false),
             }
         }

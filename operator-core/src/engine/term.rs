@@ -69,21 +69,43 @@ impl Term {
             }
         }
         let Handled { rules, code } = handled;
+        let needs = || rules.handlers.iter().map(|spec| &spec.needs);
+        let caches =
+            needs().flat_map(|needs| &needs.caches).filter_map(|kind| Stores::find(&self.env.stores.caches, kind));
+        let indexes = blueprint
+            .indexes
+            .iter()
+            .filter(|(index, _)| needs().flat_map(|needs| &needs.indexes).any(|(table, _)| *table == index.table));
+        let needed = caches
+            .chain(indexes.filter_map(|(_, rules)| watches.find(&rules.kind, &Default::default())))
+            .cloned()
+            .collect();
         let served = Served {
             rules,
             env: self.env.clone(),
             store,
             code,
             child_stores,
+            needed,
+            heirs: Default::default(),
             outage: Mutex::default(),
             said: Mutex::default(),
         };
         let controller =
             Controller::new(Arc::new(served), self.queue.clone(), blueprint.scope.clone(), watches.namespaces.clone());
         self.controllers.lock().push(controller.clone());
-        self.starting.fetch_add(1, Ordering::SeqCst);
-        let starting = Starting(self.clone());
+        let starting = self.starting();
         (controller.clone(), controller.run(move || drop(starting)))
+    }
+
+    pub(super) fn dismiss(&self, controller: &Arc<Controller>) {
+        self.controllers.lock().retain(|other| !Arc::ptr_eq(other, controller));
+        controller.close();
+    }
+
+    fn starting(self: &Arc<Self>) -> Starting {
+        self.starting.fetch_add(1, Ordering::SeqCst);
+        Starting(self.clone())
     }
 }
 
@@ -96,7 +118,7 @@ impl Drop for Starting {
 }
 
 impl Working {
-    pub(super) fn begin(blueprint: &Blueprint, watches: &Watches, env: Env) -> Self {
+    pub(super) fn begin(blueprint: &Arc<Blueprint>, watches: &Watches, env: Env) -> Self {
         let queue = Arc::new(Queue::new());
         let term = Arc::new(Term {
             env: Arc::new(env),
@@ -105,7 +127,11 @@ impl Working {
             starting: AtomicUsize::new(0),
         });
         let (mut workers, mut helpers) = (JoinSet::new(), JoinSet::new());
-        for handled in &blueprint.kinds {
+        // A typed kind may get dynamic handlers too, so with any of those, discovery starts all kinds.
+        if blueprint.is_dynamic() {
+            helpers.spawn(super::dynamic::serve(blueprint.clone(), watches.clone(), term.clone(), term.starting()));
+        }
+        for handled in blueprint.kinds.iter().filter(|_| !blueprint.is_dynamic()) {
             if let Some(store) = watches.find(&handled.rules.kind, &server_selector(blueprint, &handled.rules)) {
                 helpers.spawn(term.serve(blueprint, watches, handled.clone(), store.clone()).1);
             }

@@ -44,6 +44,7 @@ impl Watches {
         let cached = specs()
             .flat_map(|spec| &spec.needs.caches)
             .chain(&namespaces)
+            .chain(blueprint.indexes.iter().map(|(_, rules)| &rules.kind))
             .map(|kind| (kind.clone(), unselected.clone()));
         let children = specs().flat_map(|spec| &spec.needs.children).map(|kind| (whole(kind), labelled.clone()));
         // The widest first, so that the narrower ones can share them.

@@ -29,6 +29,11 @@ impl Context {
         self.attempt.job.cause
     }
 
+    /// The kind of the object, for a `DynamicObject` handler that serves several.
+    pub fn resource(&self) -> &kube::core::ApiResource {
+        &self.attempt.served().rules.kind.resource
+    }
+
     /// The number of this attempt of the handler or step, from 1. Waits do not count.
     pub fn attempt(&self) -> u32 {
         self.number

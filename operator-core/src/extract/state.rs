@@ -11,7 +11,7 @@ use std::{ops::Deref, sync::Arc};
 
 /// The operator's value of type `T`, from [`Operator::state`](crate::Operator::state) or a start-up handler.
 #[derive(Debug)]
-pub struct State<T>(Arc<T>);
+pub struct State<T>(pub(crate) Arc<T>);
 
 impl<T: Send + Sync + 'static> State<T> {
     /// Wraps a value: to return it from a start-up handler, or to call a handler in a unit test.

@@ -1,8 +1,11 @@
 //! The builder that describes handlers. The macros expand to it.
 
 pub(crate) mod calling;
+pub(crate) mod global;
+pub(crate) mod index;
 pub(crate) mod path;
 pub(crate) mod registry;
+pub(crate) mod timing;
 pub(crate) mod trigger;
 
 use crate::{
@@ -37,13 +40,35 @@ use trigger::Trigger;
 /// ```
 #[must_use]
 pub struct Handler<K> {
-    pub(crate) erased: AnyHandler,
+    pub(crate) erased: ObjectHandler,
     kind: PhantomData<fn() -> K>,
 }
 
 /// A handler of any kind. [`handlers!`](crate::handlers) makes a list of them.
 #[derive(Clone)]
-pub struct AnyHandler {
+pub struct AnyHandler(pub(crate) Item);
+
+#[derive(Clone)]
+pub(crate) enum Item {
+    Object(ObjectHandler),
+    Index(index::IndexHandler),
+    Global(global::GlobalHandler),
+}
+
+impl Item {
+    /// The kinds that it handles, reads or makes.
+    pub(crate) fn kinds(&self) -> Vec<&KindRef> {
+        let spec = match self {
+            Self::Object(handler) => &handler.spec,
+            Self::Index(index) => &index.described.spec,
+            Self::Global(_) => return Vec::new(),
+        };
+        spec.kind.iter().chain(&spec.needs.children).chain(&spec.needs.caches).collect()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct ObjectHandler {
     pub(crate) spec: Spec,
     pub(crate) code: Code,
     /// What was wrong with the options. It stops the start-up.
@@ -104,6 +129,7 @@ impl<K: Kind> Handler<K> {
             was: Vec::new(),
             location: Location::caller(),
             kind: KindRef::if_known::<K>(),
+            resources: None,
             metadata_only: K::metadata_api(),
             decoder: Decoder::of::<K>(),
             blocking,
@@ -113,18 +139,24 @@ impl<K: Kind> Handler<K> {
             returns_children: false,
         };
         Self {
-            erased: AnyHandler { spec, code: Code { function, hooks: Vec::new() }, problems: Vec::new() },
+            erased: ObjectHandler { spec, code: Code { function, hooks: Vec::new() }, problems: Vec::new() },
             kind: PhantomData,
         }
     }
 
     /// Adds a trigger. The handler runs once for an occurrence that matches several.
     pub fn on(mut self, trigger: Trigger<K>) -> Self {
-        let AnyHandler { spec, code, problems } = &mut self.erased;
+        let ObjectHandler { spec, code, problems } = &mut self.erased;
         spec.triggers.push(trigger.spec);
         spec.needs.add(trigger.needs);
         code.hooks.push(trigger.hook);
         problems.extend(trigger.problems);
+        self
+    }
+
+    /// Chooses the kinds of a `DynamicObject` handler.
+    pub fn resources(mut self, resources: crate::model::resources::Resources) -> Self {
+        self.erased.spec.resources = Some(resources);
         self
     }
 
@@ -142,9 +174,7 @@ impl<K: Kind> Handler<K> {
 
     /// Asks for rights on a resource by name, like `jobs.batch` or `pods/log`.
     pub fn rbac_named(mut self, resource: &str, verbs: &[&str]) -> Self {
-        let (name, subresource) = resource.split_at(resource.find('/').unwrap_or(resource.len()));
-        let (plural, group) = name.split_once('.').unwrap_or((name, ""));
-        self.erased.spec.needs.rights.extend(Right::named(group, &format!("{plural}{subresource}"), true, verbs));
+        self.erased.spec.needs.rights.extend(Right::parse(resource, verbs));
         self
     }
 }
@@ -169,6 +199,6 @@ where
 
 impl<K> From<Handler<K>> for AnyHandler {
     fn from(handler: Handler<K>) -> Self {
-        handler.erased
+        Self(Item::Object(handler.erased))
     }
 }

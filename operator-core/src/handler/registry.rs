@@ -20,7 +20,9 @@ pub struct Registered {
     pub handler: fn() -> AnyHandler,
 }
 
-inventory::collect!(Registered);
+#[doc(hidden)]
+#[linkme::distributed_slice]
+pub static OPERATOR_CORE_HANDLERS: [Registered];
 
 /// Whether `module` is `root` or lies inside it.
 pub(crate) fn is_within(module: &str, root: &str) -> bool {
@@ -32,17 +34,5 @@ pub(crate) fn is_within(module: &str, root: &str) -> bool {
 macro_rules! handlers {
     ($($handler:path),* $(,)?) => {
         [$(<$handler as $crate::__private::Declared>::handler()),*]
-    };
-}
-
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __register {
-    ($entry:expr) => {
-        // inventory names a platform that older compilers warn of.
-        #[allow(unexpected_cfgs)]
-        const _: () = {
-            $crate::__private::inventory::submit! { $entry }
-        };
     };
 }

@@ -87,6 +87,21 @@ impl<K: Kind> Trigger<K> {
         Self::new(On::Child(ChildOptions::default()))
     }
 
+    /// As `#[timer]`. It needs `interval`, `cron` or `idle`.
+    pub fn timer() -> Self {
+        Self::new(On::Timer(Default::default()))
+    }
+
+    /// As `#[daemon]`.
+    pub fn daemon() -> Self {
+        Self::new(On::Daemon(Default::default()))
+    }
+
+    /// Carries the filters of an [index](crate::AnyHandler::index).
+    pub fn index() -> Self {
+        Self::new(On::Index)
+    }
+
     /// Only objects whose labels match a selector like `app=db,!canary`.
     pub fn labels(mut self, selector: &str) -> Self {
         self.spec.filter.labels = self.selector(selector, true);
@@ -186,6 +201,10 @@ flags! {
     unmatched: On::Delete { unmatched, .. } => *unmatched;
     /// For `resume`: also for objects that are being deleted.
     deleted: On::Resume { deleted } => *deleted;
+    /// For `timer`: keeps to a grid from each run's start, and does not count from its end.
+    sharp: On::Timer(timer) => timer.timing.sharp;
+    /// For `timer` and `daemon`: a finalizer holds the object until it has stopped.
+    finalizer: (On::Timer(background) | On::Daemon(background)) => background.finalizer;
     /// For `child`: takes over an object of the child's name that nobody controls.
     adopt: On::Child(options) => options.adopt;
     /// For `child`: a finalizer holds the child until the parent's delete handlers are done.

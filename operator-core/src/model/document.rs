@@ -60,6 +60,9 @@ pub(crate) struct Record {
     pub(crate) run: Option<Box<Run>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) cleanup: Option<Box<Run>>,
+    /// How a timer's or daemon's last run went wrong.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) background: Option<Box<Progress>>,
     /// The error that `errors = ignore` passed over in the last run.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) ignored: String,

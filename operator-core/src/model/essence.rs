@@ -22,7 +22,7 @@ pub(crate) fn without_bookkeeping(object: &Value, rules: &Rules) -> Value {
         let entries = Some(users_entries(&metadata[key])).filter(|entries| !entries.is_empty());
         json::set(&mut clean, &["metadata", key], entries.map(Value::from));
     }
-    let others = json::items(&metadata["finalizers"]).iter().filter(|name| **name != rules.names.finalizer);
+    let others = json::items(&metadata["finalizers"]).iter().filter(|name| !rules.is_our_finalizer(name));
     let others = Some(others.cloned().collect::<Vec<_>>()).filter(|others| !others.is_empty());
     json::set(&mut clean, &["metadata", "finalizers"], others.map(Value::from));
     for key in ["resourceVersion", "managedFields"] {

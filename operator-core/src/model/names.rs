@@ -19,6 +19,8 @@ pub(crate) struct Names {
     pub(crate) parent_uid: String,
     /// On a child: an annotation that says which handler made it, and from what.
     pub(crate) origin: String,
+    /// The UID of the object that the annotations of Kopf beside it were about.
+    pub(crate) taken_over: String,
 }
 
 impl Names {
@@ -45,6 +47,7 @@ impl Names {
             parent: key("parent"),
             parent_uid: key("parent-uid"),
             origin: key("origin"),
+            taken_over: key("taken-over"),
         })
     }
 }

@@ -11,6 +11,7 @@ pub struct Needs {
     pub(crate) caches: Vec<KindRef>,
     pub(crate) children: Vec<KindRef>,
     pub(crate) states: Vec<(TypeId, &'static str)>,
+    pub(crate) indexes: Vec<(TypeId, &'static str)>,
     pub(crate) rights: Vec<Right>,
     /// The `T` of a `Change<T>`.
     pub(crate) change: Option<TypeId>,
@@ -45,6 +46,7 @@ impl Needs {
         self.caches.extend(other.caches);
         self.children.extend(other.children);
         self.states.extend(other.states);
+        self.indexes.extend(other.indexes);
         self.rights.extend(other.rights);
         self.change = self.change.or(other.change);
         self.diff |= other.diff;
@@ -60,6 +62,13 @@ impl Right {
         let slash = if subresource.is_empty() { "" } else { "/" };
         let resource = format!("{}{slash}{subresource}", kind.resource.plural);
         Self::named(&kind.resource.group, &resource, kind.namespaced, verbs)
+    }
+
+    /// From a name like `jobs.batch` or `pods/log`.
+    pub(crate) fn parse(resource: &str, verbs: &[&str]) -> Vec<Self> {
+        let (name, subresource) = resource.split_at(resource.find('/').unwrap_or(resource.len()));
+        let (plural, group) = name.split_once('.').unwrap_or((name, ""));
+        Self::named(group, &format!("{plural}{subresource}"), true, verbs)
     }
 
     pub(crate) fn named(group: &str, resource: &str, namespaced: bool, verbs: &[&str]) -> Vec<Self> {

@@ -1,6 +1,6 @@
 //! Everything that is fixed about how one operator handles one kind.
 
-use super::{kind::KindRef, names::Names, selector::Selector, spec::Spec};
+use super::{kind::KindRef, kopf::Kopf, names::Names, selector::Selector, spec::Spec};
 use serde_json::Value;
 use std::sync::Arc;
 
@@ -16,6 +16,7 @@ pub(crate) struct Rules {
     /// A filter on all of the kind's handlers.
     pub(crate) select: Selector,
     pub(crate) retired: Vec<String>,
+    pub(crate) kopf: Option<Kopf>,
 }
 
 /// What `#[crd]` tells about a kind's status.
@@ -44,6 +45,10 @@ impl Rules {
             (false, Some(_)) => Home::Status,
             (false, None) => Home::Annotation,
         }
+    }
+
+    pub(crate) fn is_our_finalizer(&self, name: &Value) -> bool {
+        *name == self.names.finalizer || self.kopf.as_ref().is_some_and(|kopf| *name == kopf.finalizer)
     }
 
     pub(crate) fn is_sensitive(&self) -> bool {

@@ -5,6 +5,8 @@ use super::{
     kind::{Decoder, KindRef},
     needs::Needs,
     policy::{PerObject, Policy},
+    resources::Resources,
+    schedule::Timing,
     selector::Selector,
     values::Values,
 };
@@ -35,6 +37,10 @@ pub enum Cause {
     Resume,
     /// An `#[on_reconcile]` or a `#[child]` is due.
     Reconcile,
+    /// A `#[timer]` is due.
+    Timer,
+    /// A `#[daemon]` starts.
+    Daemon,
     /// The watch reported something to an `#[on_event]`.
     Event(WatchEvent),
 }
@@ -62,6 +68,8 @@ pub(crate) struct Spec {
     pub(crate) location: &'static Location<'static>,
     /// `None` for `DynamicObject`.
     pub(crate) kind: Option<KindRef>,
+    /// The kinds of a `DynamicObject` handler.
+    pub(crate) resources: Option<Resources>,
     pub(crate) metadata_only: bool,
     pub(crate) decoder: Decoder,
     pub(crate) blocking: bool,
@@ -91,6 +99,17 @@ pub(crate) enum On {
     Reconcile,
     Child(ChildOptions),
     Event,
+    Timer(Background),
+    Daemon(Background),
+    Index,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Background {
+    pub(crate) timing: Timing,
+    /// How long it gets after `Stop` fires.
+    pub(crate) grace: Option<Duration>,
+    pub(crate) finalizer: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -145,7 +164,8 @@ impl Spec {
 
     /// What it handles, for people to read.
     pub(crate) fn target(&self) -> String {
-        self.kind.as_ref().map(|kind| kind.name().to_owned()).unwrap_or_default()
+        let named = self.resources.as_ref().map(Resources::to_string);
+        named.or(self.kind.as_ref().map(|kind| kind.name().to_owned())).unwrap_or_default()
     }
 
     pub(crate) fn source(&self) -> String {
@@ -175,6 +195,18 @@ impl On {
 
     pub(crate) fn wants_finalizer(&self) -> bool {
         matches!(self, Self::Delete { optional: false, .. })
+            || self.background().is_some_and(|background| background.finalizer)
+    }
+
+    pub(crate) fn background(&self) -> Option<&Background> {
+        match self {
+            Self::Timer(background) | Self::Daemon(background) => Some(background),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_background(&self) -> bool {
+        self.background().is_some()
     }
 }
 
@@ -208,6 +240,9 @@ impl fmt::Display for On {
                 ]),
             ),
             Self::Event => ("on_event", String::new()),
+            Self::Timer(timer) => ("timer", timer.timing.to_string()),
+            Self::Daemon(daemon) => ("daemon", daemon.timing.to_string()),
+            Self::Index => ("index", String::new()),
         };
         if details.is_empty() { f.write_str(name) } else { write!(f, "{name}({details})") }
     }

@@ -18,6 +18,11 @@ impl Values {
         self.0.get(&TypeId::of::<T>())?.clone().downcast().ok()
     }
 
+    pub(crate) fn and(mut self, other: Self) -> Self {
+        self.0.extend(other.0);
+        self
+    }
+
     pub(crate) fn contains(&self, type_id: TypeId) -> bool {
         self.0.contains_key(&type_id)
     }

@@ -6,6 +6,7 @@ pub(crate) mod load;
 pub(crate) mod progress;
 pub(crate) mod recall;
 mod standing;
+pub(crate) mod takeover;
 pub(crate) mod view;
 
 use crate::model::{
@@ -110,6 +111,18 @@ pub(crate) struct Plan {
     pub(crate) matches: Vec<Matches>,
     /// A handler needs the finalizer: for later, or to finish its cleanup.
     pub(crate) holds: bool,
+    /// The timers and daemons that the object calls for.
+    pub(crate) background: Vec<Background>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Background {
+    pub(crate) handler: usize,
+    pub(crate) trigger: usize,
+    /// False while it waits for creation or for `after`. That does not stop one that runs.
+    pub(crate) may_start: bool,
+    /// How its last run went wrong.
+    pub(crate) trouble: Option<Box<crate::model::document::Progress>>,
 }
 
 /// Also moves `document` and `recall` on wherever that takes no handler.
@@ -135,7 +148,8 @@ pub(crate) fn plan(situation: &Situation<'_>, document: &mut Document, recall: &
         && any_matches(&|on| !matches!(on, On::Event) && (situation.is_alive() || is_held || !on.wants_finalizer()))
     {
         document.unclaimed = false;
-        if any_matches(&|on| matches!(on, On::Create)) {
+        let is_taken_over = document.handlers.values().any(|record| record.created || record.run.is_some());
+        if any_matches(&|on| matches!(on, On::Create)) && !is_taken_over {
             // To us the object is new, so the edit that made it match is no update.
             document.handlers.clear();
         }
@@ -178,7 +192,46 @@ pub(crate) fn plan(situation: &Situation<'_>, document: &mut Document, recall: &
         _ => standing.job().is_some_and(|job| spec.triggers[job.trigger].on.wants_finalizer()),
     });
     let holds = needs_finalizer || situation.is_alive() && any_matches(&On::wants_finalizer);
-    Plan { standings, matches, holds }
+    let background = background(situation, &standings, &matches, document);
+    Plan { standings, matches, holds, background }
+}
+
+fn background(
+    situation: &Situation<'_>,
+    standings: &[Standing],
+    matches: &[Matches],
+    document: &mut Document,
+) -> Vec<Background> {
+    let handlers = &situation.view.rules.handlers;
+    let is_uncreated = |(standing, spec): (&Standing, &std::sync::Arc<crate::model::spec::Spec>)| match standing {
+        Standing::Parked(_) => spec.has(|on| matches!(on, On::Create)),
+        _ => standing.job().is_some_and(|job| job.purpose == Purpose::Create),
+    };
+    let is_idle = |id: &String| {
+        handlers
+            .iter()
+            .zip(standings)
+            .all(|(spec, standing)| spec.id != *id || matches!(standing, Standing::Idle { .. }))
+    };
+    let mut wanted = Vec::new();
+    for (handler, spec) in handlers.iter().enumerate() {
+        let (before, record) = (wanted.len(), document.handlers.get_mut(&spec.id));
+        for (at, trigger) in spec.triggers.iter().enumerate() {
+            if trigger.on.is_background() && matches[handler].passes(at) && situation.is_alive() {
+                let may_start = !standings.iter().zip(handlers).any(is_uncreated) && trigger.after.iter().all(is_idle);
+                wanted.push(Background {
+                    handler,
+                    trigger: at,
+                    may_start,
+                    trouble: record.as_ref().and_then(|record| record.background.clone()),
+                });
+            }
+        }
+        if let Some(record) = record.filter(|_| wanted.len() == before) {
+            record.background = None;
+        }
+    }
+    wanted
 }
 
 fn follow_renames(situation: &Situation<'_>, document: &mut Document) {
@@ -252,25 +305,27 @@ impl Plan {
 
     /// The worst standing, with a line about it.
     pub(crate) fn health(&self, view: &View) -> (Health, String) {
+        let stopped = |state: State, id: &str, message: &str| {
+            let health = match state {
+                State::Failed => Health::Failed,
+                State::Retrying => Health::Retrying,
+                State::Waiting | State::Running => Health::Waiting,
+            };
+            (health, format!("{id}: {message}"))
+        };
+        let troubles = self.background.iter().filter_map(|wanted| {
+            let trouble = wanted.trouble.as_ref()?;
+            Some(stopped(trouble.state, &view.rules.handlers[wanted.handler].id, &trouble.message))
+        });
         let judge = |(standing, spec): (&Standing, &std::sync::Arc<crate::model::spec::Spec>)| match standing {
             Standing::Idle { .. } => (Health::Succeeded, String::new()),
             Standing::Due(_) | Standing::Held { .. } => (Health::Running, format!("{} is at work", spec.id)),
-            Standing::Stopped { state, message, .. } => {
-                let health = match state {
-                    State::Failed => Health::Failed,
-                    State::Retrying => Health::Retrying,
-                    State::Waiting | State::Running => Health::Waiting,
-                };
-                (health, format!("{}: {message}", spec.id))
-            }
+            Standing::Stopped { state, message, .. } => stopped(*state, &spec.id, message),
             Standing::Parked(message) => (Health::Parked, message.clone()),
         };
         // Reversed, so that the first of equally bad ones is named.
-        self.standings
-            .iter()
-            .zip(&view.rules.handlers)
-            .rev()
-            .map(judge)
+        troubles
+            .chain(self.standings.iter().zip(&view.rules.handlers).rev().map(judge))
             .max_by_key(|(health, _)| *health)
             .unwrap_or_default()
     }

@@ -45,7 +45,7 @@ pub(super) fn new_run(view: &View, spec: &Spec, purpose: Purpose, runs: u64, now
 }
 
 /// Makes a failed or delayed run due. Finished steps stay.
-pub(super) fn rearm(run: &mut Run, now: Timestamp) {
+pub(crate) fn rearm(run: &mut Run, now: Timestamp) {
     if run.progress.state == State::Failed {
         (run.progress, run.notified) = (Progress::new(now), false);
         run.steps.retain(|_, step| matches!(step, Step::Done(_)));

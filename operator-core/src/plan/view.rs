@@ -65,7 +65,13 @@ impl View {
         self.object["metadata"]["deletionTimestamp"].is_string()
     }
 
+    /// By our finalizer, or by that of the Kopf operator that we take over from.
     pub(crate) fn is_held(&self) -> bool {
+        self.has_own_finalizer()
+            || self.rules.kopf.as_ref().is_some_and(|kopf| has_finalizer(&self.object, &kopf.finalizer))
+    }
+
+    pub(crate) fn has_own_finalizer(&self) -> bool {
         has_finalizer(&self.object, &self.rules.names.finalizer)
     }
 

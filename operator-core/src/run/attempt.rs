@@ -16,7 +16,7 @@ use crate::{
         json::Difference,
         kind::Typed,
         object::Object,
-        spec::{On, Spec, TriggerSpec},
+        spec::{Cause, On, Spec, TriggerSpec},
         values::Values,
     },
     plan::{Job, view::View},
@@ -171,16 +171,25 @@ impl Attempt {
             return Some(quick);
         }
         let (ended, done) = tokio::sync::oneshot::channel::<()>();
+        // A daemon would go on for ever with all its writes dropped, so a refusal ends its attempt.
+        let refused = tokio::sync::Notify::new();
+        let check = || {
+            if self.job.cause == Cause::Daemon && self.session.ledger.lock().run_of(self.author).is_err() {
+                self.stop.cancel();
+                refused.notify_one();
+            }
+        };
         let work = async {
             let _ended = ended;
             tokio::select! {
                 biased;
                 result = call => Some(result),
+                () = refused.notified(), if !self.spec().blocking => Some(Ok(())),
                 () = self.served().env.aborting.cancelled() => None,
                 () = self.outlast_grace(interrupt) => None,
             }
         };
-        let (result, ()) = tokio::join!(work, self.session.flush_until(done.map(drop)));
+        let (result, ()) = tokio::join!(work, self.session.flush_until(done.map(drop), check));
         if result.is_none() {
             self.stop.cancel();
             tracing::warn!("cancelled, as it did not end in time after `Stop` fired");
@@ -195,7 +204,8 @@ impl Attempt {
         }
         interrupt.cancelled().await;
         self.stop.cancel();
-        tokio::time::sleep(self.served().env.settings.deletion_grace).await;
+        let grace = self.trigger().on.background().and_then(|background| background.grace);
+        tokio::time::sleep(grace.unwrap_or(self.served().env.settings.deletion_grace)).await;
         if self.spec().blocking {
             // A thread cannot be cancelled, and cleanup beside it could miss what it goes on to make.
             let message = format!(
@@ -211,6 +221,8 @@ impl Attempt {
     /// Stages what `edit` makes of the newest draft. Its error fails the attempt.
     pub(crate) fn stage(&self, edit: impl FnOnce(&Value) -> Result<Vec<Difference>, String>) {
         let _editing = self.session.editing.lock();
+        // The next flush reports a document that cannot be read.
+        let _ = self.session.catch_up();
         let current = self.session.ledger.lock().draft.current.clone();
         let changes = edit(&current);
         drop(current);

@@ -38,6 +38,8 @@ pub(super) struct Extras {
     /// By handler.
     pub(super) reads: Vec<(usize, Arc<Reads>)>,
     pub(super) memos: Option<Arc<Mutex<Values>>>,
+    pub(super) tasks: Vec<super::background::Task>,
+    pub(super) turns: Vec<(usize, Arc<tokio::sync::Mutex<()>>)>,
     /// Why handlers are parked, as last reported.
     pub(super) parked: Vec<String>,
     /// The digests of the essence and the status, to notice a change of the status alone.
@@ -94,6 +96,8 @@ impl Life {
                 wipes,
                 reads,
                 memos,
+                tasks,
+                turns,
                 parked,
                 digests,
                 observed_by,
@@ -103,7 +107,7 @@ impl Life {
                 && write_failures.count + wipes.count == 0
                 && memos.is_none()
                 && digests.is_none()
-                && reads.len() + parked.len() + observed_by.len() + echoes.len() == 0
+                && reads.len() + tasks.len() + turns.len() + parked.len() + observed_by.len() + echoes.len() == 0
         });
     }
 }

@@ -1,8 +1,10 @@
 //! Carries out the plan: calls the handlers, and gets what they did stored.
 
 pub(crate) mod attempt;
+mod background;
 pub(crate) mod env;
 pub(crate) mod family;
+mod inherit;
 mod ledger;
 pub(crate) mod life;
 pub(crate) mod observe;
@@ -12,3 +14,4 @@ pub(crate) mod served;
 pub(crate) mod session;
 pub(crate) mod step;
 mod sweep;
+mod tasks;

@@ -64,6 +64,8 @@ impl Visit<'_> {
                 memos: self.life.memos_for(spec),
                 interrupt: self.interrupt,
             };
+            let turn = self.life.turn_for(handler, spec);
+            let _turn = futures::future::OptionFuture::from(turn.as_ref().map(|turn| turn.lock())).await;
             attempt(&session, &job, setting).await;
             if let Err(problem @ (Unstored::Failed { .. } | Unstored::Unreadable(_))) =
                 session.flush(Scope::Everything).await

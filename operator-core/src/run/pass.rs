@@ -155,6 +155,7 @@ impl Visit<'_> {
     async fn work(&mut self, session: &Arc<Session>, is_resumed: bool) -> Result<(), Unstored> {
         let role = session.ledger.lock().role.clone();
         if let Role::Parked(problem) = role {
+            self.life.stop_tasks();
             self.report_parked(&session.object(), vec![problem]);
             return session.flush(Scope::Everything).await;
         }
@@ -167,9 +168,11 @@ impl Visit<'_> {
         let mut plan = loop {
             session.catch_up()?;
             let plan = self.plan(session);
+            self.direct_tasks(session, &plan, false);
             if !self.may_begin(session) {
                 break plan;
             }
+            self.inherit_children(session).await?;
             if self.lacks_finalizer(session, &plan) {
                 self.set_finalizer(session, true).await?;
                 continue;
@@ -187,6 +190,7 @@ impl Visit<'_> {
             plan = self.plan(session);
             session.flush(Scope::Everything).await?;
         }
+        self.direct_tasks(session, &plan, self.may_begin(session) && !self.lacks_finalizer(session, &plan));
         self.conclude(session, &plan);
         if !session.ledger.lock().is_surprised {
             self.let_go(session, &plan).await?;
@@ -198,7 +202,21 @@ impl Visit<'_> {
         Ok(())
     }
 
+    /// Before our first document, so that a crash in between leaves no child out.
+    async fn inherit_children(&mut self, session: &Session) -> Result<(), Unstored> {
+        let base = {
+            let ledger = session.ledger.lock();
+            let is_first = ledger.is_taking_over()
+                && ledger.draft.base["metadata"]["annotations"][&self.served.rules.names.taken_over].is_null();
+            (is_first && !ledger.object().terminating && !self.served.child_stores.is_empty())
+                .then(|| ledger.draft.base.clone())
+        };
+        let Some(base) = base else { return Ok(()) };
+        super::inherit::inherit(self.served, &base).await.map_err(|error| session.failed(&error))
+    }
+
     fn plan(&mut self, session: &Session) -> Plan {
+        self.hear_from_tasks(session);
         let mut ledger = session.ledger.lock();
         for (handler, _) in
             self.life.extras.iter().flat_map(|extras| &extras.reads).filter(|(_, reads)| reads.signal.is_raised())
@@ -214,7 +232,9 @@ impl Visit<'_> {
         let is_gone = session.ledger.lock().presence == Presence::Gone;
         // Only a deletion that the plan has seen may go on after the interrupt.
         let is_wanted = || is_current() && (object.terminating || !self.interrupt.is_cancelled());
-        !served.env.stopping.is_cancelled() && (is_gone || served.store.is_usable() && is_wanted())
+        // Cleanup waits for timers and daemons, which ask for a pass as they end.
+        let is_winding_up = (is_gone || object.terminating) && self.life.has_tasks();
+        !served.env.stopping.is_cancelled() && !is_winding_up && (is_gone || served.store.is_usable() && is_wanted())
     }
 
     fn lacks_finalizer(&self, session: &Session, plan: &Plan) -> bool {
@@ -225,7 +245,11 @@ impl Visit<'_> {
             self.life.extras.as_ref().and_then(|extras| extras.wipes.until).is_some_and(|until| clock::now() < until)
         };
         let can_wait = || plan.due().next().is_none() && is_fought_over() && !self.life.was_held;
-        is_wanted && ledger.presence == Presence::Here && !view.is_terminating() && !view.is_held() && !can_wait()
+        is_wanted
+            && ledger.presence == Presence::Here
+            && !view.is_terminating()
+            && !view.has_own_finalizer()
+            && !can_wait()
     }
 
     async fn set_finalizer(&self, session: &Session, wanted: bool) -> Result<(), Unstored> {
@@ -234,7 +258,7 @@ impl Visit<'_> {
         let mut ledger = session.ledger.lock();
         ledger.finalizer = None;
         let view = ledger.view();
-        if wanted && !view.is_held() && !view.is_terminating() {
+        if wanted && !view.has_own_finalizer() && !view.is_terminating() {
             return Err(Unstored::Failed {
                 code: Some(200),
                 message: "the API server did not keep the finalizer; a webhook removes it".into(),
@@ -247,6 +271,8 @@ impl Visit<'_> {
         let spec = &self.served.rules.handlers[job.handler];
         let reads = Reads::new(self.waker.clone());
         let setting = Setting { reads: reads.clone(), memos: self.life.memos_for(spec), interrupt: self.interrupt };
+        let turn = self.life.turn_for(job.handler, spec);
+        let _turn = futures::future::OptionFuture::from(turn.as_ref().map(|turn| turn.lock())).await;
         let outcome = attempt(session, job, setting).await;
         if job.is_hook {
             return;
@@ -280,7 +306,7 @@ impl Visit<'_> {
             let mut ledger = session.ledger.lock();
             (ledger.view(), ledger.presence, ledger.document.children, ledger.document.orphan)
         };
-        if plan.holds {
+        if plan.holds || (presence == Presence::Gone || view.is_terminating()) && self.life.has_tasks() {
             return Ok(());
         }
         if has_children {
@@ -293,7 +319,9 @@ impl Visit<'_> {
             }
             session.ledger.lock().document.children = false;
         }
-        if view.is_held() && presence == Presence::Here && !self.served.rules.in_memory {
+        // Kopf's finalizer on an object that none of our handlers match may be another operator's.
+        let is_ours = view.has_own_finalizer() || view.is_held() && !session.ledger.lock().document.unclaimed;
+        if is_ours && presence == Presence::Here && !self.served.rules.in_memory {
             self.set_finalizer(session, false).await?;
         }
         Ok(())
@@ -301,6 +329,7 @@ impl Visit<'_> {
 
     /// Takes the interest of this operator off an object that has left its namespaces or its share of the objects.
     pub(crate) async fn leave(&mut self, object: &Arc<Object>, observes: bool) -> Result<(), Unstored> {
+        self.life.stop_tasks();
         if observes {
             self.observe(object, crate::model::spec::WatchEvent::Unmatched).await;
         }

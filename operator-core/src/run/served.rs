@@ -33,6 +33,9 @@ pub(crate) struct Served {
     pub(crate) store: Arc<Store>,
     pub(crate) code: Vec<Code>,
     pub(crate) child_stores: Vec<Arc<Store>>,
+    /// The stores that must be full before a handler runs.
+    pub(crate) needed: Vec<Arc<Store>>,
+    pub(crate) heirs: tokio::sync::OnceCell<super::inherit::Heirs>,
     pub(crate) outage: Mutex<Trouble>,
     /// The advice that has been given.
     pub(crate) said: Mutex<HashSet<String>>,

@@ -70,6 +70,10 @@ impl Session {
         self.turn.try_lock().map_or(Ok(()), |_turn| self.follow_cache())
     }
 
+    pub(crate) async fn until_written(&self) {
+        drop(self.turn.lock().await);
+    }
+
     fn follow_cache(&self) -> Result<(), Unstored> {
         let known = self.object();
         match self.served.store.get(&known.key) {
@@ -166,7 +170,7 @@ impl Session {
     }
 
     /// Sends staged writes while a handler is at work. It returns after `done`, but never in the middle of a write.
-    pub(crate) async fn flush_until(&self, done: impl Future<Output = ()>) {
+    pub(crate) async fn flush_until(&self, done: impl Future<Output = ()>, flushed: impl Fn()) {
         let mut done = std::pin::pin!(done);
         let mut failures = 0;
         loop {
@@ -188,8 +192,15 @@ impl Session {
                 () = &mut done => return,
                 () = is_due => {}
             }
-            // The flush after the attempt reports what still fails then.
-            failures = if self.flush(Scope::Everything).await.is_ok() { 0 } else { failures + 1 };
+            failures = match self.flush(Scope::Everything).await {
+                Ok(()) => 0,
+                Err(Unstored::Failed { code, message }) if self.served.outage.lock().is_news(code) => {
+                    tracing::warn!("cannot store its writes, and keeps trying: {message}");
+                    failures + 1
+                }
+                Err(_) => failures + 1,
+            };
+            flushed();
         }
     }
 }

@@ -20,6 +20,8 @@ pub(crate) struct Bookkeeping {
     /// And this makes it worth a write of its own.
     pub(crate) document_changed: bool,
     pub(crate) finalizer: Option<bool>,
+    /// Marks Kopf's state as this object's, so that a copy is not taken for handled.
+    pub(crate) takes_over: bool,
     pub(crate) readiness: Option<Readiness>,
 }
 
@@ -73,14 +75,17 @@ fn main_patch(draft: &Draft, rules: &Rules, book: &Bookkeeping) -> Value {
     json::set(&mut patch, &["status"], None);
     let metadata = &draft.current["metadata"];
     let finalizers = json::items(&metadata["finalizers"]);
-    let is_ours = |name: &&Value| **name == rules.names.finalizer;
+    let has_own = finalizers.iter().any(|name| *name == rules.names.finalizer);
     // The server lets no finalizer onto an object that is going.
     if let Some(wanted) = book.finalizer.filter(|wanted| !wanted || metadata["deletionTimestamp"].is_null())
-        && wanted != finalizers.iter().any(|name| is_ours(&name))
+        && (wanted != has_own || finalizers.iter().filter(|name| rules.is_our_finalizer(name)).count() > wanted.into())
     {
-        let others = finalizers.iter().filter(|name| !is_ours(name)).cloned();
+        let others = finalizers.iter().filter(|name| !rules.is_our_finalizer(name)).cloned();
         let list = others.chain(wanted.then(|| rules.names.finalizer.clone().into())).collect();
         json::set(&mut patch, &["metadata", "finalizers"], Some(list));
+    }
+    if book.takes_over && metadata["annotations"][&rules.names.taken_over].is_null() {
+        json::set(&mut patch, &["metadata", "annotations", &rules.names.taken_over], Some(metadata["uid"].clone()));
     }
     if patch.as_object().is_some_and(|members| members.is_empty()) { Value::Null } else { patch }
 }

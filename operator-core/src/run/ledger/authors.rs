@@ -78,7 +78,10 @@ impl Ledger {
         match (&self.authors[author].stage, changes) {
             (Stage::Ended(_), _) => tracing::warn!("a write was staged after its handler had returned, and is dropped"),
             (Stage::Refused(_), _) => {}
-            (Stage::Open, Err(problem)) => self.authors[author].stage = Stage::Refused(problem),
+            (Stage::Open, Err(problem)) => {
+                self.authors[author].stage = Stage::Refused(problem);
+                self.dirty_since.get_or_insert_with(Instant::now);
+            }
             (Stage::Open, Ok(changes)) if changes.is_empty() => {}
             (Stage::Open, Ok(changes)) => {
                 self.authors[author].unseen.extend(changes.iter().cloned());
@@ -126,6 +129,11 @@ impl Ledger {
     pub(super) fn fall_out_of_step(&mut self) {
         self.authors.iter_mut().for_each(|author| author.is_in_step = false);
         self.is_surprised = true;
+    }
+
+    /// The object as the last attempt saw it, with its own edits.
+    pub(crate) fn last_seen(&mut self) -> Arc<View> {
+        self.authors.last().map(|author| author.seen.clone()).unwrap_or_else(|| self.view())
     }
 
     /// Whether someone else has changed what the run was started for.

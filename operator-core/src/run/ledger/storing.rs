@@ -58,6 +58,7 @@ impl Ledger {
             document: document.as_ref().map(Document::to_text),
             document_changed,
             finalizer: self.finalizer,
+            takes_over: self.is_taking_over(),
             readiness,
         };
         let write = (self.presence == Presence::Here).then(|| self.write_for(&self.draft, &book)).flatten();
@@ -72,6 +73,14 @@ impl Ledger {
             self.sent.clone_from(&book.document);
         }
         Some(Prepared { write, authors: self.draft.authors(), draft: self.draft.clone(), book, document })
+    }
+
+    pub(crate) fn is_taking_over(&self) -> bool {
+        let rules = &self.served.rules;
+        self.role == Role::Keeper
+            && !self.document.unclaimed
+            && !rules.in_memory
+            && crate::plan::takeover::applies(rules, &self.draft.base)
     }
 
     fn write_for(&self, draft: &Draft, book: &Bookkeeping) -> Option<Write> {
@@ -101,7 +110,10 @@ impl Ledger {
         let base = Arc::new(object.value()?);
         let Prepared { write, authors, draft, book, document } = prepared;
         self.absorb_edits();
-        self.versions.push(object.version);
+        // A daemon's ledger lives long, and has no use for them.
+        if self.versions.len() < 64 {
+            self.versions.push(object.version);
+        }
         for author in authors {
             self.authors[*author].reads.signal.forget(&(object.uid.clone(), Some(object.version)));
         }
@@ -134,7 +146,7 @@ impl Ledger {
             [root, key] if root == "metadata" => {
                 matches!(&**key, "resourceVersion" | "generation" | "managedFields" | "finalizers")
             }
-            [root, _, key] if root == "metadata" => *key == names.state,
+            [root, _, key] if root == "metadata" => *key == names.state || *key == names.taken_over,
             [root, key] if root == "status" && self.served.rules.owned.is_some() => {
                 *key == names.operator || key == "observedGeneration" || key == "conditions"
             }

@@ -1,0 +1,214 @@
+//! Handlers for the operator as a whole: start-up, cleanup and probes.
+
+use super::{AnyHandler, Item};
+use crate::{
+    extract::{
+        global::{ExtractGlobal, Global},
+        state::State,
+    },
+    model::{
+        canonical::to_value,
+        error::{Error, Result},
+        kind::{Kind, KindRef},
+        needs::{Needs, Right},
+        policy::{Errors, Policy},
+        values::Values,
+    },
+};
+use futures::future::BoxFuture;
+use serde::Serialize;
+use serde_json::Value;
+use std::{any::TypeId, panic::Location, sync::Arc, time::Duration};
+
+/// A handler that has no object, made without macros.
+#[derive(Clone)]
+#[must_use]
+pub struct GlobalHandler {
+    pub(crate) id: String,
+    pub(crate) location: &'static Location<'static>,
+    pub(crate) moment: Moment,
+    pub(crate) needs: Needs,
+    pub(crate) provides: Vec<TypeId>,
+    pub(crate) policy: Policy,
+    pub(crate) call: Arc<dyn Fn(Global) -> BoxFuture<'static, Result<Yield>> + Send + Sync>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Moment {
+    Startup,
+    Cleanup,
+    Probe,
+}
+
+/// A start-up handler's states, or a probe's value.
+#[derive(Default)]
+pub(crate) struct Yield {
+    pub(crate) states: Values,
+    pub(crate) value: Value,
+}
+
+impl GlobalHandler {
+    /// As `#[on_startup]`. `function` gets an extractor or a tuple of them, and may return `State`s.
+    #[track_caller]
+    pub fn startup<A: ExtractGlobal, V: Provides, W>(
+        id: &str,
+        function: impl Fn(A) -> W + Send + Sync + 'static,
+    ) -> Self
+    where
+        W: Future<Output = Result<V>> + Send + 'static,
+    {
+        let provide = |value: V| Ok(Yield { states: value.into_states().0, value: Value::Null });
+        Self { provides: V::types(), ..Self::new(id, Moment::Startup, function, provide) }
+    }
+
+    /// As `#[on_cleanup]`.
+    #[track_caller]
+    pub fn cleanup<A: ExtractGlobal, W>(id: &str, function: impl Fn(A) -> W + Send + Sync + 'static) -> Self
+    where
+        W: Future<Output = Result<()>> + Send + 'static,
+    {
+        Self::new(id, Moment::Cleanup, function, |()| Ok(Yield::default())).retries(1)
+    }
+
+    /// As `#[probe]`.
+    #[track_caller]
+    pub fn probe<A: ExtractGlobal, V: Serialize + 'static, W>(
+        id: &str,
+        function: impl Fn(A) -> W + Send + Sync + 'static,
+    ) -> Self
+    where
+        W: Future<Output = Result<V>> + Send + 'static,
+    {
+        Self::new(id, Moment::Probe, function, |value| {
+            Ok(Yield { states: Values::default(), value: to_value(&value)? })
+        })
+    }
+
+    #[track_caller]
+    fn new<A: ExtractGlobal, V: 'static, W>(
+        id: &str,
+        moment: Moment,
+        function: impl Fn(A) -> W + Send + Sync + 'static,
+        finish: fn(V) -> Result<Yield>,
+    ) -> Self
+    where
+        W: Future<Output = Result<V>> + Send + 'static,
+    {
+        let mut needs = Needs::default();
+        A::declare(&mut needs);
+        let call = move |global: Global| -> BoxFuture<'static, _> {
+            let work = A::extract_global(&global).map(&function);
+            Box::pin(async move { finish(work?.await?) })
+        };
+        Self {
+            id: id.into(),
+            location: Location::caller(),
+            moment,
+            needs,
+            provides: Vec::new(),
+            policy: Policy::default(),
+            call: Arc::new(call),
+        }
+    }
+
+    /// Allows this many attempts in all.
+    pub fn retries(mut self, attempts: u32) -> Self {
+        self.policy.retries = Some(attempts);
+        self
+    }
+
+    /// Sets a fixed delay after a failure.
+    pub fn backoff(mut self, delay: Duration) -> Self {
+        self.policy.backoff = Some(delay);
+        self
+    }
+
+    /// Gives up on an attempt that takes longer.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.policy.timeout = Some(limit);
+        self
+    }
+
+    /// Limits all attempts together.
+    pub fn deadline(mut self, limit: Duration) -> Self {
+        self.policy.deadline = Some(limit);
+        self
+    }
+
+    /// Says what a plain error means.
+    pub fn errors(mut self, errors: Errors) -> Self {
+        self.policy.errors = errors;
+        self
+    }
+
+    /// As [`Handler::rbac`](crate::Handler::rbac).
+    pub fn rbac<T: Kind<DynamicType = ()>>(mut self, subresource: &str, verbs: &[&str]) -> Self {
+        self.needs.rights.extend(Right::on(&KindRef::of::<T>(), subresource, verbs));
+        self
+    }
+
+    /// As [`Handler::rbac_named`](crate::Handler::rbac_named).
+    pub fn rbac_named(mut self, resource: &str, verbs: &[&str]) -> Self {
+        self.needs.rights.extend(Right::parse(resource, verbs));
+        self
+    }
+
+    pub(crate) fn source(&self) -> String {
+        format!("{}:{}", self.location.file(), self.location.line())
+    }
+
+    /// One attempt, whose panic is its error.
+    pub(crate) async fn attempt(&self, global: &Global) -> Result<Yield> {
+        use futures::FutureExt;
+        let call = self.policy.limit(async { (self.call)(global.clone()).await });
+        std::panic::AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
+    }
+}
+
+impl From<GlobalHandler> for AnyHandler {
+    fn from(handler: GlobalHandler) -> Self {
+        Self(Item::Global(handler))
+    }
+}
+
+/// What a start-up handler may return.
+#[diagnostic::on_unimplemented(
+    message = "a start-up handler cannot return `{Self}`",
+    label = "expected `()`, `State<T>` or a tuple of `State`s, or a `Result` of one"
+)]
+pub trait Provides: 'static {
+    fn types() -> Vec<TypeId>;
+    fn into_states(self) -> Provided;
+}
+
+pub struct Provided(Values);
+
+#[diagnostic::do_not_recommend]
+impl<T: Send + Sync + 'static> Provides for State<T> {
+    fn types() -> Vec<TypeId> {
+        vec![TypeId::of::<T>()]
+    }
+
+    fn into_states(self) -> Provided {
+        let mut states = Values::default();
+        states.insert(self.0);
+        Provided(states)
+    }
+}
+
+macro_rules! tuples {
+    ($([$($part:ident $at:tt),*])*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<$($part: Provides),*> Provides for ($($part,)*) {
+            fn types() -> Vec<TypeId> {
+                std::iter::empty()$(.chain($part::types()))*.collect()
+            }
+
+            fn into_states(self) -> Provided {
+                Provided(Values::default()$(.and(self.$at.into_states().0))*)
+            }
+        }
+    )*};
+}
+
+tuples!([] [A 0, B 1] [A 0, B 1, C 2] [A 0, B 1, C 2, D 3]);
