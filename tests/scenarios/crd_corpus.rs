@@ -136,6 +136,7 @@ fn default_zones() -> HashSet<String> {
     ["a", "b", "c", "d"].map(String::from).into()
 }
 
+#[operator_core::crd]
 #[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "corpus.example.com", version = "v1", kind = "Variant", namespaced)]
 #[serde(rename_all = "camelCase")]
@@ -161,6 +162,7 @@ pub(crate) struct VariantSpec {
     flat_options: Option<FlatOptions>,
 }
 
+#[operator_core::crd]
 #[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "corpus.example.com", version = "v1", kind = "Plain", namespaced)]
 #[serde(rename_all = "camelCase")]
@@ -192,6 +194,7 @@ pub(crate) struct PlainSpec {
     free_map: Option<BTreeMap<String, Value>>,
 }
 
+#[operator_core::crd]
 #[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "corpus.example.com", version = "v1", kind = "Embedding", namespaced)]
 pub(crate) struct EmbeddingSpec {
@@ -216,6 +219,7 @@ struct Range {
     max: i32,
 }
 
+#[operator_core::crd]
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, KubeSchema)]
 #[kube(group = "corpus.example.com", version = "v1", kind = "Checked", namespaced)]
 pub(crate) struct CheckedSpec {

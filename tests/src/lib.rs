@@ -1,3 +1,4 @@
 //! What the scenarios and the examples' tests share.
 
+pub mod library;
 pub mod proxy;

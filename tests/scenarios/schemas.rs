@@ -1,0 +1,228 @@
+//! What depends on the installed CRD. Each test has a kind of its own, as it changes or extends the schema.
+
+use crate::support::*;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
+use operator_core::{prelude::*, testing::Harness};
+use serde_json::{Value, json};
+
+fn object(group: &str, kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": format!("{group}.example.com/v1"), "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+/// Installs the CRD again, with `edit` applied to its schema's properties.
+async fn edit_schema(test: &Harness, name: &str, edit: impl FnOnce(&mut Value)) {
+    let mut versions = test.get_json::<Crd>(name).await.unwrap()["spec"]["versions"].take();
+    edit(&mut versions[0]["schema"]["openAPIV3Schema"]["properties"]);
+    test.patch::<Crd>(name, json!({"spec": {"versions": versions}})).await;
+}
+
+mod results {
+    use super::*;
+    use std::collections::BTreeMap;
+
+    #[crd]
+    #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+    #[kube(group = "results.example.com", version = "v1", kind = "Report", namespaced, status = "ReportStatus")]
+    struct ReportSpec {
+        keys: Vec<String>,
+    }
+
+    #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+    struct ReportStatus {
+        required: u32,
+        nested: Option<Nested>,
+    }
+
+    #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+    struct Nested {
+        count: usize,
+    }
+
+    #[on_field(spec.keys)]
+    async fn lengths(report: &Report) -> Option<BTreeMap<String, usize>> {
+        Some(report.spec.keys.iter().map(|key| (key.clone(), key.len())).collect())
+            .filter(|_| !report.spec.keys.is_empty())
+    }
+
+    #[on_field(spec.keys, result = status.nested.count)]
+    async fn count(report: &Report) -> anyhow::Result<usize> {
+        Ok(report.spec.keys.len())
+    }
+
+    #[tokio::test]
+    async fn a_result_replaces_the_last_one_whole_in_a_status_seeded_by_its_default() {
+        let (test, _) = start(this_module!()).await;
+        for (keys, expected) in [
+            (json!(["a", "bb"]), json!({"a": 1, "bb": 2})),
+            (json!(["ccc"]), json!({"ccc": 3})),
+            (json!([]), Value::Null),
+        ] {
+            test.apply(&object("results", "Report", "r", json!({"keys": keys}))).await;
+            test.wait_ready::<Report>("r").await;
+            let status = test.get_json::<Report>("r").await.unwrap()["status"].take();
+            assert_eq!(status.get("lengths"), Some(&expected).filter(|expected| !expected.is_null()));
+            assert_eq!(
+                (&status["required"], &status["nested"]["count"]),
+                (&json!(0), &json!(keys.as_array().unwrap().len()))
+            );
+        }
+    }
+}
+
+mod without_subresource {
+    use super::*;
+    use kube::CustomResourceExt;
+
+    #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+    #[kube(group = "plain.example.com", version = "v1", kind = "Plain", namespaced, status = "PlainStatus")]
+    struct PlainSpec {}
+
+    #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+    struct PlainStatus {
+        kept: Option<u32>,
+    }
+
+    #[on_create(result = status.kept)]
+    #[on_update]
+    async fn kept(_: &Plain) -> u32 {
+        7
+    }
+
+    #[on_reconcile]
+    async fn pruned(_: &Plain) -> u32 {
+        8
+    }
+
+    #[tokio::test]
+    async fn a_result_is_stored_with_no_subresource_and_a_pruned_one_warns_once() {
+        let (mut test, _) = prepare(this_module!()).await;
+        let mut crd = Plain::crd();
+        crd.spec.versions[0].subresources = None;
+        test.control_plane().unwrap().install_crds(&[json!(crd)]).await.unwrap();
+        test.run().await;
+        for name in ["a", "b"] {
+            test.apply(&object("plain", "Plain", name, json!({}))).await;
+            test.wait_for_json::<Plain>(name, |plain| plain["status"] == json!({"kept": 7})).await;
+        }
+        test.settle().await;
+        assert_eq!(test.ran("a"), ["kept", "pruned"]);
+        assert!(event(&test, "a", "FieldPruned").await.contains("status.pruned"));
+        assert_eq!(test.log().matches("dropped status.pruned").count(), 1);
+    }
+}
+
+mod defaults {
+    use super::*;
+
+    #[crd]
+    #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+    #[kube(group = "defaults.example.com", version = "v1", kind = "Tuned", namespaced)]
+    struct TunedSpec {
+        level: Option<u32>,
+        other: Option<u32>,
+    }
+
+    #[on_update]
+    async fn update(_: &Tuned, diff: Diff, journal: State<Journal>) {
+        journal.note(format!("{diff:?}"));
+    }
+
+    #[on_field(spec.level)]
+    async fn level(_: &Tuned) {}
+
+    #[tokio::test]
+    async fn a_new_default_moves_the_baseline_without_a_run() {
+        let (mut test, journal) = start(this_module!()).await;
+        test.apply(&object("defaults", "Tuned", "a", json!({}))).await;
+        test.wait_ready::<Tuned>("a").await;
+        test.stop().await;
+        edit_schema(&test, "tuneds.defaults.example.com", |fields| {
+            fields["spec"]["properties"]["level"]["default"] = json!(3)
+        })
+        .await;
+        test.wait_for("a", |tuned: &Tuned| tuned.spec.level == Some(3)).await;
+        test.run().await;
+        test.settle().await;
+        test.patch::<Tuned>("a", json!({"spec": {"other": 1}})).await;
+        test.wait_ready::<Tuned>("a").await;
+        assert_eq!((test.ran("a"), journal.notes()), (vec!["update".to_owned()], vec!["Diff(spec.other)".to_owned()]));
+    }
+}
+
+mod rollback {
+    use super::*;
+
+    #[crd]
+    #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+    #[kube(group = "rollback.example.com", version = "v1", kind = "Rolled", namespaced)]
+    struct RolledSpec {
+        size: u32,
+    }
+
+    #[on_create]
+    async fn create(_: &Rolled) {}
+
+    #[on_update]
+    async fn update(_: &Rolled) {}
+
+    #[tokio::test]
+    async fn a_crd_that_would_prune_the_state_pauses_its_kind_until_it_is_put_right() {
+        let (mut test, _) = prepare(this_module!()).await;
+        test.apply(&object("rollback", "Rolled", "a", json!({"size": 0}))).await;
+        // Serving one namespace it reads the published schema, and serving all of them the CRD.
+        for (round, operator) in [this_module!(), this_module!().namespaces(["*"])].into_iter().enumerate() {
+            test.set_operator(operator.clone()).await;
+            test.restart().await;
+            test.wait_ready::<Rolled>("a").await;
+            let pauses = test.log().matches("is paused").count();
+            let forget =
+                |fields: &mut Value| drop(fields["status"]["properties"].as_object_mut().unwrap().remove(OPERATOR));
+            edit_schema(&test, "rolleds.rollback.example.com", forget).await;
+            test.wait_until("the kind is paused", async || test.log().matches("is paused").count() > pauses).await;
+            assert!(test.log().contains("`crd` command"));
+            if round == 0 {
+                // This write erases the hidden state, which the operator still has in memory.
+                test.patch::<Rolled>("a", json!({"spec": {"size": 1}})).await;
+            } else {
+                test.restart().await;
+            }
+            test.set_operator(operator).await;
+            test.wait_ready::<Rolled>("a").await;
+            test.settle().await;
+        }
+        assert_eq!(test.ran("a"), ["create", "update"]);
+    }
+}
+
+mod corpus {
+    use super::*;
+    use crate::crd_corpus::{invalid_samples, samples};
+    use kube::{
+        api::PostParams,
+        core::{ApiResource, DynamicObject, GroupVersionKind},
+    };
+
+    #[tokio::test]
+    async fn each_type_of_the_corpus_installs_and_its_values_come_back_unchanged() {
+        let (test, _) = prepare(Operator::new(OPERATOR).module("scenarios::crd_corpus")).await;
+        let create = async |sample: &Value| {
+            let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(
+                "corpus.example.com",
+                "v1",
+                sample["kind"].as_str().unwrap(),
+            ));
+            let api = Api::<DynamicObject>::default_namespaced_with(test.client(), &resource);
+            api.create(
+                &PostParams { dry_run: true, field_manager: None },
+                &serde_json::from_value(sample.clone()).unwrap(),
+            )
+            .await
+        };
+        for sample in samples() {
+            assert_eq!(create(&sample).await.unwrap().data["spec"], sample["spec"]);
+        }
+        for sample in invalid_samples() {
+            assert!(matches!(create(&sample).await, Err(kube::Error::Api(status)) if status.code == 422), "{sample}");
+        }
+    }
+}
