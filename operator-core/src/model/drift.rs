@@ -4,7 +4,7 @@
 //! it out of our entry in `managedFields`, so a child is settled while that entry covers all that we would apply.
 
 use super::{json, names::Names};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub(crate) fn is_settled(body: &Value, live: &Value, names: &Names) -> bool {
     let origin = |object: &'_ Value| object["metadata"]["annotations"][&names.origin].clone();
@@ -36,18 +36,53 @@ fn covers(owned: &Value, wanted: &Value, live: &Value) -> bool {
     }
 }
 
-/// A set's items are named `v:<value>`, and a keyed list's `k:<keys>`. The server fills in keys that have a default.
+/// A set's items are named `v:<value>`, and a keyed list's `k:<keys>`.
 fn covers_item(name: &str, owned: &Value, item: &Value, live: &Value) -> bool {
-    let Some((form, Ok(identity))) =
-        name.split_once(':').map(|(form, text)| (form, serde_json::from_str::<Value>(text)))
-    else {
-        return false;
-    };
-    let has_keys =
-        |item: &Value| json::members(&identity).all(|(key, value)| item[key].is_null() || item[key] == *value);
-    match form {
-        "v" => identity == *item,
-        _ => has_keys(item) && json::items(live).iter().any(|live| has_keys(live) && covers(owned, item, live)),
+    match name.strip_prefix("v:") {
+        Some(value) => serde_json::from_str::<Value>(value).is_ok_and(|value| value == *item),
+        None => {
+            has_keys(name, item)
+                && json::items(live).iter().any(|live| has_keys(name, live) && covers(owned, item, live))
+        }
+    }
+}
+
+/// The server fills in keys that have a default, so a missing one matches.
+fn has_keys(name: &str, item: &Value) -> bool {
+    let keys = name.strip_prefix("k:").and_then(|keys| serde_json::from_str::<Value>(keys).ok());
+    keys.is_some_and(|keys| json::members(&keys).all(|(key, value)| item[key].is_null() || item[key] == *value))
+}
+
+/// The merge patch that puts our list items in the place of their namesakes, if there are any.
+///
+/// Editing an item's key, like a port's number, makes it someone else's item. No apply can remove that, and the server
+/// refuses ours beside it because the names clash.
+pub(crate) fn replacing_namesakes(body: &Value, live: &Value) -> Option<Value> {
+    let mut spec = live["spec"].clone();
+    replace_namesakes(&live["metadata"]["managedFields"][0]["fieldsV1"]["f:spec"], &body["spec"], &mut spec);
+    (spec != live["spec"])
+        .then(|| json!({"metadata": {"resourceVersion": live["metadata"]["resourceVersion"]}, "spec": spec}))
+}
+
+fn replace_namesakes(owned: &Value, wanted: &Value, live: &mut Value) {
+    match live {
+        Value::Object(members) => {
+            members
+                .iter_mut()
+                .for_each(|(key, live)| replace_namesakes(&owned[format!("f:{key}")], &wanted[key], live));
+        }
+        // A list that we own whole is replaced by any apply.
+        Value::Array(items) if owned.as_object().is_none_or(|owned| !owned.is_empty()) => {
+            for live in items.iter_mut().filter(|live| live.is_object()) {
+                let mut namesakes = json::items(wanted).iter().filter(|item| item["name"] == live["name"]);
+                let (Some(item), None) = (namesakes.next(), namesakes.next()) else { continue };
+                match json::members(owned).find(|(name, _)| has_keys(name, item) && has_keys(name, live)) {
+                    Some((_, owned)) => replace_namesakes(owned, item, live),
+                    None => *live = item.clone(),
+                }
+            }
+        }
+        _ => {}
     }
 }
 
@@ -63,7 +98,6 @@ fn is_blank(value: &Value) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use serde_json::json;
 
     #[test]
     fn a_field_that_left_our_entry_is_drift_and_a_rewritten_value_is_not() {
@@ -79,5 +113,19 @@ mod tests {
             json::set(&mut owned, taken, None);
             assert!(!covers(&owned, &wanted, &live), "{taken:?}");
         }
+    }
+
+    #[test]
+    fn only_the_namesake_of_one_of_our_items_is_replaced() {
+        let body = json!({"spec": {"ports": [{"name": "web", "port": 80}, {"name": "admin", "port": 90}]}});
+        let live = |web: u16, owned: Value| {
+            let ports =
+                json!([{"name": "web", "port": web}, {"name": "admin", "port": 90, "x": 1}, {"name": "theirs"}]);
+            json!({"metadata": {"managedFields": [{"fieldsV1": {"f:spec": {"f:ports": owned}}}]}, "spec": {"ports": ports}})
+        };
+        let (web, admin) = (r#"k:{"port":80}"#, r#"k:{"port":90}"#);
+        let settled = live(80, json!({web: {}, admin: {}}));
+        assert_eq!(replacing_namesakes(&body, &settled), None);
+        assert_eq!(replacing_namesakes(&body, &live(81, json!({admin: {}}))).unwrap()["spec"], settled["spec"]);
     }
 }

@@ -16,7 +16,8 @@ use crate::{
         spec::{ChildOptions, On},
     },
 };
-use serde_json::Value;
+use kube::core::params::{Patch, PatchParams};
+use serde_json::{Value, json};
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 const MOST_ROUNDS: usize = 8;
@@ -166,8 +167,12 @@ impl Family {
                 (Err(error), Some(object)) if error.is(422) => {
                     live = self.fetch(key).await?;
                     if live.as_ref().is_some_and(|live| live.uid == object.uid) {
-                        self.make_way(&object, &body, &error).await?;
-                        live = self.store.get(key);
+                        if self.replace_namesakes(&object, &body).await? {
+                            live = self.fetch(key).await?;
+                        } else {
+                            self.make_way(&object, &body, &error).await?;
+                            live = self.store.get(key);
+                        }
                     }
                 }
                 (Err(error), _) => return Err(self.failure(key, &error)),
@@ -224,6 +229,32 @@ impl Family {
             ))),
             None => Ok(()),
         }
+    }
+
+    /// Clears away list items that may be why an apply was refused. Returns whether the apply is worth another try.
+    async fn replace_namesakes(&self, object: &Object, body: &Value) -> Result<bool> {
+        let Some(patch) = drift::replacing_namesakes(body, &object.value().map_err(Error::retry)?) else {
+            return Ok(false);
+        };
+        match self.merge_unowned(&object.key, &patch).await {
+            Err(error) if error.is(422) => Ok(false),
+            Err(error) if !error.is(409) && !error.is(404) => Err(self.failure(&object.key, &error)),
+            _ => Ok(true),
+        }
+    }
+
+    /// A merge patch that leaves no owner on its fields, because a second owner would keep an apply from removing them.
+    async fn merge_unowned(&self, key: &Key, patch: &Value) -> Result<(), ApiError> {
+        let (objects, manager) = (self.objects(), format!("{}/repair", self.parent().names.operator));
+        let params = PatchParams { field_manager: Some(manager.clone()), ..PatchParams::default() };
+        let request = objects.request(key.namespace()).patch(key.name(), &params, &Patch::Merge(patch))?;
+        let reply = objects.connection.send(request).await?;
+        self.take_in(objects.parse(reply.text()?)?);
+        let metadata = &serde_json::from_slice::<Value>(&reply.body)?["metadata"];
+        let others: Vec<_> =
+            json::items(&metadata["managedFields"]).iter().filter(|entry| entry["manager"] != manager).collect();
+        let patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "managedFields": others}});
+        objects.merge(key, Endpoint::Main, &patch, false).await.map(drop)
     }
 
     /// Deletes a child whose update was refused, if that is allowed and its successor is sure to be accepted.
