@@ -50,7 +50,10 @@ pub(crate) fn explain(rules: &Arc<Rules>, object: Value, states: &Values) -> Str
         let (verdict, why) = match standing {
             Standing::Parked(problem) => ("parked", problem.clone()),
             Standing::Held { by, .. } => ("waits", format!("until {} has finished", rules.handlers[*by].id)),
-            Standing::Idle { .. } => at_rest(&view, spec, *matches, record),
+            Standing::Idle { .. } => match blocker(&view, &plan.standings, spec, *matches) {
+                Some(id) => ("waits", format!("until {id} has finished")),
+                None => at_rest(&view, spec, *matches, record),
+            },
             Standing::Due(job) | Standing::Stopped { job, .. } => unfinished(job.purpose, run.as_deref()),
         };
         let _ = writeln!(text, "  {:width$}  {verdict:14}  {why}", spec.id);
@@ -69,6 +72,17 @@ pub(crate) fn explain(rules: &Arc<Rules>, object: Value, states: &Values) -> Str
         let _ = writeln!(text, "  Records are kept of handlers that this build lacks: {}", listing(unknown));
     }
     text
+}
+
+/// The unfinished handler that a level-triggered one comes after. Its own runs leave no record to tell that from.
+fn blocker<'a>(view: &View, standings: &[Standing], spec: &'a Spec, matches: Matches) -> Option<&'a String> {
+    let is_unfinished = |id: &&String| {
+        let mut others = view.rules.handlers.iter().zip(standings);
+        others.any(|(other, standing)| other.id == **id && !matches!(standing, Standing::Idle { .. }))
+    };
+    let triggers = spec.triggers.iter().enumerate();
+    let level = triggers.filter(|(at, trigger)| matches.passes(*at) && trigger.on.is_level() && !view.is_terminating());
+    level.flat_map(|(_, trigger)| &trigger.after).find(is_unfinished)
 }
 
 fn times(count: u32) -> String {
