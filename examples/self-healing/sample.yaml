@@ -1,0 +1,6 @@
+apiVersion: self-healing.example.com/v1
+kind: Website
+metadata:
+  name: shop
+spec:
+  port: 80

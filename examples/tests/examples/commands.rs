@@ -1,0 +1,117 @@
+//! The commands `handlers`, `explain`, `retry` and `release`.
+
+use crate::{
+    process::{JOB_WATCHER, NO_RETRIES, Process, QUICKSTART, SELF_HEALING, assert_line, lines, offline, start},
+    self_healing::{self, SERVICE, WEBSITE},
+    world::{CONFIG_MAP, GREETING, World, ready},
+};
+use operator_tests::proxy::Fault;
+use serde_json::{Value, json};
+
+async fn with_greeting(metadata: Value) -> (World, Process) {
+    let world = World::new().await;
+    let operator = start(&world, QUICKSTART, NO_RETRIES).await;
+    world.create(GREETING, "ada", json!({"metadata": metadata, "spec": {"name": "Ada"}})).await;
+    world.wait_ready(GREETING, "ada", "True").await;
+    (world, operator)
+}
+
+#[tokio::test]
+async fn handlers_lists_kinds_triggers_filters_and_source_lines() {
+    let table = offline(JOB_WATCHER, &["handlers"]).await.success();
+    assert_eq!(table.lines().count(), 4, "{table}");
+    assert_line(&table, &["Job", "announce ", "status.succeeded", "labels announce=yes; to 1", "job-watcher/main.rs:"]);
+
+    let listed = offline(JOB_WATCHER, &["handlers", "-o", "json"]).await.success();
+    let listed: Vec<Value> = serde_json::from_str(&listed).unwrap();
+    let row = listed.iter().find(|row| row["id"] == "start").unwrap();
+    assert_eq!((&row["kind"], &row["children"]), (&json!("Workflow"), &json!(["Job"])));
+    let number: usize = row["source"].as_str().unwrap().rsplit_once(':').unwrap().1.parse().unwrap();
+    let line = include_str!("../../job-watcher/main.rs").lines().nth(number - 1).unwrap();
+    assert!(line.contains("#[on_create") || line.contains("fn start"), "{line}");
+
+    let graph = offline(QUICKSTART, &["handlers", "-o", "mermaid"]).await.success();
+    assert!(graph.starts_with("flowchart LR\n"), "{graph}");
+    for line in ["k0[(\"ConfigMap\")]", "h0[\"greet\"]", "h1[\"card\"]", "h0 -.->|then| h1", "h1 ==>|makes| k0"] {
+        assert_line(&graph, &[line]);
+    }
+    let refused = offline(QUICKSTART, &["handlers", "-o", "xml"]).await;
+    assert_eq!(refused.code, Some(2));
+    assert_line(&refused.log, &["table, json, mermaid"]);
+}
+
+#[tokio::test]
+async fn explain_says_what_ran_waits_failed_or_does_not_apply() {
+    let (world, _operator) = with_greeting(json!({})).await;
+    let well = world.command(QUICKSTART, &["explain", "greeting/ada"]).await.success();
+    assert_line(&well, &["greet ", " ran "]);
+    assert_line(&well, &["say_goodbye", "does not apply", "not being deleted"]);
+
+    world.create(GREETING, "nobody", json!({"spec": {"name": ""}})).await;
+    world.wait_for(GREETING, "nobody", |greeting| ready(greeting).to_string().contains("is empty")).await;
+    let failed = world.command(QUICKSTART, &["explain", "greetings.example.com/nobody"]).await.success();
+    assert_line(&failed, &["greet ", "failed", "spec.name is empty"]);
+    assert_line(&failed, &["card", "waits", "until greet has finished"]);
+}
+
+#[tokio::test]
+async fn an_unknown_kind_name_or_id_is_answered_with_what_exists() {
+    let (world, _operator) = with_greeting(json!({})).await;
+    for command in ["explain", "retry", "release"] {
+        let kind = world.command(QUICKSTART, &[command, "greting/ada"]).await.error();
+        assert_line(&kind, &["no kind \"greting\"", "Greeting"]);
+        let name = world.command(QUICKSTART, &[command, "greeting/eda"]).await.error();
+        assert_line(&name, &["there is no Greeting", "/eda", &format!("{}/ada", world.namespace)]);
+        assert_line(&world.command(QUICKSTART, &[command, "greeting"]).await.error(), &["KIND/NAME"]);
+    }
+    let id = world.command(QUICKSTART, &["retry", "greeting/ada", "great"]).await.error();
+    assert_line(&id, &["no handler \"great\"", "greet", "card", "say_goodbye"]);
+}
+
+#[tokio::test]
+async fn retry_reaches_a_running_operator() {
+    let world = World::new().await;
+    let _operator = start(&world, QUICKSTART, NO_RETRIES).await;
+    world.proxy.set_fault(|seen| (seen.is_write() && seen.path.contains("/configmaps")).then_some(Fault::Status(403)));
+    world.create(GREETING, "ada", json!({"spec": {"name": "Ada"}})).await;
+    world.wait_for(GREETING, "ada", |greeting| ready(greeting).to_string().contains("403")).await;
+    world.proxy.clear_fault();
+
+    let said = world.command(QUICKSTART, &["retry", "greeting/ada", "card"]).await.success();
+    assert_line(&said, &["start these over: card"]);
+    world.wait_ready(GREETING, "ada", "True").await;
+    assert_eq!(world.get(CONFIG_MAP, "ada").await["data"]["message"], "Hello, Ada!");
+}
+
+#[tokio::test]
+async fn release_removes_only_our_finalizer_and_a_dry_run_nothing() {
+    let (world, operator) = with_greeting(json!({"finalizers": ["other.example.com/hold"]})).await;
+    operator.stop().await;
+    world.delete(GREETING, "ada").await;
+    let before = world.get(GREETING, "ada").await;
+    assert_eq!(before["metadata"]["finalizers"].as_array().unwrap().len(), 2);
+
+    let said = world.command(QUICKSTART, &["release", "greeting/ada", "--dry-run"]).await.success();
+    assert_line(&said, &["would release Greeting", "/ada"]);
+    assert_eq!(world.get(GREETING, "ada").await, before);
+
+    assert_line(&world.command(QUICKSTART, &["release", "greeting/ada"]).await.success(), &["released Greeting"]);
+    assert_eq!(world.get(GREETING, "ada").await["metadata"]["finalizers"], json!(["other.example.com/hold"]));
+    assert_line(&world.command(QUICKSTART, &["release", "greeting/ada"]).await.success(), &["nothing there"]);
+}
+
+#[tokio::test]
+async fn release_all_frees_protected_children_too() {
+    let (world, operator) = self_healing::with_sample().await;
+    operator.stop().await;
+    let said = world.command(SELF_HEALING, &["release", "--all", "-n", &world.namespace]).await.success();
+    assert_eq!(
+        (said.lines().count(), lines(&said, &["released", &format!(" {}/", world.namespace)])),
+        (2, 2),
+        "{said}"
+    );
+    for (kind, name) in [(SERVICE, "shop-stable"), (WEBSITE, "shop")] {
+        world.delete(kind, name).await;
+        world.wait_gone(kind, name).await;
+    }
+}

@@ -1,0 +1,13 @@
+//! The examples' real binaries on a real control plane, in one test binary so that they share it.
+
+mod commands;
+mod crd;
+mod dev;
+mod job_watcher;
+mod live_status;
+mod one_result;
+mod process;
+mod running;
+mod self_healing;
+mod steps;
+mod world;
