@@ -1,0 +1,66 @@
+//! Children, and the other things that wake a level-triggered handler.
+
+mod by_hand;
+mod deletion;
+mod drift;
+mod ownership;
+mod reads;
+
+use crate::support::{Journal, Widget, prepare, ready};
+use k8s_openapi::api::core::v1::ConfigMap;
+use operator_core::{Kind, prelude::*, testing::Harness};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+fn object<T: DeserializeOwned>(value: Value) -> T {
+    serde_json::from_value(value).unwrap()
+}
+
+fn map(name: &str, text: &str) -> ConfigMap {
+    object(json!({"metadata": {"name": name}, "data": {"text": text}}))
+}
+
+/// A ConfigMap for each item, which holds the colour.
+fn maps_of(widget: &Widget) -> Vec<ConfigMap> {
+    widget.spec.items.iter().map(|item| map(item, widget.spec.colour.as_deref().unwrap_or("none"))).collect()
+}
+
+#[child(labels = "!paused")]
+async fn maps(widget: &Widget, journal: State<Journal>) -> Result<Vec<ConfigMap>> {
+    journal.check("maps").map(|()| maps_of(widget))
+}
+
+async fn map_names(test: &Harness) -> Vec<String> {
+    let maps = Api::<ConfigMap>::default_namespaced(test.client()).list(&Default::default()).await.unwrap();
+    maps.iter().map(ResourceExt::name_any).collect()
+}
+
+/// Waits until the object exists.
+async fn uid<K: Kind<DynamicType = ()>>(test: &Harness, name: &str) -> Value {
+    test.wait_for_json::<K>(name, Value::is_object).await["metadata"]["uid"].clone()
+}
+
+async fn wait_text(test: &Harness, name: &str, text: &str) -> Value {
+    test.wait_for_json::<ConfigMap>(name, |map| map["data"]["text"] == text).await
+}
+
+/// Waits until the Widget's `Ready` condition has `text` in its message, and returns that.
+async fn reported(test: &Harness, name: &str, text: &str) -> String {
+    let message = |widget: &Value| ready(widget)["message"].as_str().unwrap_or_default().to_owned();
+    message(&test.wait_for_json::<Widget>(name, |widget| message(widget).contains(text)).await)
+}
+
+fn namespace(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+}
+
+/// Starts an operator that also serves a second namespace, whose name is returned.
+async fn start_in_two_namespaces(operator: Operator) -> (Harness, Journal, String) {
+    let (mut test, journal) = prepare(operator.clone()).await;
+    let other = format!("{}-far", test.namespace());
+    test.apply(&namespace(&other)).await;
+    let operator = operator.state(journal.clone()).namespaces([test.namespace(), &other]);
+    test.set_operator(operator).await;
+    test.run().await;
+    (test, journal, other)
+}

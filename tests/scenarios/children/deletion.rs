@@ -1,0 +1,90 @@
+//! What becomes of children when their parent goes.
+
+use super::{map, map_names, maps, object, reported, start_in_two_namespaces, uid, wait_text};
+use crate::support::{FINALIZER, Journal, Widget, only, start, widget};
+use k8s_openapi::api::{core::v1::ConfigMap, rbac::v1::ClusterRole};
+use kube::api::DeleteParams;
+use operator_core::{prelude::*, testing::Harness};
+use serde_json::json;
+
+#[child(protect)]
+fn guarded(_: &Widget) -> ConfigMap {
+    map("guarded", "kept")
+}
+
+#[on_delete]
+async fn clean_up(_: &Widget, journal: State<Journal>) -> Result<()> {
+    journal.check("cleanup")
+}
+
+async fn delete(test: &Harness, how: DeleteParams) {
+    Api::<Widget>::default_namespaced(test.client()).delete("a", &how).await.unwrap();
+}
+
+#[tokio::test]
+async fn foreground_deletion_restores_nothing_and_protect_holds_until_the_cleanup_is_done() {
+    let (test, journal) = start(only![maps, guarded, clean_up]).await;
+    journal.close("cleanup");
+    test.apply(&widget("a", json!({"items": ["x"]}))).await;
+    test.wait_ready::<Widget>("a").await;
+    delete(&test, DeleteParams::foreground()).await;
+    test.wait_gone::<ConfigMap>("x").await;
+    test.wait_for("guarded", |map: &ConfigMap| map.metadata.deletion_timestamp.is_some()).await;
+    reported(&test, "a", "cleanup is closed").await;
+    test.settle().await;
+    assert_eq!(map_names(&test).await, ["guarded"]);
+
+    journal.open("cleanup");
+    test.wait_gone::<Widget>("a").await;
+    assert_eq!(map_names(&test).await, [""; 0]);
+}
+
+#[child]
+fn far(widget: &Widget) -> ConfigMap {
+    object(json!({"metadata": {"namespace": format!("{}-far", widget.namespace().unwrap())}, "data": {"text": "far"}}))
+}
+
+#[child]
+fn role(widget: &Widget) -> ClusterRole {
+    object(json!({"metadata": {"name": widget.namespace()}}))
+}
+
+#[tokio::test]
+async fn orphan_deletion_leaves_all_children_and_frees_protected_ones() {
+    let (test, _, other) = start_in_two_namespaces(only![maps, guarded, far, clean_up]).await;
+    test.apply(&widget("a", json!({"items": ["x"]}))).await;
+    test.wait_ready::<Widget>("a").await;
+    delete(&test, DeleteParams::orphan()).await;
+    test.wait_gone::<Widget>("a").await;
+    test.settle().await;
+    for name in ["x", "guarded", &format!("{other}/a")] {
+        let child = test.get::<ConfigMap>(name).await.unwrap();
+        let is_free = child.owner_references().is_empty() && child.finalizers().is_empty();
+        assert!(is_free && child.metadata.deletion_timestamp.is_none(), "{child:#?}");
+    }
+}
+
+#[tokio::test]
+async fn children_out_of_an_owner_references_reach_go_under_the_finalizer() {
+    let (mut test, _, other) = start_in_two_namespaces(only![far, role]).await;
+    let (far, role) = (format!("{other}/a"), test.namespace().to_owned());
+    test.apply(&widget("a", json!({}))).await;
+    assert!(wait_text(&test, &far, "far").await["metadata"]["ownerReferences"].is_null());
+    assert_eq!(test.get::<Widget>("a").await.unwrap().finalizers(), [FINALIZER]);
+    let first = uid::<ClusterRole>(&test, &role).await;
+    test.delete::<ClusterRole>(&role).await;
+    test.wait_for_json::<ClusterRole>(&role, |role| role["metadata"]["uid"] != first).await;
+
+    test.stop().await;
+    test.delete::<Widget>("a").await;
+    test.run().await;
+    test.wait_gone::<Widget>("a").await;
+    assert!(test.get::<ConfigMap>(&far).await.is_none() && test.get::<ClusterRole>(&role).await.is_none());
+}
+
+#[tokio::test]
+async fn a_child_in_an_unwatched_namespace_is_refused_with_the_cure() {
+    let (test, _) = start(only![far]).await;
+    test.apply(&widget("a", json!({}))).await;
+    assert!(reported(&test, "a", "does not watch").await.contains("-n"));
+}

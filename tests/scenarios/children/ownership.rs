@@ -1,0 +1,148 @@
+//! Which objects are ours, and that no other is touched.
+
+use super::{map, maps, maps_of, namespace, reported, uid, wait_text};
+use crate::support::{OPERATOR, Widget, config_map, only, ready, start, start_behind_proxy, widget};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
+use kube::api::{DeleteParams, ObjectMeta};
+use operator_core::{prelude::*, testing::Harness};
+use serde_json::{Value, json};
+
+#[tokio::test]
+async fn a_child_gets_its_parents_marks() {
+    let (test, _) = start(only![maps]).await;
+    test.apply(&widget("a", json!({"items": ["x"]}))).await;
+    let (child, parent) = (wait_text(&test, "x", "none").await, uid::<Widget>(&test, "a").await);
+    let owner = &child["metadata"]["ownerReferences"][0];
+    assert_eq!((&owner["kind"], &owner["uid"], &owner["controller"]), (&json!("Widget"), &parent, &json!(true)));
+    assert_eq!(child["metadata"]["labels"][format!("{OPERATOR}/operator-core.parent-uid")], parent);
+}
+
+#[tokio::test]
+async fn the_apply_that_creates_a_child_cannot_land_on_a_strangers_object() {
+    let (test, _, proxy) = start_behind_proxy(only![maps]).await;
+    test.apply(&config_map("taken", json!({"text": "theirs"}))).await;
+    let before = test.get_json::<ConfigMap>("taken").await;
+    test.apply(&widget("a", json!({"items": ["taken", "free"]}))).await;
+
+    assert!(reported(&test, "a", "is not ours").await.contains("`adopt`"));
+    let answer = |name| proxy.requests().into_iter().find(|seen| seen.path.ends_with(name)).unwrap().status;
+    assert_eq!((answer("/configmaps/taken"), answer("/configmaps/free")), (Some(409), Some(201)));
+    assert_eq!(test.get_json::<ConfigMap>("taken").await, before);
+
+    test.delete::<ConfigMap>("taken").await;
+    wait_text(&test, "taken", "none").await;
+}
+
+#[child(adopt)]
+fn adopting(widget: &Widget) -> Vec<ConfigMap> {
+    maps_of(widget)
+}
+
+#[tokio::test]
+async fn adopt_takes_over_what_nobody_controls_and_nothing_else() {
+    let (test, _) = start(only![adopting]).await;
+    test.apply(&config_map("x", json!({"text": "theirs", "extra": "kept"}))).await;
+    let original = uid::<ConfigMap>(&test, "x").await;
+    test.apply(&widget("a", json!({"items": ["x"], "color": "red"}))).await;
+    let adopted = wait_text(&test, "x", "red").await;
+    assert_eq!((&adopted["metadata"]["uid"], &adopted["data"]["extra"]), (&original, &json!("kept")));
+    assert_eq!(adopted["metadata"]["ownerReferences"][0]["name"], "a");
+
+    test.apply(&widget("b", json!({"items": ["x"], "color": "blue"}))).await;
+    reported(&test, "b", "belongs to another owner").await;
+    assert_eq!(test.get_json::<ConfigMap>("x").await.unwrap(), adopted);
+}
+
+#[child]
+fn rival(_: &Widget) -> ConfigMap {
+    map("x", "rival")
+}
+
+#[tokio::test]
+async fn two_handlers_cannot_return_one_object_nor_one_handler_twice() {
+    let (test, _) = start(only![maps, rival]).await;
+    test.apply(&widget("a", json!({"items": ["x"]}))).await;
+    reported(&test, "a", "is already returned by the handler").await;
+    let before = test.get_json::<ConfigMap>("x").await.unwrap();
+    let runs = test.ran("a").len();
+    test.wait_until("the loser has tried again", async || test.ran("a").len() > runs + 1).await;
+    assert_eq!(test.get_json::<ConfigMap>("x").await.unwrap(), before);
+
+    test.patch::<Widget>("a", json!({"spec": {"items": ["y", "y"]}})).await;
+    reported(&test, "a", "/y is returned twice").await;
+}
+
+#[tokio::test]
+async fn a_parent_restored_under_a_new_uid_gets_its_children_back() {
+    let (mut test, _) = start(only![maps]).await;
+    test.apply(&widget("a", json!({"items": ["x", "y"]}))).await;
+    test.wait_ready::<Widget>("a").await;
+    let child = uid::<ConfigMap>(&test, "x").await;
+    test.stop().await;
+    Api::<Widget>::default_namespaced(test.client()).delete("a", &DeleteParams::orphan()).await.unwrap();
+    test.wait_gone::<Widget>("a").await;
+    test.apply(&widget("a", json!({"items": ["x"], "color": "red"}))).await;
+    test.run().await;
+
+    let metadata = &wait_text(&test, "x", "red").await["metadata"];
+    assert_eq!((&metadata["uid"], &metadata["ownerReferences"][0]["uid"]), (&child, &uid::<Widget>(&test, "a").await));
+    test.wait_gone::<ConfigMap>("y").await;
+}
+
+/// Copies a Secret into every namespace whose name starts with that of the Secret's own.
+#[crd]
+#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "children.example.com", version = "v1", kind = "Mirror")]
+struct MirrorSpec {
+    home: String,
+}
+
+#[child(backoff = "1h")]
+fn copies(mirror: &Mirror, secrets: Cache<Secret>, namespaces: Cache<Namespace>) -> Result<Vec<Secret>> {
+    let source = secrets.get_in(&mirror.spec.home, "source")?.ok_or("there is no source")?;
+    let copy = |namespace| Secret {
+        metadata: ObjectMeta { name: Some("copy".into()), namespace: Some(namespace), ..ObjectMeta::default() },
+        data: source.data.clone(),
+        ..Secret::default()
+    };
+    Ok(namespaces
+        .list()
+        .iter()
+        .map(Namespace::name_any)
+        .filter(|name| name.starts_with(&mirror.spec.home))
+        .map(copy)
+        .collect())
+}
+
+#[tokio::test]
+async fn a_cluster_scoped_parent_copies_a_secret_into_every_namespace() {
+    let operator = Operator::new("mirrors.example.com").only(handlers![copies]);
+    let mut test = Harness::prepare(operator.clone()).await;
+    let home = test.namespace().to_owned();
+    test.set_operator(operator.namespaces([format!("{home}*")])).await;
+    let secret = |namespace: &str, name, data| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": namespace, "name": name}, "data": {"key": data}});
+    let [taken, old, new] = ["a", "b", "c"].map(|end| format!("{home}-{end}"));
+    for object in [namespace(&taken), namespace(&old), secret(&home, "source", "b25l"), secret(&taken, "copy", "eA==")]
+    {
+        test.apply(&object).await;
+    }
+    let strangers = test.get_json::<Secret>(&format!("{taken}/copy")).await;
+    test.run().await;
+    test.apply(&json!({"apiVersion": "children.example.com/v1", "kind": "Mirror", "metadata": {"name": home}, "spec": {"home": home}})).await;
+    let copied = async |namespace: &str, data: &str| {
+        test.wait_for_json::<Secret>(&format!("{namespace}/copy"), |copy: &Value| copy["data"]["key"] == data).await;
+    };
+    copied(&old, "b25l").await;
+    test.wait_for_json::<Mirror>(&home, |mirror| ready(mirror).to_string().contains("is not ours")).await;
+
+    // The stranger's Secret keeps the handler failing, with its next retry an hour away.
+    test.apply(&namespace(&new)).await;
+    copied(&new, "b25l").await;
+    test.apply(&secret(&home, "source", "dHdv")).await;
+    for namespace in [&home, &old, &new] {
+        copied(namespace, "dHdv").await;
+    }
+    test.delete::<Mirror>(&home).await;
+    test.wait_gone::<Secret>(&format!("{new}/copy")).await;
+    assert_eq!(test.get_json::<Secret>(&format!("{taken}/copy")).await, strangers);
+}

@@ -1,0 +1,113 @@
+//! `#[on_reconcile]`, and the reads that wake it.
+
+use super::{map, maps, object, wait_text};
+use crate::support::{Journal, Widget, config_map, only, start, widget};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use operator_core::prelude::*;
+use serde_json::json;
+use std::time::Duration;
+
+#[on_reconcile]
+async fn reconcile(widget: &Widget, maps: Children<ConfigMap>, status: Status<Widget>) -> Result<()> {
+    status.set(|status| status.size = widget.spec.size);
+    maps.apply(map("x", "ours")).await.map(drop)
+}
+
+#[tokio::test]
+async fn reconcile_runs_at_start_and_for_changes_of_the_object_or_a_child_but_not_for_its_own() {
+    let (mut test, _) = start(only![reconcile]).await;
+    test.apply(&widget("a", json!({"size": 1}))).await;
+    test.settle().await;
+    assert_eq!(test.ran("a").len(), 1);
+    test.patch::<Widget>("a", json!({"spec": {"size": 2}})).await;
+    test.settle().await;
+    assert_eq!(test.ran("a").len(), 2);
+    test.patch::<ConfigMap>("x", json!({"data": {"text": "theirs"}})).await;
+    wait_text(&test, "x", "ours").await;
+    test.settle().await;
+    assert_eq!(test.ran("a").len(), 3);
+    test.restart().await;
+    test.settle().await;
+    assert_eq!(test.ran("a").len(), 4);
+}
+
+#[on_reconcile]
+async fn thrice(_: &Widget, cx: Context, journal: State<Journal>) {
+    journal.note("run");
+    cx.run_again_after(if journal.count("run") < 3 { Duration::from_millis(200) } else { Duration::MAX });
+}
+
+#[tokio::test]
+async fn run_again_after_brings_another_run_when_its_time_has_come() {
+    let (test, journal) = start(only![thrice]).await;
+    test.apply(&widget("a", json!({}))).await;
+    test.wait_until("it has run three times", async || journal.count("run") >= 3).await;
+    test.settle().await;
+    assert_eq!(test.ran("a").len(), 3);
+    assert!(!test.log().contains("panicked"), "{}", test.log());
+}
+
+#[on_reconcile]
+async fn follow(widget: &Widget, maps: Cache<ConfigMap>, journal: State<Journal>) -> Result<()> {
+    let found = maps.get(widget.spec.colour.as_deref().unwrap())?;
+    journal.note(found.map_or("missing".into(), |map| map.data.unwrap()["text"].clone()));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_read_subscribes_to_that_object_alone_and_so_does_a_miss() {
+    let (test, journal) = start(only![follow]).await;
+    let noted = async || {
+        test.settle().await;
+        journal.take()
+    };
+    test.apply(&widget("a", json!({"color": "red"}))).await;
+    assert_eq!(noted().await, ["missing"]);
+    test.apply(&config_map("blue", json!({"text": "blue 1"}))).await;
+    assert_eq!(noted().await, [""; 0]);
+    for text in ["red 1", "red 2"] {
+        test.apply(&config_map("red", json!({"text": text}))).await;
+        assert_eq!(noted().await, [text]);
+    }
+    test.patch::<Widget>("a", json!({"spec": {"color": "blue"}})).await;
+    assert_eq!(noted().await, ["blue 1"]);
+    test.delete::<ConfigMap>("red").await;
+    assert_eq!(noted().await, [""; 0]);
+    test.delete::<ConfigMap>("blue").await;
+    assert_eq!(noted().await, ["missing"]);
+}
+
+#[child]
+fn census(_: &Widget, secrets: Cache<Secret>) -> ConfigMap {
+    map("census", &secrets.list().len().to_string())
+}
+
+#[tokio::test]
+async fn a_listing_subscribes_to_the_whole_kind() {
+    let (test, _) = start(only![census]).await;
+    test.apply(&widget("a", json!({}))).await;
+    wait_text(&test, "census", "0").await;
+    test.apply(&object::<Secret>(json!({"metadata": {"name": "s"}}))).await;
+    wait_text(&test, "census", "1").await;
+    test.delete::<Secret>("s").await;
+    wait_text(&test, "census", "0").await;
+}
+
+#[on_reconcile]
+async fn ask_owner(map: &ConfigMap, owner: Owner<Widget>, journal: State<Journal>) -> Result<()> {
+    journal.note(format!("{} {:?}", map.name_any(), owner.get()?.and_then(|widget| widget.spec.size)));
+    Ok(())
+}
+
+#[tokio::test]
+async fn reading_the_owner_subscribes_to_it() {
+    let (test, journal) = start(only![maps, ask_owner]).await;
+    test.apply(&config_map("alone", json!({}))).await;
+    test.apply(&widget("a", json!({"size": 1, "items": ["x"]}))).await;
+    journal.wait_for(&test, "x Some(1)").await;
+    test.settle().await;
+    test.patch::<Widget>("a", json!({"spec": {"size": 2}})).await;
+    journal.wait_for(&test, "x Some(2)").await;
+    test.settle().await;
+    assert_eq!((journal.count("alone None"), test.ran("alone").len()), (1, 1));
+}
