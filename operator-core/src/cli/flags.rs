@@ -34,7 +34,7 @@ impl LogFlags {
         let filter = Some(self.log.trim()).filter(|filter| !filter.is_empty()).unwrap_or("info");
         // kube logs each failed request, and the whole of a body that does not decode, even a Secret's.
         // The span that names the object and the handler has to pass, whatever else does.
-        let filter = EnvFilter::try_new(format!("kube_client=off,operator_core::run::served=error,{filter}"));
+        let filter = EnvFilter::try_new(format!("kube_client=off,operator_core::handling=error,{filter}"));
         let filter =
             filter.map_err(|error| fatal!("{:?} is not a log filter: {error}. Try \"info\" or \"debug\"", self.log))?;
         let log = tracing_subscriber::fmt()

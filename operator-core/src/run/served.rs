@@ -46,7 +46,9 @@ impl Served {
     /// Puts the object, and the handler if there is one, on each log line. At error level, so that no filter drops it.
     pub(crate) fn span(&self, key: &Key, handler: Option<usize>) -> Span {
         let handler = handler.map(|handler| self.rules.handlers[handler].id.as_str());
-        tracing::error_span!(parent: None, "handling", kind = self.rules.kind.name(), object = %key, handler)
+        let kind = self.rules.kind.name();
+        // A target of its own, so that the filter which lets it pass does not silence this module's warnings.
+        tracing::error_span!(target: "operator_core::handling", parent: None, "handling", kind, object = %key, handler)
     }
 
     /// Posts a Warning Event of the SDK's own. An in-memory operator may have no right to.
