@@ -66,13 +66,14 @@ pub(crate) fn replacing_namesakes(body: &Value, live: &Value) -> Option<Value> {
 
 fn replace_namesakes(owned: &Value, wanted: &Value, live: &mut Value) {
     match live {
+        // What we own whole is replaced by any apply.
+        _ if *owned == json!({}) => {}
         Value::Object(members) => {
             members
                 .iter_mut()
                 .for_each(|(key, live)| replace_namesakes(&owned[format!("f:{key}")], &wanted[key], live));
         }
-        // A list that we own whole is replaced by any apply.
-        Value::Array(items) if owned.as_object().is_none_or(|owned| !owned.is_empty()) => {
+        Value::Array(items) => {
             for live in items.iter_mut().filter(|live| live.is_object()) {
                 let mut namesakes = json::items(wanted).iter().filter(|item| item["name"] == live["name"]);
                 let (Some(item), None) = (namesakes.next(), namesakes.next()) else { continue };
