@@ -320,3 +320,27 @@ async fn a_delete_handler_sees_how_far_the_creation_got_and_keeps_its_own_steps(
     test.wait_gone::<Widget>("b").await;
     assert_eq!(journal.take(), ["x", "true None None"]);
 }
+
+#[on_create]
+async fn unit_steps(_: &Widget, cx: Context, journal: State<Journal>) -> Result<()> {
+    #[subhandler]
+    async fn nothing(cx: &Context, journal: &Journal) -> Result<()> {
+        journal.note("nothing");
+        Ok(())
+    }
+    nothing(&cx, &journal).await?;
+    journal.check("end")
+}
+
+#[tokio::test]
+async fn a_step_without_a_value_is_stored_too() {
+    let (mut test, journal) = start(only![unit_steps]).await;
+    journal.close("end");
+    test.apply(&widget("a", json!({}))).await;
+    reported(&test, "end is closed").await;
+    test.kill().await;
+    journal.open("end");
+    test.run().await;
+    test.wait_ready::<Widget>("a").await;
+    assert_eq!(journal.notes(), ["nothing"]);
+}

@@ -29,11 +29,15 @@ fn announcements(log: &str, name: &str) -> usize {
     lines(log, &[&format!("/{name} "), "is done"])
 }
 
+async fn wait_announced(operator: &Process, name: &str) {
+    eventually("the Job is announced", async || (announcements(&operator.log(), name) > 0).then_some(())).await;
+}
+
 /// Jobs are taken in the order of their changes, so once a last one is announced, no earlier one is still to come.
 async fn drain(world: &World, operator: Process, last: &str) -> String {
     create_job(world, last).await;
     finish(world, last).await;
-    eventually("the last Job is announced", async || (announcements(&operator.log(), last) > 0).then_some(())).await;
+    wait_announced(&operator, last).await;
     operator.stop().await
 }
 
@@ -53,12 +57,17 @@ async fn each_job_is_announced_once_whoever_owns_it_and_whenever_it_finished() {
     }
     finish(&world, "report").await;
     finish(&world, "foreign").await;
-    operator.wait_for_log("the Job of the workflow report is done").await;
+    for name in ["early", "report", "foreign"] {
+        wait_announced(&operator, name).await;
+    }
+    assert_line(&operator.log(), &["the Job of the workflow report is done"]);
     world.patch(JOB, "report/status", json!({"status": {"failed": 1}})).await;
     let first = drain(&world, operator, "last-1").await;
 
     finish(&world, "unwatched").await;
-    let second = drain(&world, start(&world, JOB_WATCHER, NO_RETRIES).await, "last-2").await;
+    let operator = start(&world, JOB_WATCHER, NO_RETRIES).await;
+    wait_announced(&operator, "unwatched").await;
+    let second = drain(&world, operator, "last-2").await;
     let counts = |log| ["early", "report", "foreign", "unwatched"].map(|name| announcements(log, name));
     assert_eq!((counts(&first), counts(&second)), ([1, 1, 1, 0], [0, 0, 0, 1]), "{first}\n{second}");
 }

@@ -7,7 +7,7 @@ use kube::api::DeleteParams;
 use operator_core::{prelude::*, testing::Harness};
 use serde_json::json;
 
-#[child(protect)]
+#[child(protect, labels = "!paused")]
 fn guarded(_: &Widget) -> ConfigMap {
     map("guarded", "kept")
 }
@@ -87,4 +87,15 @@ async fn a_child_in_an_unwatched_namespace_is_refused_with_the_cure() {
     let (test, _) = start(only![far]).await;
     test.apply(&widget("a", json!({}))).await;
     assert!(reported(&test, "a", "does not watch").await.contains("-n"));
+}
+
+#[tokio::test]
+async fn a_protected_child_that_is_no_longer_returned_goes_and_so_does_the_parents_finalizer() {
+    let (test, _) = start(only![guarded]).await;
+    test.apply(&widget("a", json!({}))).await;
+    wait_text(&test, "guarded", "kept").await;
+    assert_eq!(test.get::<Widget>("a").await.unwrap().finalizers(), [FINALIZER]);
+    test.patch::<Widget>("a", json!({"metadata": {"labels": {"paused": "yes"}}})).await;
+    test.wait_gone::<ConfigMap>("guarded").await;
+    test.wait_for("a", |parent: &Widget| parent.finalizers().is_empty()).await;
 }

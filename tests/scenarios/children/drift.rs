@@ -243,3 +243,26 @@ async fn sdk_keys_copied_from_the_parent_are_dropped() {
     assert!(child["metadata"]["annotations"][STATE_ANNOTATION].is_null());
     assert!(!child.to_string().contains(&format!("{OPERATOR}/finalizer")));
 }
+
+#[child]
+fn custom(parent: &ConfigMap) -> Widget {
+    let spec = json!({"size": parent.labels().len(), "items": ["x"], "tags": ["a", "b", "c", "d", "e"]});
+    object(widget(&parent.name_any(), spec))
+}
+
+#[on_create]
+async fn greet(_: &Widget) {}
+
+#[tokio::test]
+async fn a_child_of_a_kind_that_we_also_handle_settles() {
+    let (mut test, _, proxy) = start_behind_proxy(only![custom, greet]).await;
+    test.apply(&config_map("a", json!({}))).await;
+    test.wait_ready::<Widget>("a").await;
+    test.patch::<Widget>("a", json!({"spec": {"items": ["y"]}})).await;
+    test.wait_for("a", |child: &Widget| child.spec.items == ["x"]).await;
+    test.settle().await;
+    proxy.clear();
+    test.restart().await;
+    test.settle().await;
+    assert_eq!(writes(&proxy), [""; 0]);
+}
