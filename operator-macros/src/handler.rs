@@ -75,18 +75,18 @@ fn describe(signature: &Signature<'_>, triggers: &[Trigger]) -> Result<(String, 
         Subject::Object => {}
     }
     let kind = signature.kind()?;
-    let calling = signature.calling(kind);
+    let (calling, local) = (signature.calling(kind), quote!(__calling));
     // The call's place becomes the handler's source line, and its errors are about the returned type.
     let (at_name, at_output) = (signature.name.span(), signature.output);
     let handler = if triggers[0].name == "child" {
-        quote_spanned!(at_output=> __calling.converging(#id))
+        quote_spanned!(at_output=> #local.converging(#id))
     } else if let Some(result) = shared(triggers, "result")? {
         let writer = path::writer(result, kind)?;
-        quote_spanned!(at_name=> __calling.storing_in(#id, #writer))
+        quote_spanned!(at_name=> #local.storing_in(#id, #writer))
     } else {
         quote_spanned! {at_output=> {
-            let __schema = __calling.probe().schema();
-            __calling.storing_by_id(#id, __schema)
+            let __schema = #local.probe().schema();
+            #local.storing_by_id(#id, __schema)
         }}
     };
     let mut calls = resources(kind, triggers)?;
@@ -101,12 +101,12 @@ fn describe(signature: &Signature<'_>, triggers: &[Trigger]) -> Result<(String, 
             trigger.options.lists.iter().map(|(name, list)| rights(name, list.clone())).collect::<Result<Vec<_>>>()?,
         );
     }
-    let no_inner_result = quote_spanned!(at_output=> __sdk::no_inner_result(__calling.probe().nesting()));
+    let no_inner_result = quote_spanned!(at_output=> __sdk::no_inner_result(#local.probe().nesting()));
     let located = quote_spanned!(at_name=> __sdk::located(#handler));
     Ok((
         id,
         quote! {
-            let __calling = #calling;
+            let #local = #calling;
             #no_inner_result;
             ::core::convert::From::from(#located #calls)
         },

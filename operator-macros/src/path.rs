@@ -61,7 +61,8 @@ pub(crate) fn writer(expression: &Expr, kind: &Type) -> Result<TokenStream> {
     if status.text() != "status" {
         return Err(Error::new_spanned(expression, "a result goes into the status, as in `result = status.field`"));
     }
-    let mut place = quote!(__status);
+    let root = quote!(__status);
+    let mut place = root.clone();
     for (at, segment) in fields.iter().enumerate() {
         let Segment::Field(field) = segment else {
             return Err(Error::new_spanned(expression, "a result goes to a field, not to a map's key"));
@@ -74,7 +75,7 @@ pub(crate) fn writer(expression: &Expr, kind: &Type) -> Result<TokenStream> {
     }
     let (status, span) = (status.reader(kind), fields.last().map_or(expression.span(), |last| last.span()));
     let value = quote_spanned!(span=> __value);
-    Ok(quote_spanned!(span=> #status, |__status, #value| __sdk::Fills::fill(#value, #place)))
+    Ok(quote_spanned!(span=> #status, |#root, #value| __sdk::Fills::fill(#value, #place)))
 }
 
 impl ToTokens for Segment {

@@ -54,11 +54,13 @@ impl<'a> Signature<'a> {
     /// An expression of type `Calling<K, V>`.
     pub(crate) fn calling(&self, kind: &Type) -> TokenStream {
         let extractors: Vec<_> = (1..self.parameters.len()).map(|at| format_ident!("__extract{at}")).collect();
+        // Locals keep our own span: with the user's, a function from `macro_rules` would not find them.
+        let (needs, invocation) = (quote!(__needs), quote!(__invocation));
         let makers = self.parameters[1..]
             .iter()
-            .map(|type_| quote_spanned!(type_.span()=> __sdk::parameter::<#kind, #type_>(&mut __needs)));
+            .map(|type_| quote_spanned!(type_.span()=> __sdk::parameter::<#kind, #type_>(&mut #needs)));
         let (name, is_blocking) = (self.name, !self.is_async);
-        let call = quote_spanned!(name.span()=> #name(__invocation.object(), #(#extractors(&__invocation)?),*));
+        let call = quote_spanned!(name.span()=> #name(#invocation.object(), #(#extractors(&#invocation)?),*));
         let body = if is_blocking {
             let result = self.result(&call);
             quote!(__sdk::on_blocking_pool(__invocation, move |__invocation| #result))

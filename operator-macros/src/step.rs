@@ -35,8 +35,8 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
             ));
         }
     };
-    let pattern = std::mem::replace(&mut *context.pat, syn::parse_quote!(__outer));
     let outer = quote_spanned!(context.ty.span()=> __outer);
+    let pattern = std::mem::replace(&mut *context.pat, syn::parse_quote!(#outer));
 
     let mut calls = TokenStream::new();
     for (option, value) in &options.values {

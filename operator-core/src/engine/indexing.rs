@@ -42,7 +42,7 @@ impl Indexing {
             return;
         }
         let spec = &self.index.described.spec;
-        let span = tracing::error_span!(target: "operator_core::run::served", parent: None, "handling", kind = self.rules.kind.name(), object = %object.key, handler = spec.id);
+        let span = tracing::error_span!(target: "operator_core::handling", parent: None, "handling", kind = self.rules.kind.name(), object = %object.key, handler = spec.id);
         let _span = span.entered();
         let view = object.value().map(|value| View::new(&self.rules, Arc::new(value), true));
         let typed = view.clone().and_then(|view| {

@@ -46,7 +46,7 @@ impl Blueprint {
     }
 
     async fn persist(&self, handler: &GlobalHandler, global: &Global) -> Result<Yield, String> {
-        let span = tracing::error_span!(target: "operator_core::run::served", "handling", handler = handler.id);
+        let span = tracing::error_span!(target: "operator_core::handling", "handling", handler = handler.id);
         let mut progress = Progress::new(clock::now());
         loop {
             let error = match handler.attempt(global).instrument(span.clone()).await {

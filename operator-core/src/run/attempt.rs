@@ -127,6 +127,10 @@ pub(crate) async fn attempt(session: &Arc<Session>, job: &Job, setting: Setting<
             )
         }
     };
+    let result = match result {
+        Some(Err(error)) if matches!(job.cause, Cause::Event(_)) => Some(Err(Error::permanent(error))),
+        result => result,
+    };
     let _span = span.entered();
     let mut ledger = session.ledger.lock();
     let outcome = ledger.end(author, result);

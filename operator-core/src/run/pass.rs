@@ -94,7 +94,8 @@ impl Visit<'_> {
         let mut ledger = Ledger::new(self.served, Role::Keeper, draft, Some(loaded), presence);
         ledger.recall = self.life.recall.clone();
         ledger.document.orphan |= self.life.orphan || object.orphaning;
-        if (is_wiped || is_stripped) && presence == Presence::Here && self.note_wipe(object) && is_wiped {
+        let must_wait = (is_wiped || is_stripped) && presence == Presence::Here && self.note_wipe(object);
+        if must_wait && is_wiped {
             ledger.pretend_stored();
         }
         Some(Session::new(self.served, ledger))

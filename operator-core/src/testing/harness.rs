@@ -49,7 +49,7 @@ use tokio::{sync::OnceCell, time::Instant};
 /// ```
 pub struct Harness {
     operator: Operator,
-    plane: Option<&'static ControlPlane>,
+    plane: Option<Arc<ControlPlane>>,
     config: kube::Config,
     admin: Arc<Connection>,
     namespace: String,
@@ -83,17 +83,23 @@ impl Harness {
     ///
     /// An existing cluster is used only if `OPERATOR_TEST_KUBECONFIG` names its kubeconfig.
     pub async fn prepare(operator: Operator) -> Self {
-        static PLANE: OnceCell<Result<ControlPlane, crate::OperatorError>> = OnceCell::const_new();
+        static PLANE: OnceCell<Result<Arc<ControlPlane>, crate::OperatorError>> = OnceCell::const_new();
         if let Some(path) = std::env::var_os("OPERATOR_TEST_KUBECONFIG") {
             let file = must("read OPERATOR_TEST_KUBECONFIG", kube::config::Kubeconfig::read_from(path));
             let config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await;
             return Self::prepare_with(operator, None, must("use OPERATOR_TEST_KUBECONFIG", config)).await;
         }
-        let plane = must("start a control plane", PLANE.get_or_init(ControlPlane::start).await.as_ref());
-        Self::prepare_with(operator, Some(plane), plane.config()).await
+        let plane = PLANE.get_or_init(async || ControlPlane::start().await.map(Arc::new)).await;
+        Self::prepare_on(must("start a control plane", plane.clone()), operator).await
     }
 
-    async fn prepare_with(operator: Operator, plane: Option<&'static ControlPlane>, mut config: kube::Config) -> Self {
+    /// The same on a control plane of your own, for a test that would disturb the others.
+    pub async fn prepare_on(plane: impl Into<Arc<ControlPlane>>, operator: Operator) -> Self {
+        let plane = plane.into();
+        Self::prepare_with(operator, Some(plane.clone()), plane.config()).await
+    }
+
+    async fn prepare_with(operator: Operator, plane: Option<Arc<ControlPlane>>, mut config: kube::Config) -> Self {
         let blueprint = must("use this operator", operator.blueprint());
         let namespace = format!("test-{:08x}", fastrand::u32(..));
         config.default_namespace.clone_from(&namespace);
@@ -120,7 +126,7 @@ impl Harness {
     /// Installs the CRDs of another build of the operator, which the next [`run`](Self::run) starts.
     pub async fn set_operator(&mut self, operator: Operator) {
         let crds = must("use this operator", operator.blueprint().and_then(|blueprint| blueprint.definitions()));
-        match self.plane {
+        match &self.plane {
             Some(plane) => must("install the CRDs", plane.install_crds(&crds).await),
             None => {
                 for crd in &crds {
@@ -210,8 +216,8 @@ impl Harness {
     }
 
     /// The shared control plane; `None` on an existing cluster.
-    pub fn control_plane(&self) -> Option<&'static ControlPlane> {
-        self.plane
+    pub fn control_plane(&self) -> Option<&ControlPlane> {
+        self.plane.as_deref()
     }
 
     /// Creates or updates an object, in the test's namespace unless it names another.
