@@ -1,5 +1,7 @@
 //! What the macros' expansions call. None of it is for users, and any of it may change.
 
+#[cfg(feature = "testing")]
+pub use crate::model::clock::set_clock;
 pub use crate::{
     crd::{Crd, OPERATOR_CORE_CRDS, RegisteredCrd},
     handler::{

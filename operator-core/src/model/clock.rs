@@ -3,8 +3,23 @@
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 use std::time::Duration;
 
+#[cfg(feature = "testing")]
+thread_local! {
+    static ORIGIN: std::cell::Cell<Option<(Timestamp, tokio::time::Instant)>> = const { std::cell::Cell::new(None) };
+}
+
+/// Makes it `time` on this thread, and from then on only tokio's clock counts, so that a paused run repeats exactly.
+#[cfg(feature = "testing")]
+pub fn set_clock(time: Timestamp) {
+    ORIGIN.set(Some((time, tokio::time::Instant::now())));
+}
+
 /// The wall clock in whole milliseconds. It follows tokio's clock when a test has paused that.
 pub(crate) fn now() -> Timestamp {
+    #[cfg(feature = "testing")]
+    if let Some((time, instant)) = ORIGIN.get() {
+        return later(time, instant.elapsed());
+    }
     let (seen, real) = (tokio::time::Instant::now().into_std(), std::time::Instant::now());
     let ahead = later(Timestamp::now(), seen.saturating_duration_since(real));
     let time = ahead.saturating_sub(real.saturating_duration_since(seen)).unwrap_or(ahead);

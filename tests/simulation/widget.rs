@@ -1,0 +1,25 @@
+//! The one kind that the model serves.
+
+use operator_core::prelude::*;
+use std::collections::BTreeMap;
+
+pub(crate) const OPERATOR: &str = "sim.example.com";
+
+#[crd]
+#[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "sim.example.com", version = "v1", kind = "Widget", namespaced, status = "WidgetStatus")]
+pub(crate) struct WidgetSpec {
+    pub(crate) size: Option<i32>,
+    pub(crate) colour: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct WidgetStatus {
+    pub(crate) create: Option<String>,
+    pub(crate) resize: Option<String>,
+    pub(crate) follow: Option<String>,
+    pub(crate) update: Option<String>,
+    pub(crate) cleanup: Option<String>,
+    pub(crate) notes: BTreeMap<String, String>,
+}
