@@ -1,0 +1,57 @@
+//! Plays one history. Each process of the operator has a runtime of its own, and a crash drops that.
+
+use super::{
+    handlers::operator,
+    journal::{Entry, Journal},
+    script::{NAME, Seed, span},
+    world::World,
+};
+use crate::server::{pause, paused_runtime};
+use std::{future::pending, time::Duration};
+
+/// Longer than any backoff that a history can build up, and than the replacement of a silent watch.
+const SETTLING: u64 = 420_000;
+
+pub(super) fn history(seed: Seed) -> Journal {
+    // The operator's jitter.
+    fastrand::seed(seed.number);
+    let world = World::new(seed);
+    let mut actions = world.script.actions.iter().peekable();
+    let mut time = 0;
+    loop {
+        let has_crashed = paused_runtime(Duration::from_millis(time)).block_on(async {
+            world.launch(time);
+            let until = |time: u64| pause(Duration::from_millis(time.saturating_sub(world.now())));
+            let people = async {
+                while let Some((at, action)) = actions.peek() {
+                    until(*at).await;
+                    world.act(*action);
+                    actions.next();
+                }
+                until(time.max(world.script.calm_from()) + SETTLING).await;
+            };
+            let process = async {
+                until(time + world.roll(span)).await;
+                operator(&world).run(pending()).await
+            };
+            let has_crashed = tokio::select! {
+                biased;
+                () = world.crashed.notified() => true,
+                () = people => false,
+                ended = process => panic!("SIMULATION_SEED={seed}: the operator ended: {ended:?}"),
+            };
+            world.state.lock().is_crashing = true;
+            if has_crashed {
+                world.note(Entry::Crashed);
+            }
+            time = world.now();
+            has_crashed
+        });
+        if !has_crashed {
+            break;
+        }
+    }
+    let versions = world.server.with(|cluster| cluster.changes.drain(..).map(|(_, object)| object).collect());
+    let entries = std::mem::take(&mut world.state.lock().entries);
+    Journal { script: world.script.clone(), entries, versions, last: world.server.get(NAME), end: time }
+}
