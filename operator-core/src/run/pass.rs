@@ -209,8 +209,7 @@ impl Visit<'_> {
             let ledger = session.ledger.lock();
             let is_first = ledger.is_taking_over()
                 && ledger.draft.base["metadata"]["annotations"][&self.served.rules.names.taken_over].is_null();
-            (is_first && !ledger.object().terminating && !self.served.child_stores.is_empty())
-                .then(|| ledger.draft.base.clone())
+            (is_first && !self.served.child_stores.is_empty()).then(|| ledger.draft.base.clone())
         };
         let Some(base) = base else { return Ok(()) };
         super::inherit::inherit(self.served, &base).await.map_err(|error| session.failed(&error))
