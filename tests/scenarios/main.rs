@@ -3,6 +3,7 @@
 mod background;
 mod changes;
 mod children;
+mod compile_errors;
 mod control_plane;
 mod crd_corpus;
 mod deletion;
