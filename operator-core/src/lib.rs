@@ -23,7 +23,11 @@
 // The layers, from the bottom. Each uses only those above it in this list.
 mod model;
 
+mod metrics;
+
 mod api;
+
+mod lease;
 
 mod cache;
 
@@ -42,6 +46,8 @@ mod extract;
 mod handler;
 
 mod crd;
+
+mod serve;
 
 mod engine;
 

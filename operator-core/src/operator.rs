@@ -1,5 +1,7 @@
 //! The builder of an operator.
 
+mod replicas;
+
 use crate::{
     api::connection::Access,
     crd::{Crd, RegisteredCrd},
@@ -220,7 +222,9 @@ impl Operator {
     }
 
     pub(crate) fn blueprint(&self) -> Result<Blueprint, OperatorError> {
-        if let Some(problem) = self.problems.first().cloned().or(self.options.settings.problem()) {
+        if let Some(problem) =
+            self.problems.first().cloned().or(self.options.settings.problem()).or(self.options.election.problem())
+        {
             return Err(OperatorError(problem));
         }
         let is_taken = |module: &str| match &self.source {

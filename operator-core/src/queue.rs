@@ -1,6 +1,8 @@
 //! Decides which object is worked on next. Each waits at most once, and is with at most one worker.
 
+use crate::metrics::QueueMetrics;
 use parking_lot::Mutex;
+use prometheus_client::metrics::histogram::Histogram;
 use std::{
     collections::{BTreeMap, VecDeque},
     pin::pin,
@@ -40,12 +42,15 @@ struct Place {
     lane: Option<Lane>,
     working: bool,
     alarm: Option<Instant>,
+    /// When it began to wait or to be worked on, if there are metrics.
+    since: Option<Instant>,
 }
 
 pub(crate) struct Queue<T> {
     state: Mutex<State<T>>,
     pushed: Notify,
     alarm_moved: Notify,
+    metrics: Option<QueueMetrics>,
 }
 
 struct State<T> {
@@ -60,7 +65,7 @@ struct State<T> {
 }
 
 impl<T: Queued> Queue<T> {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(metrics: Option<QueueMetrics>) -> Self {
         let state = State {
             lanes: Default::default(),
             turn: 0,
@@ -69,7 +74,21 @@ impl<T: Queued> Queue<T> {
             working: 0,
             is_closed: false,
         };
-        Self { state: Mutex::new(state), pushed: Notify::new(), alarm_moved: Notify::new() }
+        Self { state: Mutex::new(state), pushed: Notify::new(), alarm_moved: Notify::new(), metrics }
+    }
+
+    /// Call after each change to the counts. `phase` picks the histogram for the time that the item has just spent.
+    fn measure(&self, state: &State<T>, place: &mut Place, phase: fn(&QueueMetrics) -> Option<&Histogram>) {
+        let Some(metrics) = &self.metrics else { return };
+        let now = Instant::now();
+        if let Some((histogram, since)) = phase(metrics).zip(place.since.replace(now)) {
+            histogram.observe((now - since).as_secs_f64());
+        }
+        if place.lane.is_some() {
+            metrics.adds.inc();
+        }
+        metrics.depth.set(state.waiting as i64);
+        metrics.active.set(state.working as i64);
     }
 
     pub(crate) fn push(&self, item: &Arc<T>, lane: Lane) {
@@ -80,7 +99,10 @@ impl<T: Queued> Queue<T> {
         }
         let was_waiting = place.lane.replace(lane).is_some();
         if !place.working {
-            state.waiting += usize::from(!was_waiting);
+            if !was_waiting {
+                state.waiting += 1;
+                self.measure(&state, &mut place, |_| None);
+            }
             state.lanes[lane as usize].push_back(item.clone());
             self.pushed.notify_one();
         }
@@ -107,6 +129,7 @@ impl<T: Queued> Queue<T> {
                 if place.lane == Some(lane) && !place.working {
                     (place.lane, place.working) = (None, true);
                     (state.waiting, state.working) = (state.waiting - 1, state.working + 1);
+                    self.measure(&state, &mut place, |metrics| Some(&metrics.waits));
                     if state.waiting > 0 {
                         // This worker may have used up the wake-up that was meant for another item.
                         self.pushed.notify_one();
@@ -143,6 +166,7 @@ impl<T: Queued> Queue<T> {
             state.lanes[lane as usize].push_back(item.clone());
             self.pushed.notify_one();
         }
+        self.measure(&state, &mut place, |metrics| Some(&metrics.turns));
     }
 
     /// Moves items into their lane as their alarms ring.
@@ -170,6 +194,10 @@ impl<T: Queued> Queue<T> {
     pub(crate) fn close(&self) {
         let mut state = self.state.lock();
         state.is_closed = true;
+        if let Some(metrics) = &self.metrics {
+            metrics.depth.set(0);
+            metrics.active.set(0);
+        }
         let held = (std::mem::take(&mut state.lanes), std::mem::take(&mut state.alarms));
         drop(state);
         drop(held);
@@ -190,7 +218,7 @@ mod tests {
     }
 
     fn items() -> (Queue<Item>, Vec<Arc<Item>>) {
-        (Queue::new(), (0..4).map(|number| Arc::new(Item(number, Ticket::default()))).collect())
+        (Queue::new(None), (0..4).map(|number| Arc::new(Item(number, Ticket::default()))).collect())
     }
 
     #[test]
@@ -212,6 +240,24 @@ mod tests {
         queue.done(&item, None);
         assert_eq!(queue.load(), (1, 0));
         assert!(queue.pop().is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn waits_and_turns_are_measured_apart() {
+        let (all, (_, items)) = (crate::metrics::Metrics::new("op"), items());
+        let metrics = &all.queue;
+        let queue = Queue::new(Some(metrics.clone()));
+        queue.push(&items[0], Lane::Listed);
+        tokio::time::advance(Duration::from_secs(2)).await;
+        items[..3].iter().for_each(|item| queue.push(item, Lane::Changed));
+        let item = queue.next().await;
+        assert_eq!((metrics.depth.get(), metrics.active.get()), (2, 1));
+        queue.push(&item, Lane::Changed);
+        tokio::time::advance(Duration::from_secs(5)).await;
+        queue.done(&item, None);
+        assert!(all.to_text().contains("workqueue_queue_duration_seconds_sum{name=\"op\"} 2.0\n"));
+        assert!(all.to_text().contains("workqueue_work_duration_seconds_sum{name=\"op\"} 5.0\n"));
+        assert_eq!((metrics.adds.get(), metrics.depth.get(), metrics.active.get()), (4, 3, 0));
     }
 
     #[tokio::test(start_paused = true)]

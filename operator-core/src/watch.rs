@@ -12,14 +12,21 @@ use crate::{
         trouble::Trouble,
     },
     cache::store::{Store, Watching},
-    model::{object::Scanned, settings::Backoff, spec::WatchEvent},
+    model::{kind::KindRef, object::Scanned, settings::Backoff, spec::WatchEvent},
 };
 use http_body_util::BodyExt;
 use kube::core::{Status, params::WatchParams};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 use tokio::time::{Instant, sleep, timeout};
+
+/// What a watch gets to deliver the events that are under way, before a new leader lists the kind afresh.
+const PATIENCE: Duration = Duration::from_millis(200);
 
 /// What must be known of a kind before its objects may be handled.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +63,8 @@ impl Watch {
     pub(crate) async fn run(self) {
         let (mut version, mut failures, mut trouble) = (None, 0, Trouble::default());
         loop {
-            let began = Instant::now();
+            let (began, asked) = (Instant::now(), self.asked());
+            self.store.pulses[self.part].lock().active = began;
             let round = self.round(&mut version, &mut trouble).await;
             // A stream that ends at once is a failure too, or a broken proxy would make this loop spin.
             if began.elapsed() > Duration::from_secs(1) && round.is_ok() {
@@ -78,7 +86,9 @@ impl Watch {
             if began.elapsed() > self.connection.timeout * 2 {
                 failures = 1;
             }
-            sleep(Backoff::REQUESTS.delay(failures, fastrand::f64())).await;
+            // A new leader has just reached the server, so an outage is over.
+            let pause = Backoff::REQUESTS.delay(failures, fastrand::f64());
+            let _ = timeout(pause, self.until(|health| health.asked != asked)).await;
         }
     }
 
@@ -98,12 +108,26 @@ impl Watch {
         });
     }
 
-    async fn round(&self, version: &mut Option<String>, trouble: &mut Trouble) -> Result<(), Failure> {
+    fn asked(&self) -> u32 {
+        self.store.health.borrow()[self.part].asked
+    }
+
+    async fn until(&self, condition: impl Fn(&Watching) -> bool) {
+        // The sender lives in the store, so this cannot fail.
+        let _ = self.store.health.subscribe().wait_for(|parts| condition(&parts[self.part])).await;
+    }
+
+    fn note_heard(&self) {
+        let (mut pulse, now) = (self.store.pulses[self.part].lock(), Instant::now());
+        (pulse.active, pulse.heard) = (now, now);
+    }
+
+    async fn round(&self, resume_at: &mut Option<String>, trouble: &mut Trouble) -> Result<(), Failure> {
         // The server ends a kind's watches when its CRD changes, so each new one is the time to look again.
         self.inspect().await?;
-        let version = match version {
+        let version = match resume_at {
             Some(version) => version,
-            None => version.insert(self.list().await?),
+            None => resume_at.insert(self.list().await?),
         };
         let mut params = WatchParams::default();
         params.label_selector = Some(self.store.selector.to_string()).filter(|selector| !selector.is_empty());
@@ -116,6 +140,7 @@ impl Watch {
         let opening = self.connection.open(request.map_err(ApiError::from)?);
         let body =
             self.connection.within(self.connection.timeout.min(Duration::from_secs(15)), opening).await?.into_body();
+        self.note_heard();
         self.set_health(|health| (health.usable, health.problem) = (true, None));
         if trouble.recover() {
             tracing::info!(kind = self.store.kind.name(), "the watch works again");
@@ -124,6 +149,33 @@ impl Watch {
             biased;
             () = self.store.suspect.notified() => Ok(()),
             ended = self.follow(body, version) => Ok(ended?),
+            () = self.until_behind() => {
+                *resume_at = None;
+                Ok(())
+            }
+        }
+    }
+
+    /// Meets requests to catch up by comparing versions, which spares a warm cache the whole list. Returns if the
+    /// store is not known to be current.
+    async fn until_behind(&self) {
+        let kind = KindRef { metadata_only: true, ..self.store.kind.clone() };
+        let (objects, selector) = (Objects { kind: &kind, ..self.objects() }, self.store.selector.to_string());
+        loop {
+            self.until(|health| health.asked != health.answered).await;
+            let (asked, mut listed) = (self.asked(), HashMap::new());
+            let listing = objects.list(self.namespace(), &selector, |object| {
+                listed.insert(object.key.clone(), object.version);
+            });
+            let Ok(version) = listing.await else { return };
+            let began = Instant::now();
+            while !self.store.has_reached(self.part, version.parse().unwrap_or(0), &listed) {
+                if began.elapsed() >= PATIENCE {
+                    return;
+                }
+                sleep(PATIENCE / 4).await;
+            }
+            self.set_health(|health| health.answered = asked);
         }
     }
 
@@ -144,15 +196,18 @@ impl Watch {
     }
 
     async fn list(&self) -> Result<String, ApiError> {
+        let asked = self.asked();
         self.store.begin_listing(self.part);
         let mut listed = HashSet::new();
         let selector = self.store.selector.to_string();
         let each = |object: Arc<crate::model::object::Object>| {
             listed.insert(object.key.clone());
             self.store.listed(self.part, object);
+            self.note_heard();
         };
         let version = self.objects().list(self.namespace(), &selector, each).await?;
         self.store.end_listing(self.part, version.parse().unwrap_or(0), |key| listed.contains(key));
+        self.set_health(|health| health.answered = asked);
         Ok(version)
     }
 
@@ -165,6 +220,7 @@ impl Watch {
                 // Whether this is an outage shows when the next request fails.
                 Err(error) => return Ok(tracing::debug!("the watch broke: {}", unanswered(&error))),
             };
+            self.note_heard();
             for piece in frame.data_ref().into_iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n')) {
                 if piece.ends_with(b"\n") && partial.is_empty() {
                     self.take_in(piece, version)?;

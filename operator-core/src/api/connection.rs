@@ -1,6 +1,7 @@
 //! The client, with the deadline, the limit and the fresh credentials that kube's own lacks.
 
-use super::error::ApiError;
+use super::{error::ApiError, mandate::Mandate};
+use crate::metrics::Metrics;
 use crate::model::{
     clock,
     error::{OperatorError, describe, fatal},
@@ -8,12 +9,15 @@ use crate::model::{
     settings::Settings,
 };
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, header};
+use http::{HeaderValue, Method, Request, Response, header};
 use http_body_util::BodyExt;
 use kube::{Client, Config, client::Body, core::Status};
 use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 use tokio::{sync::Semaphore, time::Instant};
 
 /// Where the client comes from.
@@ -30,11 +34,52 @@ pub(crate) enum Access {
 pub(crate) struct Connection {
     pub(crate) names: Arc<Names>,
     pub(crate) timeout: Duration,
+    link: Arc<Link>,
+    /// Without one, writes are always allowed.
+    mandate: Option<Arc<Mandate>>,
+    /// What handlers get in place of the bare client.
+    guarded: Option<Client>,
+}
+
+/// What a connection shares with those made from it.
+struct Link {
     client: RwLock<Client>,
     config: Option<Config>,
     renewed: tokio::sync::Mutex<Option<Instant>>,
     /// HTTP/1 takes a connection per request, and a burst of handshakes would swamp the server.
     in_flight: Semaphore,
+    metrics: OnceLock<Arc<Metrics>>,
+}
+
+const NO_MANDATE: &str = "the write was not sent, as this replica does not hold the Lease";
+
+impl Link {
+    async fn send(&self, request: Request<Body>) -> kube::Result<Response<Body>> {
+        let client = self.client.read().clone();
+        let Some(metrics) = self.metrics.get() else { return client.send(request).await };
+        let mut tally = Tally { metrics, method: request.method().clone(), began: Instant::now(), code: None };
+        let response = client.send(request).await;
+        tally.code = response.as_ref().ok().map(|response| response.status().as_u16());
+        response
+    }
+}
+
+/// Counts a request when it is dropped, so that one that times out counts too.
+struct Tally<'a> {
+    metrics: &'a Metrics,
+    method: Method,
+    began: Instant,
+    code: Option<u16>,
+}
+
+impl Drop for Tally<'_> {
+    fn drop(&mut self) {
+        self.metrics.requested(self.method.as_str(), self.code, self.began.elapsed());
+    }
+}
+
+fn is_barred(method: &Method, mandate: Option<&Mandate>) -> bool {
+    !method.is_safe() && mandate.is_some_and(|mandate| !mandate.is_valid())
 }
 
 pub(crate) struct Reply {
@@ -59,19 +104,49 @@ impl Connection {
             Access::Config(config) => configure(*config, &names).await?,
             Access::Inferred => configure(infer().await?, &names).await?,
         };
-        Ok(Arc::new(Self {
-            names,
-            timeout: settings.request_timeout,
+        let link = Arc::new(Link {
             client: RwLock::new(client),
             config,
             renewed: tokio::sync::Mutex::default(),
             in_flight: Semaphore::new(settings.concurrency.clamp(8, 512) * 2),
-        }))
+            metrics: OnceLock::new(),
+        });
+        Ok(Arc::new(Self { names, timeout: settings.request_timeout, link, mandate: None, guarded: None }))
+    }
+
+    /// The connection for handlers. It sends no write while `mandate` is not valid, and neither does its client.
+    pub(crate) fn under(&self, mandate: Option<Arc<Mandate>>) -> Arc<Self> {
+        let (link, checked) = (self.link.clone(), mandate.clone());
+        let service = tower::service_fn(move |request: Request<Body>| {
+            let (link, mandate) = (link.clone(), checked.clone());
+            async move {
+                if is_barred(request.method(), mandate.as_deref()) {
+                    return Err(kube::Error::Service(NO_MANDATE.into()));
+                }
+                link.send(request).await
+            }
+        });
+        let is_needed = mandate.is_some() || self.metrics().is_some();
+        let guarded = is_needed.then(|| Client::new(service, self.client().default_namespace()));
+        Arc::new(Self { names: self.names.clone(), timeout: self.timeout, link: self.link.clone(), mandate, guarded })
+    }
+
+    pub(crate) fn may_act(&self) -> bool {
+        self.mandate.as_ref().is_none_or(|mandate| mandate.is_valid())
+    }
+
+    /// Counts all requests from now on.
+    pub(crate) fn measure(&self, metrics: &Arc<Metrics>) {
+        self.link.metrics.get_or_init(|| metrics.clone());
+    }
+
+    pub(crate) fn metrics(&self) -> Option<&Arc<Metrics>> {
+        self.link.metrics.get()
     }
 
     /// Fails if nobody answers or the credentials are refused: at the start, that is a mistake and not an outage.
     pub(crate) async fn check(&self) -> Result<(), OperatorError> {
-        let place = self.config.as_ref().map(|config| format!(" at {}", config.cluster_url)).unwrap_or_default();
+        let place = self.link.config.as_ref().map(|config| format!(" at {}", config.cluster_url)).unwrap_or_default();
         match self.get::<serde::de::IgnoredAny>("/version").await {
             Err(ApiError::Unanswered(reason)) => Err(fatal!(
                 "cannot reach the cluster{place}: {reason}. Check that it runs and that `kubectl cluster-info` works, \
@@ -85,7 +160,7 @@ impl Connection {
     }
 
     pub(crate) fn client(&self) -> Client {
-        self.client.read().clone()
+        self.guarded.clone().unwrap_or_else(|| self.link.client.read().clone())
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<T, ApiError> {
@@ -94,7 +169,12 @@ impl Connection {
     }
 
     pub(crate) async fn send(&self, request: Request<Vec<u8>>) -> Result<Reply, ApiError> {
-        let _permit = self.in_flight.acquire().await;
+        let _permit = self.link.in_flight.acquire().await;
+        self.send_at_once(request).await
+    }
+
+    /// Skips the line: the Lease must be renewed however busy the handlers are.
+    pub(crate) async fn send_at_once(&self, request: Request<Vec<u8>>) -> Result<Reply, ApiError> {
         self.within(self.timeout, async {
             let (head, body) = self.open(request).await?.into_parts();
             let warnings = head.headers.get_all(header::WARNING).iter().filter_map(|warning| warning.to_str().ok());
@@ -119,11 +199,14 @@ impl Connection {
         let mut tries = 0;
         loop {
             tries += 1;
-            if self.client.read().valid_until().is_some_and(|end| end <= clock::now()) {
+            if self.link.client.read().valid_until().is_some_and(|end| end <= clock::now()) {
                 self.renew().await;
             }
+            if is_barred(&head.method, self.mandate.as_deref()) {
+                return Err(ApiError::Unanswered(NO_MANDATE.into()));
+            }
             let request = Request::from_parts(head.clone(), Body::from(body.clone()));
-            let response = self.client().send(request).await.map_err(|error| unanswered(&error))?;
+            let response = self.link.send(request).await.map_err(|error| unanswered(&error))?;
             let code = response.status().as_u16();
             if response.status().is_success() {
                 return Ok(response);
@@ -146,15 +229,15 @@ impl Connection {
 
     /// Builds a new client, which reads the token file or runs the exec plugin again.
     async fn renew(&self) -> bool {
-        let Some(config) = &self.config else { return false };
-        let mut renewed = self.renewed.lock().await;
+        let Some(config) = &self.link.config else { return false };
+        let mut renewed = self.link.renewed.lock().await;
         // Requests fail in crowds, and one login serves them all.
         if renewed.is_some_and(|at| at.elapsed() < Duration::from_secs(1)) {
             return true;
         }
         let client = build(config.clone()).await;
         *renewed = Some(Instant::now());
-        client.map(|client| *self.client.write() = client).inspect_err(|error| tracing::warn!("{error}")).is_ok()
+        client.map(|client| *self.link.client.write() = client).inspect_err(|error| tracing::warn!("{error}")).is_ok()
     }
 }
 
@@ -226,4 +309,33 @@ async fn build(config: Config) -> Result<Client, OperatorError> {
 #[allow(deprecated, reason = "ring is what kube builds with")]
 pub(crate) fn choose_tls_provider() {
     let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::mandate::Deadline;
+
+    #[tokio::test(start_paused = true)]
+    async fn without_the_mandate_no_write_is_sent_by_us_or_by_a_handlers_client() {
+        let seen = Arc::new(parking_lot::Mutex::new(Vec::new()));
+        let noted = seen.clone();
+        let server = tower::service_fn(move |request: Request<Body>| {
+            noted.lock().push(request.method().to_string());
+            async { Ok::<_, std::convert::Infallible>(Response::new(Body::empty())) }
+        });
+        let (access, names) = (Access::Client(Client::new(server, "ns")), Arc::new(Names::new("op").unwrap()));
+        let mandate = Arc::new(Mandate::lapsed());
+        let connection =
+            Connection::new(access, names, &Settings::default()).await.unwrap().under(Some(mandate.clone()));
+        mandate.grant(Deadline::after(Duration::from_secs(10)));
+        for expected in [&["GET", "GET", "PATCH", "PATCH"][..], &["GET", "GET"]] {
+            for method in [Method::GET, Method::PATCH] {
+                let request = || Request::builder().method(&method).uri("/").body(Vec::new()).unwrap();
+                let _ = (connection.send(request()).await, connection.client().request_text(request()).await);
+            }
+            assert_eq!(std::mem::take(&mut *seen.lock()), expected);
+            tokio::time::advance(Duration::from_secs(10)).await;
+        }
+    }
 }

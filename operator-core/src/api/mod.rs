@@ -4,5 +4,6 @@ pub(crate) mod connection;
 pub(crate) mod discovery;
 pub(crate) mod error;
 pub(crate) mod events;
+pub(crate) mod mandate;
 pub(crate) mod objects;
 pub(crate) mod trouble;

@@ -12,7 +12,10 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, Weak},
 };
-use tokio::sync::{Notify, watch};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 
 pub(crate) enum Update<'a> {
     /// `event` is `None` for our own write. `fresh` is false if the store already had this version or a later one.
@@ -33,6 +36,8 @@ pub(crate) struct Store {
     /// One watch for each; `None` is the whole cluster.
     pub(crate) namespaces: Vec<Option<String>>,
     pub(crate) health: watch::Sender<Vec<Watching>>,
+    /// One for each watch. Apart from `health`, as they change with every event.
+    pub(crate) pulses: Vec<Mutex<Pulse>>,
     /// Asks the watches to inspect the kind again.
     pub(crate) suspect: Notify,
     inner: Mutex<Inner>,
@@ -45,6 +50,21 @@ pub(crate) struct Watching {
     pub(crate) usable: bool,
     pub(crate) problem: Option<String>,
     pub(crate) status_subresource: bool,
+    /// How often the watch was asked to catch up with the server, and which of these requests it has last met.
+    pub(crate) asked: u32,
+    pub(crate) answered: u32,
+}
+
+impl Watching {
+    fn is_current(&self) -> bool {
+        self.usable && self.answered == self.asked
+    }
+}
+
+/// When a watch last did anything, failing included, and when it last heard from the server.
+pub(crate) struct Pulse {
+    pub(crate) active: Instant,
+    pub(crate) heard: Instant,
 }
 
 #[derive(Default)]
@@ -79,7 +99,9 @@ impl Store {
         };
         let inner = Mutex::new(Inner { parts: vec![Part::default(); namespaces.len()], ..Inner::default() });
         let health = watch::Sender::new(vec![Watching::default(); namespaces.len()]);
-        Arc::new(Self { kind, selector, namespaces, health, suspect: Notify::new(), inner })
+        let now = Instant::now();
+        let pulses = namespaces.iter().map(|_| Mutex::new(Pulse { active: now, heard: now })).collect();
+        Arc::new(Self { kind, selector, namespaces, health, pulses, suspect: Notify::new(), inner })
     }
 
     fn part_of(&self, key: &Key) -> Option<usize> {
@@ -91,12 +113,31 @@ impl Store {
     }
 
     pub(crate) fn is_usable(&self) -> bool {
-        self.health.borrow().iter().all(|part| part.usable)
+        self.health.borrow().iter().all(Watching::is_current)
     }
 
     pub(crate) async fn until_usable(&self) {
         // The sender lives in `self`, so this cannot fail.
-        let _ = self.health.subscribe().wait_for(|parts| parts.iter().all(|part| part.usable)).await;
+        let _ = self.health.subscribe().wait_for(|parts| parts.iter().all(Watching::is_current)).await;
+    }
+
+    /// Makes the store unusable until it holds all that the server has by now.
+    pub(crate) fn demand_catch_up(&self) {
+        self.health.send_modify(|parts| parts.iter_mut().for_each(|part| part.asked = part.asked.wrapping_add(1)));
+    }
+
+    /// Whether a watch has reported all that a listing at `version` found, given as each object's version.
+    pub(crate) fn has_reached(&self, part: usize, version: u64, listed: &HashMap<Key, u64>) -> bool {
+        let inner = self.inner.lock();
+        let is_here =
+            |(key, version): (&Key, &u64)| inner.objects.get(key).is_some_and(|at| at.object.version >= *version);
+        let has_gone = |(key, entry): (&Key, &Entry)| {
+            entry.object.version <= version && self.part_of(key) == Some(part) && !listed.contains_key(key)
+        };
+        // Versions that are not numbers cannot be compared.
+        version != 0
+            && (inner.parts[part].watermark >= version
+                || listed.iter().all(is_here) && !inner.objects.iter().any(has_gone))
     }
 
     pub(crate) fn has_status_subresource(&self) -> bool {
@@ -312,6 +353,16 @@ mod tests {
         store.observed(0, pod("u", 6), WatchEvent::Deleted);
         store.written(&pod("u", 5));
         assert_eq!(version(), None);
+    }
+
+    #[test]
+    fn a_store_lags_if_it_lacks_a_creation_an_edit_or_a_deletion() {
+        let (store, _) = store();
+        let listing = |version| HashMap::from([(Key::new(Some("ns"), "a"), version)]);
+        assert!(!store.has_reached(0, 9, &listing(5)));
+        store.observed(0, pod("u", 5), WatchEvent::Added);
+        let verdicts = [listing(5), listing(6), HashMap::new()].map(|listed| store.has_reached(0, 9, &listed));
+        assert_eq!(verdicts, [true, false, false]);
     }
 
     #[test]

@@ -44,7 +44,7 @@ pub(super) struct Dev {
 
 impl Dev {
     pub(super) async fn run(self, operator: Operator) -> Result<ExitCode, OperatorError> {
-        let operator = self.run.apply(operator);
+        let operator = self.run.apply(operator).standalone();
         let crds = operator.blueprint()?.definitions()?;
         let mut objects = Vec::new();
         for file in &self.apply {

@@ -83,6 +83,9 @@ impl ScopeFlags {
 pub(super) struct RunFlags {
     #[command(flatten)]
     scope: ScopeFlags,
+    /// Serve /healthz, /readyz and /metrics here, like "0.0.0.0:8080" [default: nowhere]
+    #[arg(long, env = "OPERATOR_LISTEN", value_name = "ADDR")]
+    listen: Option<String>,
     /// How many objects are handled at once
     #[arg(long, env = "OPERATOR_CONCURRENCY", value_name = "N", required = false)]
     concurrency: usize,
@@ -107,7 +110,10 @@ pub(super) struct RunFlags {
 }
 
 impl RunFlags {
-    pub(super) fn apply(&self, operator: Operator) -> Operator {
+    pub(super) fn apply(&self, mut operator: Operator) -> Operator {
+        if let Some(address) = &self.listen {
+            operator = operator.listen(address);
+        }
         self.scope
             .apply(operator)
             .concurrency(self.concurrency)

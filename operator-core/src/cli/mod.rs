@@ -5,6 +5,7 @@ mod crd;
 mod dev;
 mod flags;
 mod handlers;
+mod lease;
 mod objects;
 
 use crate::{
@@ -28,7 +29,12 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run against the current cluster
-    Run(RunFlags),
+    Run {
+        #[command(flatten)]
+        flags: RunFlags,
+        #[command(flatten)]
+        lease: lease::LeaseFlags,
+    },
     /// Start a local control plane, install the CRDs, and run against it
     #[cfg(feature = "testing")]
     Dev(dev::Dev),
@@ -83,7 +89,9 @@ impl Operator {
 
     async fn dispatch(self, command: Command) -> Result<ExitCode, OperatorError> {
         match command {
-            Command::Run(flags) => engine::run(flags.apply(self).blueprint()?, Arc::default(), termination()?).await?,
+            Command::Run { flags, lease } => {
+                engine::run(lease.apply(flags.apply(self)).blueprint()?, Arc::default(), termination()?).await?
+            }
             #[cfg(feature = "testing")]
             Command::Dev(dev) => return dev.run(self).await,
             #[cfg(not(feature = "testing"))]

@@ -5,6 +5,7 @@ use crate::{
     api::connection::Access,
     crd::{self, Crd},
     handler::AnyHandler,
+    lease::Election,
     model::{
         error::{OperatorError, fatal},
         kind::KindRef,
@@ -26,6 +27,8 @@ use std::{collections::BTreeMap, sync::Arc};
 pub(crate) struct Options {
     pub(crate) access: Access,
     pub(crate) settings: Settings,
+    pub(crate) election: Election,
+    pub(crate) listen: Option<String>,
     pub(crate) states: Values,
     pub(crate) namespaces: Vec<String>,
     pub(crate) namespace_labels: Selector,

@@ -3,8 +3,10 @@
 pub(crate) mod blueprint;
 mod checks;
 mod controller;
+mod leadership;
 pub(crate) mod monitor;
 mod mourner;
+mod serving;
 mod slot;
 mod term;
 pub(crate) mod watches;
@@ -15,6 +17,7 @@ use crate::{
     run::env::Env,
 };
 use blueprint::Blueprint;
+use leadership::Leadership;
 use monitor::Monitor;
 use std::{sync::Arc, time::Duration};
 use term::Working;
@@ -25,10 +28,11 @@ use tokio_util::{
 use watches::Watches;
 
 pub(crate) async fn run(
-    blueprint: Blueprint,
+    mut blueprint: Blueprint,
     monitor: Arc<Monitor>,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), OperatorError> {
+    let server = serving::listen(&mut blueprint).await?;
     let options = &blueprint.options;
     if blueprint.handlers.is_empty() {
         return Err(fatal!(
@@ -40,9 +44,11 @@ pub(crate) async fn run(
     let mut shutdown = std::pin::pin!(shutdown);
     let connecting = async {
         let connection = Connection::new(options.access.clone(), blueprint.names.clone(), &options.settings).await?;
-        connection.check().await.map(|()| connection)
+        server.iter().for_each(|server| connection.measure(server.metrics()));
+        connection.check().await?;
+        Ok::<_, OperatorError>((Leadership::new(&blueprint, &connection).await, connection))
     };
-    let connection = tokio::select! {
+    let (leadership, connection) = tokio::select! {
         connection = connecting => connection?,
         () = &mut shutdown => return Ok(()),
     };
@@ -50,8 +56,9 @@ pub(crate) async fn run(
     let _watching = watches.start(&blueprint, &connection);
     let poster = options.settings.events.then(Arc::<Poster>::default);
     let posting = poster.clone().map(|poster| AbortOnDropHandle::new(tokio::spawn(poster.deliver(connection.clone()))));
-    let env = Env {
-        connection,
+    let guarded = leadership.guard(&connection);
+    let env = || Env {
+        connection: guarded.clone(),
         settings: options.settings.clone(),
         states: options.states.clone(),
         stores: watches.stores.clone(),
@@ -62,13 +69,19 @@ pub(crate) async fn run(
         aborting: CancellationToken::new(),
         tasks: TaskTracker::new(),
     };
-    let mut working = Working::begin(&blueprint, &watches, env);
-    *monitor.term.lock() = Arc::downgrade(&working.term);
+    let begin = || {
+        let working = Working::begin(&blueprint, &watches, env());
+        *monitor.term.lock() = Arc::downgrade(&working.term);
+        working
+    };
+    let all = watches.stores.all.clone();
+    let stores = move || all.clone();
+    if let Some(server) = &server {
+        server.report_on(serving::subject(&blueprint, &options.states, stores.clone(), leadership.seat()));
+    }
     tracing::info!(operator = blueprint.names.operator, handlers = blueprint.handlers.len(), "started");
 
-    shutdown.await;
-    tracing::info!("stopping");
-    working.wind_up().await;
+    leadership.run(stores, begin, shutdown).await?;
     if let Some((poster, posting)) = poster.zip(posting) {
         poster.close();
         let _ = tokio::time::timeout(Duration::from_secs(1), posting).await;

@@ -97,7 +97,7 @@ impl Drop for Starting {
 
 impl Working {
     pub(super) fn begin(blueprint: &Blueprint, watches: &Watches, env: Env) -> Self {
-        let queue = Arc::new(Queue::new());
+        let queue = Arc::new(Queue::new(env.connection.metrics().map(|metrics| metrics.queue.clone())));
         let term = Arc::new(Term {
             env: Arc::new(env),
             queue: queue.clone(),
@@ -141,6 +141,17 @@ impl Working {
             futures::future::join_all(unstored.iter().inspect(|slot| slot.poke()).map(Slot::turn)),
         )
         .await;
+    }
+
+    /// Cancels all work at once. Returns whether it has ended within `limit`: a thread cannot be made to.
+    pub(super) async fn halt(mut self, limit: Duration) -> bool {
+        let env = self.term.env.clone();
+        env.stopping.cancel();
+        env.aborting.cancel();
+        env.tasks.close();
+        self.helpers.abort_all();
+        self.workers.abort_all();
+        timeout(limit, self.finish()).await.is_ok()
     }
 
     async fn join_workers(&mut self) {

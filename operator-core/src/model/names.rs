@@ -19,6 +19,9 @@ pub(crate) struct Names {
     pub(crate) parent_uid: String,
     /// On a child: an annotation that says which handler made it, and from what.
     pub(crate) origin: String,
+    /// On the Lease: annotations for its holder's priority, and for a higher one that asks for it.
+    pub(crate) priority: String,
+    pub(crate) claim: String,
 }
 
 impl Names {
@@ -45,6 +48,8 @@ impl Names {
             parent: key("parent"),
             parent_uid: key("parent-uid"),
             origin: key("origin"),
+            priority: key("priority"),
+            claim: key("claim"),
         })
     }
 }

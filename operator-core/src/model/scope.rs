@@ -32,6 +32,18 @@ impl Scope {
         names
     }
 
+    /// The patterns as one text, in whatever order they were given.
+    pub(crate) fn canonical(&self) -> String {
+        let literal = self.literal();
+        if !literal.is_empty() {
+            return literal.join(" ");
+        }
+        let glob = |(glob, includes): &(WildMatch, bool)| format!("{}{glob}", if *includes { "" } else { "!" });
+        let pattern = |pattern: &Pattern| pattern.0.iter().map(glob).collect::<Vec<_>>().join(",");
+        let sorted: std::collections::BTreeSet<_> = self.patterns.iter().map(pattern).collect();
+        Vec::from_iter(sorted).join(" ")
+    }
+
     pub(crate) fn admits_name(&self, namespace: &str) -> bool {
         self.patterns.is_empty() || self.patterns.iter().any(|pattern| pattern.matches(namespace))
     }

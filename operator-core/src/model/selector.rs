@@ -45,6 +45,12 @@ impl Selector {
         Self([self.0.as_slice(), &other.0].concat())
     }
 
+    /// The same text, in whatever order the requirements were written.
+    pub(crate) fn canonical(&self) -> String {
+        let sorted: std::collections::BTreeSet<_> = self.0.iter().map(Expression::to_string).collect();
+        Vec::from_iter(sorted).join(",")
+    }
+
     /// Tests a raw map, which spares decoding objects that do not match.
     pub(crate) fn matches(&self, map: &Value) -> bool {
         self.0.iter().all(|expression| match expression {

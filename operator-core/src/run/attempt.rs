@@ -166,7 +166,7 @@ impl Attempt {
         call: impl Future<Output = Result<()>>,
         interrupt: &CancellationToken,
     ) -> Option<Result<()>> {
-        let mut call = Box::pin(call);
+        let mut call = Box::pin(self.served().env.while_leading(call));
         if let Some(quick) = (&mut call).now_or_never() {
             return Some(quick);
         }

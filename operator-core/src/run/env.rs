@@ -6,7 +6,7 @@ use crate::{
     cache::store::Store,
     model::{kind::KindRef, object::Object, settings::Settings, values::Values},
 };
-use std::sync::Arc;
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub(crate) struct Env {
@@ -28,6 +28,17 @@ pub(crate) struct Env {
 }
 
 impl Env {
+    /// False from the moment that the Lease may be another replica's. The connection then refuses writes.
+    pub(crate) fn may_act(&self) -> bool {
+        self.connection.may_act()
+    }
+
+    /// Holds `work` where it stands once this replica may not act, until the end of the term cancels it.
+    pub(crate) async fn while_leading<T>(&self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        poll_fn(|context| if self.may_act() { work.as_mut().poll(context) } else { Poll::Pending }).await
+    }
+
     pub(crate) fn is_sensitive(&self, kind: &KindRef) -> bool {
         kind.is_secret() || self.sensitive.contains(&kind.id())
     }

@@ -214,7 +214,9 @@ impl Visit<'_> {
         let is_gone = session.ledger.lock().presence == Presence::Gone;
         // Only a deletion that the plan has seen may go on after the interrupt.
         let is_wanted = || is_current() && (object.terminating || !self.interrupt.is_cancelled());
-        !served.env.stopping.is_cancelled() && (is_gone || served.store.is_usable() && is_wanted())
+        !served.env.stopping.is_cancelled()
+            && served.env.may_act()
+            && (is_gone || served.store.is_usable() && is_wanted())
     }
 
     fn lacks_finalizer(&self, session: &Session, plan: &Plan) -> bool {

@@ -57,7 +57,7 @@ impl Served {
     }
 
     pub(crate) fn post(&self, event: &Event<'_>) {
-        if let Some(poster) = &self.env.poster {
+        if let Some(poster) = self.env.poster.as_ref().filter(|_| self.env.may_act()) {
             poster.post(&self.rules.names.operator, event);
         }
     }

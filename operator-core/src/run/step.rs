@@ -82,6 +82,7 @@ impl StepCall<'_> {
         };
         let span = tracing::error_span!("step", step = self.label);
         let work = CURRENT.scope(self.id.to_owned(), work(progress.failures.saturating_add(1)));
+        let work = self.attempt.served().env.while_leading(work);
         let call = AssertUnwindSafe(self.policy.limit(work)).catch_unwind().instrument(span);
         let mut error = match call.await.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))) {
             Ok(value) => return self.store(value).await,

@@ -58,6 +58,7 @@ pub struct Harness {
     log: Log,
     timeout: Duration,
     delay_scale: f64,
+    uses_lease: bool,
 }
 
 impl Observer for Mutex<Vec<Report>> {
@@ -111,6 +112,7 @@ impl Harness {
             log: Log::default(),
             timeout,
             delay_scale: 1.0,
+            uses_lease: false,
         };
         test.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": test.namespace}})).await;
         test.set_operator(operator).await;
@@ -147,6 +149,12 @@ impl Harness {
         self.delay_scale = factor;
     }
 
+    /// Has the operator compete for its Lease from the next start on; otherwise it is standalone.
+    /// [`run`](Self::run) then waits until it leads.
+    pub fn use_lease(&mut self) {
+        self.uses_lease = true;
+    }
+
     /// How long each wait may take. The default is a minute.
     pub fn set_timeout(&mut self, limit: Duration) {
         self.timeout = limit;
@@ -163,6 +171,7 @@ impl Harness {
         if options.namespaces.is_empty() && options.namespace_labels.is_empty() {
             options.namespaces = vec![self.namespace.clone()];
         }
+        options.election.standalone = !self.uses_lease;
         options.settings.backoff.scale = self.delay_scale;
         options.observers.push(self.reports.clone());
         let running =

@@ -1,0 +1,35 @@
+//! The flags of `run` for leader election.
+
+use crate::Operator;
+use clap::{Args, builder::BoolishValueParser};
+
+#[derive(Args)]
+#[command(next_help_heading = "Replicas")]
+pub(super) struct LeaseFlags {
+    /// Take no Lease; nothing then keeps another process from running the same handlers
+    #[arg(long, env = "OPERATOR_STANDALONE", value_parser = BoolishValueParser::new())]
+    #[arg(conflicts_with_all = ["priority", "lease_name", "lease_namespace"])]
+    standalone: bool,
+    /// Take over from a leader of lower priority, until this process ends [default: 0]
+    #[arg(long, env = "OPERATOR_PRIORITY", value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i32>,
+    /// The Lease's name [default: the operator's, with a suffix for -n, --namespace-labels and --selector]
+    #[arg(long, env = "OPERATOR_LEASE_NAME", value_name = "NAME")]
+    lease_name: Option<String>,
+    /// The Lease's namespace [default: the pod's or the kubeconfig's, or one of -n if that names only others]
+    #[arg(long, env = "OPERATOR_LEASE_NAMESPACE", value_name = "NAME")]
+    lease_namespace: Option<String>,
+}
+
+impl LeaseFlags {
+    pub(super) fn apply(self, mut operator: Operator) -> Operator {
+        let election = &mut operator.options.election;
+        // Asking for a Lease overrules the builder's `standalone`.
+        let wants_lease = self.priority.is_some() || self.lease_name.is_some() || self.lease_namespace.is_some();
+        election.standalone = self.standalone || election.standalone && !wants_lease;
+        election.priority = self.priority.unwrap_or(election.priority);
+        election.name = self.lease_name.or(election.name.take());
+        election.namespace = self.lease_namespace.or(election.namespace.take());
+        operator
+    }
+}

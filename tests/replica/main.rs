@@ -1,0 +1,63 @@
+//! The operator that the scenarios run as a process, to kill, freeze and stop it.
+//!
+//! Its handlers log what they do as `note`. `BRISK` in the environment shortens the Lease to 6 s.
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use operator_core::prelude::*;
+use std::{
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+const BEAT: Duration = Duration::from_millis(50);
+
+#[on_create(labels = "!mode")]
+async fn create(map: &ConfigMap) {
+    tracing::info!(note = format!("create {}", map.name_any()));
+}
+
+/// Works for as long as it is let, and ignores `Stop`. It writes only after its process was frozen.
+#[on_create(labels = "mode=busy")]
+async fn busy(_map: &ConfigMap, edit: Edit<ConfigMap>, maps: Api<ConfigMap>) -> Result<()> {
+    loop {
+        tracing::info!(note = "busy");
+        let beat = Instant::now();
+        tokio::time::sleep(BEAT).await;
+        if beat.elapsed() > Duration::from_secs(4) {
+            edit.set_label("thawed", "yes");
+            maps.delete_opt("meanwhile", &Default::default()).await?;
+        }
+    }
+}
+
+/// Goes on until the ConfigMap `gate` exists.
+#[on_create(labels = "mode=gated")]
+async fn gated(_map: &ConfigMap, maps: Api<ConfigMap>) -> Result<()> {
+    tracing::info!(note = "gated begins");
+    while maps.get_opt("gate").await?.is_none() {
+        tokio::time::sleep(BEAT).await;
+    }
+    tracing::info!(note = "gated ends");
+    Ok(())
+}
+
+#[on_create(labels = "mode=stuck")]
+fn stuck(_map: &ConfigMap) {
+    loop {
+        tracing::info!(note = "stuck");
+        std::thread::sleep(BEAT);
+    }
+}
+
+#[on_create(labels = "mode=failing")]
+async fn failing(_map: &ConfigMap) -> Result<()> {
+    Err(Error::permanent("on purpose"))
+}
+
+fn main() -> ExitCode {
+    let operator = Operator::new("replica.example.com");
+    if std::env::var_os("BRISK").is_none() {
+        return operator.main();
+    }
+    operator.lease_timing(Duration::from_secs(6), Duration::from_secs(4), Duration::from_millis(500)).main()
+}
