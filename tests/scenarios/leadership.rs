@@ -13,6 +13,7 @@ use k8s_openapi::{
 use operator_core::{prelude::*, testing::Harness};
 use operator_tests::proxy::{Fault, Proxy, Seen};
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
 const STATE: &str = "replica.example.com/operator-core.state";
 
@@ -180,8 +181,9 @@ async fn a_successor_with_a_late_watch_repeats_no_create_handler() {
     first.signal("TERM");
     first.wait_for(&test, "stopping").await;
     second.wait_for(&test, "leading").await;
-    let relisted = async || second.proxy.requests().iter().filter(|seen| seen.is_watch()).count() > 1;
-    test.wait_until("it has listed afresh", relisted).await;
+    let has_relisted = || second.proxy.requests().iter().filter(|seen| seen.is_watch()).count() > 1;
+    test.wait_until("it has listed afresh, or acted without", async || has_relisted() || second.count("gated") > 0)
+        .await;
     second.proxy.hold_watches(false);
     create_and_wait(&test, "next").await;
     assert_eq!((second.count("gated"), second.count("create next")), (0, 1));
@@ -270,6 +272,20 @@ async fn note(map: &ConfigMap, journal: State<Journal>) {
 }
 
 #[tokio::test]
+async fn an_embedded_operator_takes_the_lease_and_frees_it() {
+    let (test, journal, stop) = (cluster().await, Journal::default(), CancellationToken::new());
+    let operator = only!(note).state(journal.clone()).config(test.config()).namespaces([test.namespace()]);
+    let running = tokio::spawn(operator.lease_name("embedded").run(stop.clone().cancelled_owned()));
+    test.apply(&config_map("a", json!({}))).await;
+    journal.wait_for(&test, "a").await;
+    let holder = async || test.get::<Lease>("embedded").await.unwrap().spec.unwrap().holder_identity;
+    assert!(holder().await.is_some());
+    stop.cancel();
+    running.await.unwrap().unwrap();
+    assert_eq!(holder().await, None);
+}
+
+#[tokio::test]
 async fn the_harness_takes_a_lease_only_when_asked() {
     let (mut test, journal) = prepare(only!(note)).await;
     test.run().await;
@@ -278,7 +294,5 @@ async fn the_harness_takes_a_lease_only_when_asked() {
     test.restart().await;
     test.apply(&config_map("a", json!({}))).await;
     journal.wait_for(&test, "a").await;
-    assert!(leases(&test).await.remove(0).spec.unwrap().holder_identity.is_some());
-    test.stop().await;
-    assert_eq!(leases(&test).await.remove(0).spec.unwrap().holder_identity, None);
+    assert_eq!(leases(&test).await.len(), 1);
 }

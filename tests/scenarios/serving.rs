@@ -2,9 +2,11 @@
 
 use crate::{
     replica::{Replica, Timing, cluster, exchange, give_work},
-    support::config_map,
+    support::{config_map, only, prepare},
 };
-use operator_core::testing::Harness;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{CustomResourceExt, api::Patch};
+use operator_core::{prelude::*, testing::Harness};
 use operator_tests::proxy::Fault;
 use serde_json::{Value, json};
 use std::{
@@ -152,4 +154,41 @@ async fn wrong_requests_and_addresses_get_a_clear_answer() {
         assert_eq!(second.exit(&test).await.code(), Some(1));
         assert!(second.log().contains(&format!("error: cannot listen on {unusable:?}")));
     }
+}
+
+/// Asks the operator that a harness runs.
+async fn ask(test: &Harness, path: &str) -> (u16, Value) {
+    let log = test.log();
+    let port = log.rsplit_once("address=127.0.0.1:").unwrap().1.split(|c: char| !c.is_ascii_digit()).next().unwrap();
+    let (code, body) = exchange(&format!("127.0.0.1:{port}"), &format!("GET {path} HTTP/1.1\r\n\r\n")).await;
+    (code, serde_json::from_str(&body).unwrap())
+}
+
+#[crd]
+#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "serving.example.com", version = "v1", kind = "Dial", namespaced, status = "DialStatus")]
+struct DialSpec {}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+struct DialStatus {}
+
+#[on_create]
+async fn turn(_dial: &Dial) {}
+
+#[tokio::test]
+async fn readyz_shows_the_cure_for_a_paused_kind() {
+    let operator = only!(turn).listen("127.0.0.1:0");
+    let (mut test, _) = prepare(operator.clone()).await;
+    let crds = Api::<CustomResourceDefinition>::all(test.client());
+    let without_state = Patch::Merge(json!({"spec": {"versions": Dial::crd().spec.versions}}));
+    crds.patch(Dial::crd_name(), &Default::default(), &without_state).await.unwrap();
+    test.run().await;
+    let shows_cure = async || {
+        let (code, body) = ask(&test, "/readyz").await;
+        code == 503 && body["problems"][0].as_str().is_some_and(|problem| problem.contains("`crd` command"))
+    };
+    test.wait_until("/readyz shows the cure", shows_cure).await;
+    assert_eq!(ask(&test, "/healthz").await.0, 200);
+    test.set_operator(operator).await;
+    test.wait_until("it is ready", async || ask(&test, "/readyz").await.0 == 200).await;
 }
