@@ -129,8 +129,8 @@ impl Watch {
             Some(version) => version,
             None => resume_at.insert(self.list().await?),
         };
-        let mut params = WatchParams::default();
-        params.label_selector = Some(self.store.selector.to_string()).filter(|selector| !selector.is_empty());
+        let label_selector = Some(self.store.selector.to_string()).filter(|selector| !selector.is_empty());
+        let params = WatchParams { label_selector, ..WatchParams::default() };
         let request = self.objects().request(self.namespace());
         let request = if self.store.kind.metadata_only {
             request.watch_metadata(&params, version)
@@ -218,7 +218,10 @@ impl Watch {
             let frame = match frame {
                 Ok(frame) => frame,
                 // Whether this is an outage shows when the next request fails.
-                Err(error) => return Ok(tracing::debug!("the watch broke: {}", unanswered(&error))),
+                Err(error) => {
+                    tracing::debug!("the watch broke: {}", unanswered(&error));
+                    return Ok(());
+                }
             };
             self.note_heard();
             for piece in frame.data_ref().into_iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n')) {

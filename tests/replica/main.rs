@@ -20,13 +20,26 @@ async fn create(map: &ConfigMap) {
 #[on_create(labels = "mode=busy")]
 async fn busy(_map: &ConfigMap, edit: Edit<ConfigMap>, maps: Api<ConfigMap>) -> Result<()> {
     loop {
-        tracing::info!(note = "busy");
+        tracing::info!(note = "busy handler");
         let beat = Instant::now();
         tokio::time::sleep(BEAT).await;
         if beat.elapsed() > Duration::from_secs(4) {
             edit.set_label("thawed", "yes");
             maps.delete_opt("meanwhile", &Default::default()).await?;
         }
+    }
+}
+
+#[timer(interval = "50ms", labels = "mode=background")]
+async fn tick(_map: &ConfigMap) {
+    tracing::info!(note = "busy timer");
+}
+
+#[daemon(labels = "mode=background")]
+async fn hum(_map: &ConfigMap) {
+    loop {
+        tracing::info!(note = "busy daemon");
+        tokio::time::sleep(BEAT).await;
     }
 }
 

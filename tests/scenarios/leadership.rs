@@ -30,12 +30,15 @@ async fn standby(test: &Harness, timing: Timing, flags: &[&str]) -> Replica {
     replica
 }
 
-/// Three replicas, the first of which is at work on the `busy` handler.
+/// Three replicas, the first of which has a handler, a timer and a daemon at work. Their notes start with `busy`.
 async fn busy_trio(test: &Harness, timing: Timing) -> (Replica, [Replica; 2]) {
     give_work(test, "busy").await;
+    give_work(test, "background").await;
     let first = leader(test, timing, &[]).await;
     let others = tokio::join!(standby(test, timing, &[]), standby(test, timing, &[]));
-    first.wait_for(test, "busy").await;
+    for note in ["busy handler", "busy timer", "busy daemon"] {
+        first.wait_for(test, note).await;
+    }
     (first, others.into())
 }
 
@@ -108,7 +111,9 @@ async fn a_leader_that_is_cut_off_stops_before_another_starts_and_can_lead_again
     assert!(seconds("from the last work of one to the first of the next", last_beat, resumed) > 4.0);
 
     others.iter().for_each(|other| other.signal("KILL"));
-    test.wait_until("it works again", async || first.times("busy").last() > Some(&resumed)).await;
+    for note in ["busy handler", "busy timer", "busy daemon"] {
+        test.wait_until("it works again", async || first.times(note).last() > Some(&resumed)).await;
+    }
     assert_eq!(first.count("leading"), 2);
 }
 

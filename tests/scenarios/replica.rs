@@ -33,7 +33,7 @@ pub(crate) async fn cluster() -> Harness {
     Harness::prepare(Operator::new("replica.example.com").only([])).await
 }
 
-/// Creates a ConfigMap for the program's handler of this name.
+/// Creates a ConfigMap for the program's handlers of this mode.
 pub(crate) async fn give_work(test: &Harness, mode: &str) {
     test.apply(&labelled(config_map(mode, json!({})), json!({"mode": mode}))).await;
 }
@@ -132,7 +132,7 @@ impl Drop for Replica {
         let _ = self.process.wait();
         if std::thread::panicking() {
             let log = self.log();
-            let lines: Vec<_> = log.lines().filter(|line| !line.contains(r#""note":"busy""#)).collect();
+            let lines: Vec<_> = log.lines().filter(|line| !line.contains(r#""note":"busy"#)).collect();
             eprintln!("The log of replica {}:\n{}\n", self.process.id(), lines.join("\n"));
         }
     }

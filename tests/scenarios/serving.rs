@@ -2,7 +2,7 @@
 
 use crate::{
     replica::{Replica, Timing, cluster, exchange, give_work},
-    support::{config_map, only, prepare},
+    support::{Journal, config_map, only, prepare},
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResourceExt, api::Patch};
@@ -191,4 +191,23 @@ async fn readyz_shows_the_cure_for_a_paused_kind() {
     assert_eq!(ask(&test, "/healthz").await.0, 200);
     test.set_operator(operator).await;
     test.wait_until("it is ready", async || ask(&test, "/readyz").await.0 == 200).await;
+}
+
+#[probe]
+async fn pool(journal: State<Journal>) -> Result<u32> {
+    journal.check("the pool").map(|()| 4)
+}
+
+#[tokio::test]
+async fn both_routes_show_a_probes_value_and_fail_with_it() {
+    let (mut test, journal) = prepare(only!(pool).listen("127.0.0.1:0")).await;
+    test.run().await;
+    for route in ["/healthz", "/readyz"] {
+        let well = json!({"ok": true, "role": "standalone", "problems": [], "probes": {"pool": 4}});
+        assert_eq!(ask(&test, route).await, (200, well));
+        journal.close("the pool");
+        let (code, body) = ask(&test, route).await;
+        assert_eq!((code, &body["problems"]), (503, &json!(["the probe pool failed: the pool is closed"])));
+        journal.open("the pool");
+    }
 }

@@ -46,7 +46,7 @@ impl Leadership {
     /// Calls `begin` for each term, until `shutdown`. `stores` are those that outlive the terms.
     pub(super) async fn run(
         self,
-        stores: impl Fn() -> Vec<Arc<Store>>,
+        stores: &[Arc<Store>],
         mut begin: impl FnMut() -> Working,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), OperatorError> {
@@ -67,7 +67,7 @@ impl Leadership {
                 () = elector.win() => {}
             }
             // On a cache that lacks the last leader's writes, finished handlers would run again.
-            stores().iter().for_each(|store| store.demand_catch_up());
+            stores.iter().for_each(|store| store.demand_catch_up());
             serve_term(&mut elector, begin(), &mut shutdown).await?;
         }
         Ok(())

@@ -3,7 +3,10 @@
 pub(crate) mod blueprint;
 mod checks;
 mod controller;
+mod dynamic;
+mod indexing;
 mod leadership;
+mod lifecycle;
 pub(crate) mod monitor;
 mod mourner;
 mod serving;
@@ -13,6 +16,7 @@ pub(crate) mod watches;
 
 use crate::{
     api::{connection::Connection, events::Poster},
+    extract::global::Global,
     model::error::{OperatorError, fatal},
     run::env::Env,
 };
@@ -33,34 +37,40 @@ pub(crate) async fn run(
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), OperatorError> {
     let server = serving::listen(&mut blueprint).await?;
+    let blueprint = Arc::new(blueprint);
     let options = &blueprint.options;
-    if blueprint.handlers.is_empty() {
+    if blueprint.handlers.is_empty() && blueprint.globals.is_empty() && blueprint.indexes.is_empty() {
         return Err(fatal!(
             "the operator has no handlers. Put an attribute like #[on_create] on a function; if the handlers are in a \
              library crate, add `use that_crate as _;` so that it is linked"
         ));
     }
-    checks::check_states(blueprint.specs(), &options.states)?;
+    checks::check_supplies(&blueprint)?;
     let mut shutdown = std::pin::pin!(shutdown);
     let connecting = async {
         let connection = Connection::new(options.access.clone(), blueprint.names.clone(), &options.settings).await?;
         server.iter().for_each(|server| connection.measure(server.metrics()));
         connection.check().await?;
-        Ok::<_, OperatorError>((Leadership::new(&blueprint, &connection).await, connection))
+        let leadership = Leadership::new(&blueprint, &connection).await;
+        let mut global = Global { states: options.states.clone(), connection };
+        blueprint.indexes.iter().for_each(|(index, _)| (index.add_table)(&mut global.states));
+        blueprint.start_up(&mut global).await.map(|()| (global, leadership))
     };
-    let (leadership, connection) = tokio::select! {
-        connection = connecting => connection?,
+    let (global, leadership) = tokio::select! {
+        connected = connecting => connected?,
         () = &mut shutdown => return Ok(()),
     };
+    let connection = global.connection.clone();
     let watches = Watches::new(&blueprint);
     let _watching = watches.start(&blueprint, &connection);
     let poster = options.settings.events.then(Arc::<Poster>::default);
     let posting = poster.clone().map(|poster| AbortOnDropHandle::new(tokio::spawn(poster.deliver(connection.clone()))));
+    let _indexing = indexing::Indexing::start(&blueprint, &watches, &global, &poster);
     let guarded = leadership.guard(&connection);
     let env = || Env {
         connection: guarded.clone(),
         settings: options.settings.clone(),
-        states: options.states.clone(),
+        states: global.states.clone(),
         stores: watches.stores.clone(),
         sensitive: options.kinds.iter().filter(|(_, kind)| kind.sensitive).map(|(id, _)| id.clone()).collect(),
         poster: poster.clone(),
@@ -74,14 +84,13 @@ pub(crate) async fn run(
         *monitor.term.lock() = Arc::downgrade(&working.term);
         working
     };
-    let all = watches.stores.all.clone();
-    let stores = move || all.clone();
     if let Some(server) = &server {
-        server.report_on(serving::subject(&blueprint, &options.states, stores.clone(), leadership.seat()));
+        server.report_on(serving::subject(&blueprint, &global, &watches, &monitor, leadership.seat()));
     }
     tracing::info!(operator = blueprint.names.operator, handlers = blueprint.handlers.len(), "started");
 
-    leadership.run(stores, begin, shutdown).await?;
+    leadership.run(&watches.stores.all, begin, shutdown).await?;
+    blueprint.clean_up(&global).await;
     if let Some((poster, posting)) = poster.zip(posting) {
         poster.close();
         let _ = tokio::time::timeout(Duration::from_secs(1), posting).await;

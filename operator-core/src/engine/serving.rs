@@ -1,11 +1,12 @@
 //! Tells the health and metrics routes about this operator.
 
-use super::blueprint::Blueprint;
+use super::{blueprint::Blueprint, monitor::Monitor, watches::Watches};
 use crate::{
-    cache::store::Store,
+    extract::global::Global,
+    handler::global::{GlobalHandler, Moment},
     lease::elector::Seat,
-    model::{error::OperatorError, settings::Backoff, values::Values},
-    serve::{Server, Subject, runs},
+    model::{error::OperatorError, settings::Backoff},
+    serve::{Probe, Server, Subject, runs},
 };
 use std::sync::Arc;
 
@@ -22,14 +23,32 @@ pub(super) async fn listen(blueprint: &mut Blueprint) -> Result<Option<Server>, 
 
 pub(super) fn subject(
     blueprint: &Blueprint,
-    states: &Values,
-    stores: impl Fn() -> Vec<Arc<Store>> + Send + Sync + 'static,
+    global: &Global,
+    watches: &Watches,
+    monitor: &Arc<Monitor>,
     seat: Option<Arc<Seat>>,
 ) -> Subject {
     let settings = &blueprint.options.settings;
     // Well beyond the longest round of a watch that is silent or fails.
     let round = settings.request_timeout.saturating_mul(4).saturating_add(settings.watch_timeout);
     let stall_limit = round.saturating_add(Backoff::REQUESTS.longest).saturating_mul(2);
-    let _ = states;
-    Subject { stores: Box::new(stores), probes: Vec::new(), seat, stall_limit }
+    let (lasting, monitor) = (watches.stores.all.clone(), monitor.clone());
+    // Kinds that are discovered have stores only during a term.
+    let stores = move || {
+        let term = monitor.term.lock().upgrade();
+        term.map_or_else(|| lasting.clone(), |term| Monitor::stores(&term))
+    };
+    let probes = blueprint.at(Moment::Probe).map(|handler| (handler.id.clone(), probe(handler, global))).collect();
+    Subject { stores: Box::new(stores), probes, seat, stall_limit }
+}
+
+fn probe(handler: &GlobalHandler, global: &Global) -> Probe {
+    let shared = Arc::new((handler.clone(), global.clone()));
+    Arc::new(move || {
+        let shared = shared.clone();
+        Box::pin(async move {
+            let (handler, global) = &*shared;
+            Ok(handler.attempt(global).await?.value)
+        })
+    })
 }

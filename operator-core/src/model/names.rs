@@ -19,6 +19,8 @@ pub(crate) struct Names {
     pub(crate) parent_uid: String,
     /// On a child: an annotation that says which handler made it, and from what.
     pub(crate) origin: String,
+    /// The UID of the object that the annotations of Kopf beside it were about.
+    pub(crate) taken_over: String,
     /// On the Lease: annotations for its holder's priority, and for a higher one that asks for it.
     pub(crate) priority: String,
     pub(crate) claim: String,
@@ -48,6 +50,7 @@ impl Names {
             parent: key("parent"),
             parent_uid: key("parent-uid"),
             origin: key("origin"),
+            taken_over: key("taken-over"),
             priority: key("priority"),
             claim: key("claim"),
         })

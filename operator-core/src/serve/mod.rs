@@ -23,7 +23,7 @@ use std::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-type Probe = Arc<dyn Fn() -> BoxFuture<'static, Result<serde_json::Value>> + Send + Sync>;
+pub(crate) type Probe = Arc<dyn Fn() -> BoxFuture<'static, Result<serde_json::Value>> + Send + Sync>;
 
 /// Dropping it closes the port.
 pub(crate) struct Server {
