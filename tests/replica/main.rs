@@ -68,6 +68,11 @@ async fn failing(_map: &ConfigMap) -> Result<()> {
 }
 
 fn main() -> ExitCode {
+    // The test holds the other end, so a test that is killed leaves no replica behind.
+    std::thread::spawn(|| {
+        let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+        std::process::exit(2)
+    });
     let operator = Operator::new("replica.example.com");
     if std::env::var_os("BRISK").is_none() {
         return operator.main();

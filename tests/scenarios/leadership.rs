@@ -271,6 +271,20 @@ async fn a_missing_right_to_the_lease_is_named_and_standalone_needs_none() {
     assert_eq!((refused.count("create"), alone.count("create a")), (0, 1));
 }
 
+#[tokio::test]
+async fn flags_that_cannot_hold_stop_the_start() {
+    let test = cluster().await;
+    let cases = [
+        (&["--standalone", "--priority", "1"][..], "error: --standalone takes no Lease"),
+        (&["--lease-name", "a/b"], "error: \"a/b\" cannot be the Lease's name"),
+    ];
+    for (flags, message) in cases {
+        let mut replica = Replica::start(&test, Timing::Default, flags).await;
+        assert_eq!(replica.exit(&test).await.code(), Some(1));
+        assert!(replica.log().contains(message));
+    }
+}
+
 #[on_create]
 async fn note(map: &ConfigMap, journal: State<Journal>) {
     journal.note(map.name_any());

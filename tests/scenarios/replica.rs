@@ -53,7 +53,7 @@ impl Replica {
             .env_clear()
             .env("KUBECONFIG", kubeconfig)
             .envs((timing == Timing::Brisk).then_some(("BRISK", "1")))
-            .stdin(Stdio::null())
+            .stdin(Stdio::piped())
             .stderr(File::create(folder.path().join("log")).unwrap())
             .spawn()
             .unwrap();

@@ -1,6 +1,9 @@
 //! The flags of `run` for leader election.
 
-use crate::Operator;
+use crate::{
+    Operator,
+    model::error::{OperatorError, fatal},
+};
 use clap::{Args, builder::BoolishValueParser};
 
 #[derive(Args)]
@@ -8,7 +11,6 @@ use clap::{Args, builder::BoolishValueParser};
 pub(super) struct LeaseFlags {
     /// Take no Lease; nothing then keeps another process from running the same handlers
     #[arg(long, env = "OPERATOR_STANDALONE", value_parser = BoolishValueParser::new())]
-    #[arg(conflicts_with_all = ["priority", "lease_name", "lease_namespace"])]
     standalone: bool,
     /// Take over from a leader of lower priority, until this process ends [default: 0]
     #[arg(long, env = "OPERATOR_PRIORITY", value_name = "N", allow_negative_numbers = true)]
@@ -22,14 +24,20 @@ pub(super) struct LeaseFlags {
 }
 
 impl LeaseFlags {
-    pub(super) fn apply(self, mut operator: Operator) -> Operator {
+    pub(super) fn apply(self, mut operator: Operator) -> Result<Operator, OperatorError> {
         let election = &mut operator.options.election;
-        // Asking for a Lease overrules the builder's `standalone`.
         let wants_lease = self.priority.is_some() || self.lease_name.is_some() || self.lease_namespace.is_some();
+        if self.standalone && wants_lease {
+            return Err(fatal!(
+                "--standalone takes no Lease, so it cannot go with --priority, --lease-name or --lease-namespace. \
+                 Remove one, or its variable"
+            ));
+        }
+        // Asking for a Lease overrules the builder's `standalone`.
         election.standalone = self.standalone || election.standalone && !wants_lease;
         election.priority = self.priority.unwrap_or(election.priority);
         election.name = self.lease_name.or(election.name.take());
         election.namespace = self.lease_namespace.or(election.namespace.take());
-        operator
+        Ok(operator)
     }
 }

@@ -90,7 +90,7 @@ impl Operator {
     async fn dispatch(self, command: Command) -> Result<ExitCode, OperatorError> {
         match command {
             Command::Run { flags, lease } => {
-                engine::run(lease.apply(flags.apply(self)).blueprint()?, Arc::default(), termination()?).await?
+                engine::run(lease.apply(flags.apply(self))?.blueprint()?, Arc::default(), termination()?).await?
             }
             #[cfg(feature = "testing")]
             Command::Dev(dev) => return dev.run(self).await,

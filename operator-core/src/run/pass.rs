@@ -234,7 +234,10 @@ impl Visit<'_> {
         let is_wanted = || is_current() && (object.terminating || !self.interrupt.is_cancelled());
         // Cleanup waits for timers and daemons, which ask for a pass as they end.
         let is_winding_up = (is_gone || object.terminating) && self.life.has_tasks();
-        !served.env.stopping.is_cancelled() && served.env.may_act() && !is_winding_up && (is_gone || served.store.is_usable() && is_wanted())
+        !served.env.stopping.is_cancelled()
+            && served.env.may_act()
+            && !is_winding_up
+            && (is_gone || served.store.is_usable() && is_wanted())
     }
 
     fn lacks_finalizer(&self, session: &Session, plan: &Plan) -> bool {
