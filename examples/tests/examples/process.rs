@@ -40,7 +40,11 @@ pub(crate) async fn launch(world: &World, example: &str, launch: Launch<'_>) -> 
         world.plane().install_crds(&crds(example).await).await.unwrap();
     }
     let scope: &[&str] = if launch.cluster_wide { &[] } else { &["-n", &world.namespace] };
-    let operator = Process::spawn(example, &[&["run"], scope, launch.flags].concat(), Some(&world.proxy_kubeconfig()));
+    let operator = Process::spawn(
+        example,
+        &[&["run", "--standalone"], scope, launch.flags].concat(),
+        Some(&world.proxy_kubeconfig()),
+    );
     operator.wait_for_log("started").await;
     operator
 }
