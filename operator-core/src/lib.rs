@@ -23,7 +23,11 @@
 // The layers, from the bottom. Each uses only those above it in this list.
 mod model;
 
+mod metrics;
+
 mod api;
+
+mod lease;
 
 mod cache;
 
@@ -44,6 +48,8 @@ mod handler;
 pub mod meta;
 
 mod crd;
+
+mod serve;
 
 mod engine;
 

@@ -5,9 +5,11 @@ mod checks;
 mod controller;
 mod dynamic;
 mod indexing;
+mod leadership;
 mod lifecycle;
 pub(crate) mod monitor;
 mod mourner;
+mod serving;
 mod slot;
 mod term;
 pub(crate) mod watches;
@@ -19,6 +21,7 @@ use crate::{
     run::env::Env,
 };
 use blueprint::Blueprint;
+use leadership::Leadership;
 use monitor::Monitor;
 use std::{sync::Arc, time::Duration};
 use term::Working;
@@ -29,10 +32,11 @@ use tokio_util::{
 use watches::Watches;
 
 pub(crate) async fn run(
-    blueprint: Blueprint,
+    mut blueprint: Blueprint,
     monitor: Arc<Monitor>,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), OperatorError> {
+    let server = serving::listen(&mut blueprint).await?;
     let blueprint = Arc::new(blueprint);
     let options = &blueprint.options;
     if blueprint.handlers.is_empty() && blueprint.globals.is_empty() && blueprint.indexes.is_empty() {
@@ -45,13 +49,15 @@ pub(crate) async fn run(
     let mut shutdown = std::pin::pin!(shutdown);
     let connecting = async {
         let connection = Connection::new(options.access.clone(), blueprint.names.clone(), &options.settings).await?;
+        server.iter().for_each(|server| connection.measure(server.metrics()));
         connection.check().await?;
+        let leadership = Leadership::new(&blueprint, &connection).await;
         let mut global = Global { states: options.states.clone(), connection };
         blueprint.indexes.iter().for_each(|(index, _)| (index.add_table)(&mut global.states));
-        blueprint.start_up(&mut global).await.map(|()| global)
+        blueprint.start_up(&mut global).await.map(|()| (global, leadership))
     };
-    let global = tokio::select! {
-        global = connecting => global?,
+    let (global, leadership) = tokio::select! {
+        connected = connecting => connected?,
         () = &mut shutdown => return Ok(()),
     };
     let connection = global.connection.clone();
@@ -60,8 +66,9 @@ pub(crate) async fn run(
     let poster = options.settings.events.then(Arc::<Poster>::default);
     let posting = poster.clone().map(|poster| AbortOnDropHandle::new(tokio::spawn(poster.deliver(connection.clone()))));
     let _indexing = indexing::Indexing::start(&blueprint, &watches, &global, &poster);
-    let env = Env {
-        connection,
+    let guarded = leadership.guard(&connection);
+    let env = || Env {
+        connection: guarded.clone(),
         settings: options.settings.clone(),
         states: global.states.clone(),
         stores: watches.stores.clone(),
@@ -72,13 +79,17 @@ pub(crate) async fn run(
         aborting: CancellationToken::new(),
         tasks: TaskTracker::new(),
     };
-    let mut working = Working::begin(&blueprint, &watches, env);
-    *monitor.term.lock() = Arc::downgrade(&working.term);
+    let begin = || {
+        let working = Working::begin(&blueprint, &watches, env());
+        *monitor.term.lock() = Arc::downgrade(&working.term);
+        working
+    };
+    if let Some(server) = &server {
+        server.report_on(serving::subject(&blueprint, &global, &watches, &monitor, leadership.seat()));
+    }
     tracing::info!(operator = blueprint.names.operator, handlers = blueprint.handlers.len(), "started");
 
-    shutdown.await;
-    tracing::info!("stopping");
-    working.wind_up().await;
+    leadership.run(&watches.stores.all, begin, shutdown).await?;
     blueprint.clean_up(&global).await;
     if let Some((poster, posting)) = poster.zip(posting) {
         poster.close();

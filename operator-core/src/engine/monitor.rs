@@ -1,4 +1,4 @@
-//! A look at a running operator from outside, for `dev` and the test kit.
+//! A look at a running operator from outside, for the health routes, `dev` and the test kit.
 
 use super::term::Term;
 use crate::{
@@ -15,7 +15,7 @@ pub(crate) struct Monitor {
 }
 
 impl Monitor {
-    fn stores(term: &Term) -> Vec<Arc<Store>> {
+    pub(super) fn stores(term: &Term) -> Vec<Arc<Store>> {
         let handled =
             term.controllers.lock().iter().map(|controller| controller.served.store.clone()).collect::<Vec<_>>();
         let mut stores = term.env.stores.all.clone();
