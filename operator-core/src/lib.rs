@@ -45,6 +45,9 @@ pub mod meta;
 
 mod crd;
 
+#[cfg(feature = "webhooks")]
+mod webhook;
+
 mod engine;
 
 mod operator;
@@ -102,9 +105,17 @@ pub use operator_macros::{
     child, crd, daemon, index, on_cleanup, on_create, on_delete, on_event, on_field, on_reconcile, on_resume,
     on_startup, on_update, probe, subhandler, timer,
 };
+pub use operator_macros::{convert, mutate, validate};
+#[cfg(feature = "webhooks")]
+pub use webhook::{
+    admission::{Admission, Operation},
+    builder::{Conversion, Webhook},
+};
 
 /// What nearly every operator needs: the macros, the extractors, the derives and `ResourceExt`.
 pub mod prelude {
+    #[cfg(feature = "webhooks")]
+    pub use crate::{Admission, Operation};
     pub use crate::{
         Cache, Cause, Change, Children, Context, Diff, Edit, Error, Events, Failure, Index, Latest, Memo, Old,
         Operator, Owner, Result, State, Status, Stop, WatchEvent, handlers,
@@ -114,6 +125,7 @@ pub mod prelude {
         child, crd, daemon, index, on_cleanup, on_create, on_delete, on_event, on_field, on_reconcile, on_resume,
         on_startup, on_update, probe, subhandler, timer,
     };
+    pub use operator_macros::{convert, mutate, validate};
     pub use schemars::JsonSchema;
     pub use serde::{Deserialize, Serialize};
 }

@@ -1,5 +1,8 @@
 //! The builder of an operator.
 
+#[cfg(feature = "webhooks")]
+mod webhooks;
+
 use crate::{
     api::connection::Access,
     crd::{Crd, OPERATOR_CORE_CRDS, RegisteredCrd},

@@ -1,5 +1,7 @@
 //! What the macros' expansions call. None of it is for users, and any of it may change.
 
+#[cfg(feature = "webhooks")]
+pub use crate::webhook::expansion::verdict;
 pub use crate::{
     crd::{Crd, OPERATOR_CORE_CRDS, RegisteredCrd},
     handler::{

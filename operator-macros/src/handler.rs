@@ -24,15 +24,19 @@ pub(crate) fn expand(first: TokenStream, item: TokenStream) -> Result<TokenStrea
     let siblings: Vec<_> = function.attrs.extract_if(.., is_sibling).collect();
     let lists = std::iter::once(syn::parse2::<MetaList>(first)).chain(siblings.iter().map(syn::Attribute::parse_args));
     let triggers = lists.map(|list| Trigger::parse(list?)).collect::<Result<Vec<_>>>();
-    let (name, visibility) = (&function.sig.ident, &function.vis);
     let is_index = triggers.as_ref().is_ok_and(|triggers| triggers[0].attribute.subject == Subject::Index);
     let indexer = is_index.then(|| index::indexer(&function));
     let described = triggers.and_then(|triggers| describe(&Signature::of(&function)?, &triggers));
     // The type is defined in any case, so that an `after` elsewhere adds no error.
     let (id, body) = described.unwrap_or_else(|error| (String::new(), error.into_compile_error()));
-    Ok(quote! {
-        #function
+    let registered = registration(&function, &id, &body);
+    Ok(quote!(#function #indexer #registered))
+}
 
+/// The type of the function's name, and its entry in the registry. `body` builds the handler.
+pub(crate) fn registration(function: &ItemFn, id: &str, body: &TokenStream) -> TokenStream {
+    let (name, visibility) = (&function.sig.ident, &function.vis);
+    quote! {
         #[doc(hidden)]
         #[allow(non_camel_case_types, dead_code)]
         #visibility struct #name {}
@@ -47,8 +51,6 @@ pub(crate) fn expand(first: TokenStream, item: TokenStream) -> Result<TokenStrea
             }
         }
 
-        #indexer
-
         const _: () = {
             use ::operator_core::__private as __sdk;
 
@@ -59,7 +61,7 @@ pub(crate) fn expand(first: TokenStream, item: TokenStream) -> Result<TokenStrea
                 handler: <#name as __sdk::Declared>::handler,
             };
         };
-    })
+    }
 }
 
 /// The handler's id, and the expression that builds it.

@@ -13,6 +13,7 @@ mod signature;
 mod step;
 mod trigger;
 mod values;
+mod webhook;
 
 use proc_macro::TokenStream;
 
@@ -99,4 +100,29 @@ pub fn subhandler(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn crd(options: TokenStream, item: TokenStream) -> TokenStream {
     expand(item, |item| crd::expand(options.into(), item))
+}
+
+/// Asks the function, whose first parameter is `&K`, before an object is stored. An `Err` denies the request.
+///
+/// It takes `id`, the filters, `operations`, `subresource`, `ignore_failures`, `side_effects`, `timeout` and `rbac`,
+/// and needs the cargo feature `webhooks`.
+#[proc_macro_attribute]
+pub fn validate(options: TokenStream, item: TokenStream) -> TokenStream {
+    expand(item, |item| webhook::expand("validate", options.into(), item))
+}
+
+/// Lets the function, whose first parameter is `&mut K`, change an object before it is validated and stored.
+///
+/// It takes the options of `#[validate]`, and needs the cargo feature `webhooks`.
+#[proc_macro_attribute]
+pub fn mutate(options: TokenStream, item: TokenStream) -> TokenStream {
+    expand(item, |item| webhook::expand("mutate", options.into(), item))
+}
+
+/// Converts a `#[crd]` kind from the version that the function takes to the one that it returns.
+///
+/// It takes `id` and `rbac`, and needs the cargo feature `webhooks`.
+#[proc_macro_attribute]
+pub fn convert(options: TokenStream, item: TokenStream) -> TokenStream {
+    expand(item, |item| webhook::expand("convert", options.into(), item))
 }

@@ -3,3 +3,4 @@
 mod control_plane;
 mod proxy;
 mod support;
+mod webhooks;

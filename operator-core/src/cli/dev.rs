@@ -56,6 +56,8 @@ impl Dev {
             objects.into_iter().partition(|object| object.value["kind"] == "CustomResourceDefinition");
         plane.install_crds(&given.into_iter().map(|crd| crd.value).chain(crds).collect::<Vec<_>>()).await?;
         let operator = operator.config(plane.config());
+        #[cfg(feature = "webhooks")]
+        let operator = super::webhooks::served_locally(operator);
         let blueprint = operator.blueprint()?;
         let admin = Connection::new(
             Access::Config(Box::new(plane.config())),
@@ -67,14 +69,27 @@ impl Dev {
             "The control plane is up. To reach it:\n\n  export KUBECONFIG={}\n\n",
             quoted(plane.kubeconfig())
         ))?;
-        let mut applied = Vec::new();
-        for FileObject { value, origin } in objects {
-            applied.push(apply(&admin, "default", value).await.map_err(|problem| fatal!("{origin}: {problem}"))?);
-        }
+        let apply_all = async |objects: Vec<FileObject>| {
+            let mut applied = Vec::new();
+            for FileObject { value, origin } in objects {
+                applied.push(apply(&admin, "default", value).await.map_err(|problem| fatal!("{origin}: {problem}"))?);
+            }
+            Ok::<_, OperatorError>(applied)
+        };
+        // Webhooks must see the objects, so those wait for the operator.
+        let (early, late) = if blueprint.has_webhooks() { (Vec::new(), objects) } else { (objects, Vec::new()) };
+        let mut applied = apply_all(early).await?;
 
         let (monitor, signal) = (Arc::new(Monitor::default()), termination()?);
         let mut outcome = Ok(ExitCode::SUCCESS);
         let show_outcome = async {
+            while !late.is_empty() && !monitor.has_started() && monitor.problems().is_empty() {
+                sleep(Duration::from_millis(20)).await;
+            }
+            match apply_all(late).await {
+                Ok(late) => applied.extend(late),
+                Err(error) => return outcome = Err(error),
+            }
             until_idle(&monitor, &admin).await;
             outcome = show(&blueprint, &monitor, &admin, &applied).await;
             if self.exit_when_idle || outcome.is_err() {

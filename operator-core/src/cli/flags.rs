@@ -104,10 +104,15 @@ pub(super) struct RunFlags {
     /// How long a running handler gets when its object is deleted
     #[arg(long, env = "OPERATOR_DELETION_GRACE", value_name = "TIME", value_parser = parse_duration, required = false)]
     deletion_grace: Duration,
+    #[cfg(feature = "webhooks")]
+    #[command(flatten)]
+    webhooks: super::webhooks::WebhookFlags,
 }
 
 impl RunFlags {
     pub(super) fn apply(&self, operator: Operator) -> Operator {
+        #[cfg(feature = "webhooks")]
+        let operator = self.webhooks.apply(operator);
         self.scope
             .apply(operator)
             .concurrency(self.concurrency)

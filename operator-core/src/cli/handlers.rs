@@ -7,7 +7,7 @@ use crate::{
     model::{
         error::{OperatorError, fatal},
         kind::KindRef,
-        spec::{Spec, TriggerSpec},
+        spec::{Filter, Spec, TriggerSpec},
     },
 };
 use clap::{Args, ValueEnum};
@@ -67,6 +67,8 @@ impl Handlers {
                 source: handler.source(),
             }
         }));
+        #[cfg(feature = "webhooks")]
+        rows.extend(blueprint.webhooks.listed().map(webhook_row));
         rows.sort_by(|a, b| a.kind.cmp(&b.kind));
         print(&match self.output {
             Format::Table => table(&rows),
@@ -79,17 +81,14 @@ impl Handlers {
 fn row(spec: &Spec) -> Row {
     let names = |kinds: &[KindRef]| kinds.iter().map(|kind| kind.name().to_owned()).collect();
     let trigger = |trigger: &TriggerSpec| {
-        let (filter, watched) = (&trigger.filter, trigger.on.watched());
-        let filters = [
-            (!filter.labels.is_empty()).then(|| format!("labels {}", filter.labels)),
-            (!filter.annotations.is_empty()).then(|| format!("annotations {}", filter.annotations)),
-            filter.when.as_ref().map(|_| "when".into()),
+        let watched = trigger.on.watched();
+        let values = [
             watched.and_then(|watched| Some(format!("from {}", watched.from.as_ref()?))),
             watched.and_then(|watched| Some(format!("to {}", watched.to.as_ref()?))),
         ];
         TriggerRow {
             on: trigger.on.to_string(),
-            filters: filters.into_iter().flatten().collect(),
+            filters: filters(&trigger.filter).chain(values.into_iter().flatten()).collect(),
             after: trigger.after.clone(),
         }
     };
@@ -101,6 +100,27 @@ fn row(spec: &Spec) -> Row {
         reads: names(&spec.needs.caches),
         source: spec.source(),
     }
+}
+
+#[cfg(feature = "webhooks")]
+fn webhook_row(webhook: crate::webhook::catalog::Listed<'_>) -> Row {
+    Row {
+        id: webhook.origin.id.clone(),
+        kind: webhook.origin.kind.name().to_owned(),
+        triggers: vec![TriggerRow { on: webhook.on, filters: filters(&webhook.filter).collect(), after: Vec::new() }],
+        children: Vec::new(),
+        reads: Vec::new(),
+        source: webhook.origin.source(),
+    }
+}
+
+fn filters(filter: &Filter) -> impl Iterator<Item = String> {
+    let filters = [
+        (!filter.labels.is_empty()).then(|| format!("labels {}", filter.labels)),
+        (!filter.annotations.is_empty()).then(|| format!("annotations {}", filter.annotations)),
+        filter.when.as_ref().map(|_| "when".into()),
+    ];
+    filters.into_iter().flatten()
 }
 
 fn table(rows: &[Row]) -> String {

@@ -6,6 +6,8 @@ mod dev;
 mod flags;
 mod handlers;
 mod objects;
+#[cfg(feature = "webhooks")]
+mod webhooks;
 
 use crate::{
     Operator, engine,

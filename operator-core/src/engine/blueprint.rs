@@ -1,6 +1,8 @@
 //! An operator's description, checked and arranged. It needs no cluster.
 
 use super::checks;
+#[cfg(feature = "webhooks")]
+use crate::webhook::catalog::{self, Catalog, Setting};
 use crate::{
     api::connection::Access,
     crd::{self, Crd},
@@ -32,6 +34,8 @@ pub(crate) struct Options {
     /// This deployment's share of the objects.
     pub(crate) share: Selector,
     pub(crate) retired: Vec<String>,
+    #[cfg(feature = "webhooks")]
+    pub(crate) webhooks: catalog::Options,
     pub(crate) kopf: Option<crate::model::kopf::Kopf>,
     /// By the kind's id.
     pub(crate) kinds: BTreeMap<String, KindOptions>,
@@ -56,6 +60,8 @@ pub(crate) struct Blueprint {
     pub(crate) globals: Vec<GlobalHandler>,
     pub(crate) indexes: Vec<(IndexHandler, Arc<Rules>)>,
     pub(crate) crds: Vec<Crd>,
+    #[cfg(feature = "webhooks")]
+    pub(crate) webhooks: Arc<Catalog>,
     pub(crate) kinds: Vec<Handled>,
 }
 
@@ -77,11 +83,15 @@ impl Blueprint {
         let scope = Scope::new(&options.namespaces, options.namespace_labels.clone()).map_err(OperatorError)?;
         let of = |kind: &KindRef| options.kinds.get(&kind.id()).cloned().unwrap_or_default();
         let (mut handlers, mut globals, mut indexes) = (Vec::new(), Vec::new(), Vec::new());
+        #[cfg(feature = "webhooks")]
+        let mut webhooks = Vec::new();
         for item in items {
             match item {
                 Item::Object(handler) => handlers.push(handler),
                 Item::Global(handler) => globals.push(handler),
                 Item::Index(index) => indexes.push(index),
+                #[cfg(feature = "webhooks")]
+                Item::Webhook(_, webhook) => webhooks.push(webhook),
             }
         }
         globals.sort_by_key(|handler| (handler.location.file(), handler.location.line()));
@@ -90,8 +100,31 @@ impl Blueprint {
         crds.retain(|crd| !of(&crd.kind).skip && !of(&crd.kind).foreign);
         handlers.sort_by_key(|handler| (handler.spec.location.file(), handler.spec.location.line()));
         handlers.iter().chain(indexes.iter().map(|index| &index.described)).try_for_each(checks::check_handler)?;
-        let mut blueprint =
-            Self { names, options, scope, handlers, globals, indexes: Vec::new(), crds, kinds: Vec::new() };
+        #[cfg(feature = "webhooks")]
+        let webhooks = Arc::new(Catalog::new(
+            &webhooks,
+            &options.webhooks,
+            &Setting {
+                names: &names,
+                scope: &scope,
+                crds: &crds,
+                handlers: handlers.iter().map(|handler| &handler.spec).collect(),
+                selection: &|kind| (!of(kind).skip).then(|| options.share.and(&of(kind).select)),
+                is_sensitive: &|kind| of(kind).sensitive,
+            },
+        )?);
+        let mut blueprint = Self {
+            #[cfg(feature = "webhooks")]
+            webhooks,
+            names,
+            options,
+            scope,
+            handlers,
+            globals,
+            indexes: Vec::new(),
+            crds,
+            kinds: Vec::new(),
+        };
         for index in indexes {
             if let Some(kind) = index.described.spec.kind.clone() {
                 let rules = blueprint.rules(kind, &[&index.described])?;
@@ -116,6 +149,13 @@ impl Blueprint {
         blueprint.kinds = kinds.into_iter().map(|kind| blueprint.arrange(kind, |_| false)).collect::<Result<_, _>>()?;
         blueprint.definitions()?;
         Ok(blueprint)
+    }
+
+    pub(crate) fn has_webhooks(&self) -> bool {
+        #[cfg(feature = "webhooks")]
+        return !self.webhooks.is_empty();
+        #[cfg(not(feature = "webhooks"))]
+        false
     }
 
     pub(crate) fn specs(&self) -> impl Iterator<Item = &Spec> {

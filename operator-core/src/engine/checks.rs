@@ -162,6 +162,8 @@ pub(super) fn check_supplies(blueprint: &Blueprint) -> Result<(), OperatorError>
         check(&handler.id, handler.source(), &handler.needs, &provided)?;
         provided.extend(&handler.provides);
     }
+    #[cfg(feature = "webhooks")]
+    blueprint.webhooks.origins().try_for_each(|hook| check(&hook.id, hook.source(), &hook.needs, &provided))?;
     let mut specs = blueprint.specs().chain(blueprint.indexes.iter().map(|(index, _)| &index.described.spec));
     specs.try_for_each(|spec| check(&spec.id, spec.source(), &spec.needs, &provided))
 }

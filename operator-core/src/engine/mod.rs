@@ -11,6 +11,7 @@ mod mourner;
 mod slot;
 mod term;
 pub(crate) mod watches;
+mod webhooks;
 
 use crate::{
     api::{connection::Connection, events::Poster},
@@ -35,7 +36,11 @@ pub(crate) async fn run(
 ) -> Result<(), OperatorError> {
     let blueprint = Arc::new(blueprint);
     let options = &blueprint.options;
-    if blueprint.handlers.is_empty() && blueprint.globals.is_empty() && blueprint.indexes.is_empty() {
+    if blueprint.handlers.is_empty()
+        && blueprint.globals.is_empty()
+        && blueprint.indexes.is_empty()
+        && !blueprint.has_webhooks()
+    {
         return Err(fatal!(
             "the operator has no handlers. Put an attribute like #[on_create] on a function; if the handlers are in a \
              library crate, add `use that_crate as _;` so that it is linked"
@@ -48,9 +53,10 @@ pub(crate) async fn run(
         connection.check().await?;
         let mut global = Global { states: options.states.clone(), connection };
         blueprint.indexes.iter().for_each(|(index, _)| (index.add_table)(&mut global.states));
-        blueprint.start_up(&mut global).await.map(|()| global)
+        let webhooks = webhooks::Webhooks::start(&blueprint, &global).await?;
+        blueprint.start_up(&mut global).await.map(|()| (global, webhooks))
     };
-    let global = tokio::select! {
+    let (global, webhooks) = tokio::select! {
         global = connecting => global?,
         () = &mut shutdown => return Ok(()),
     };
@@ -60,6 +66,7 @@ pub(crate) async fn run(
     let poster = options.settings.events.then(Arc::<Poster>::default);
     let posting = poster.clone().map(|poster| AbortOnDropHandle::new(tokio::spawn(poster.deliver(connection.clone()))));
     let _indexing = indexing::Indexing::start(&blueprint, &watches, &global, &poster);
+    webhooks.supply(&blueprint, &watches, &global);
     let env = Env {
         connection,
         settings: options.settings.clone(),
@@ -80,6 +87,7 @@ pub(crate) async fn run(
     tracing::info!("stopping");
     working.wind_up().await;
     blueprint.clean_up(&global).await;
+    webhooks.stop().await;
     if let Some((poster, posting)) = poster.zip(posting) {
         poster.close();
         let _ = tokio::time::timeout(Duration::from_secs(1), posting).await;

@@ -53,6 +53,9 @@ pub(crate) enum Item {
     Object(ObjectHandler),
     Index(index::IndexHandler),
     Global(global::GlobalHandler),
+    /// Its description belongs to a later layer.
+    #[cfg(feature = "webhooks")]
+    Webhook(KindRef, Arc<dyn std::any::Any + Send + Sync>),
 }
 
 impl Item {
@@ -62,6 +65,8 @@ impl Item {
             Self::Object(handler) => &handler.spec,
             Self::Index(index) => &index.described.spec,
             Self::Global(_) => return Vec::new(),
+            #[cfg(feature = "webhooks")]
+            Self::Webhook(kind, _) => return vec![kind],
         };
         spec.kind.iter().chain(&spec.needs.children).chain(&spec.needs.caches).collect()
     }

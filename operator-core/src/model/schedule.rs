@@ -130,7 +130,8 @@ impl Schedule {
         let due = match (&self.cron, self.interval, history.last) {
             (Some(cron), _, last) => {
                 let after = last.map_or(earliest, |(due, ended)| due.max(ended)).max(history.scheduled);
-                let after = zoned::ZonedDateTime::new(zoned::Timestamp::from_second(after.as_second()).ok()?, cron.1.clone());
+                let after =
+                    zoned::ZonedDateTime::new(zoned::Timestamp::from_second(after.as_second()).ok()?, cron.1.clone());
                 Timestamp::from_second(cron.0.find_next_occurrence(&after, false).ok()?.timestamp().as_second()).ok()?
             }
             (None, _, None) => earliest,

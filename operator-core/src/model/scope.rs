@@ -32,6 +32,19 @@ impl Scope {
         names
     }
 
+    /// [`admits_name`](Self::admits_name) as a CEL expression over `name`, if the patterns are more than a list.
+    #[cfg(feature = "webhooks")]
+    pub(crate) fn as_cel(&self, name: &str) -> Option<String> {
+        let overrule = |earlier: String, (glob, includes): &(WildMatch, bool)| {
+            let test = format!("{name}.matches('^{}$')", glob.to_string().replace('*', ".*").replace('?', "."));
+            if *includes { format!("({test} || {earlier})") } else { format!("(!{test} && {earlier})") }
+        };
+        let starts_with_all = |pattern: &Pattern| pattern.0.first().is_some_and(|(_, includes)| !includes);
+        let each =
+            self.patterns.iter().map(|pattern| pattern.0.iter().fold(starts_with_all(pattern).to_string(), overrule));
+        (!self.patterns.is_empty() && self.literal().is_empty()).then(|| each.collect::<Vec<_>>().join(" || "))
+    }
+
     pub(crate) fn admits_name(&self, namespace: &str) -> bool {
         self.patterns.is_empty() || self.patterns.iter().any(|pattern| pattern.matches(namespace))
     }

@@ -45,6 +45,21 @@ impl Selector {
         Self([self.0.as_slice(), &other.0].concat())
     }
 
+    /// As the `matchExpressions` of a LabelSelector.
+    #[cfg(feature = "webhooks")]
+    pub(crate) fn requirements(&self) -> Vec<Value> {
+        use serde_json::json;
+        let requirement = |expression: &Expression| match expression {
+            Expression::Exists(key) => json!({"key": key, "operator": "Exists"}),
+            Expression::DoesNotExist(key) => json!({"key": key, "operator": "DoesNotExist"}),
+            Expression::Equal(key, value) => json!({"key": key, "operator": "In", "values": [value]}),
+            Expression::NotEqual(key, value) => json!({"key": key, "operator": "NotIn", "values": [value]}),
+            Expression::In(key, values) => json!({"key": key, "operator": "In", "values": values}),
+            Expression::NotIn(key, values) => json!({"key": key, "operator": "NotIn", "values": values}),
+        };
+        self.0.iter().map(requirement).collect()
+    }
+
     /// Tests a raw map, which spares decoding objects that do not match.
     pub(crate) fn matches(&self, map: &Value) -> bool {
         self.0.iter().all(|expression| match expression {

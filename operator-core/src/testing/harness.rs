@@ -54,6 +54,8 @@ pub struct Harness {
     admin: Arc<Connection>,
     namespace: String,
     running: Option<Running>,
+    #[cfg(feature = "webhooks")]
+    webhooks: super::webhooks::Installed,
     reports: Arc<Mutex<Vec<Report>>>,
     log: Log,
     timeout: Duration,
@@ -107,6 +109,8 @@ impl Harness {
             admin,
             namespace,
             running: None,
+            #[cfg(feature = "webhooks")]
+            webhooks: Default::default(),
             reports: Arc::default(),
             log: Log::default(),
             timeout,
@@ -165,16 +169,22 @@ impl Harness {
         }
         options.settings.backoff.scale = self.delay_scale;
         options.observers.push(self.reports.clone());
-        let running =
-            self.running.insert(Running::start(must("use this operator", operator.blueprint()), self.log.dispatch()));
+        #[cfg(feature = "webhooks")]
+        super::webhooks::localize(&mut options.webhooks, &self.namespace);
+        let blueprint = must("use this operator", operator.blueprint());
+        #[cfg(feature = "webhooks")]
+        must("serve the webhooks", self.webhooks.expect(&blueprint, self.config.clone()).await);
+        let running = self.running.insert(Running::start(blueprint, self.log.dispatch()));
         let monitor = running.monitor.clone();
         self.wait_until("the operator has started", async || monitor.has_started() || !monitor.problems().is_empty())
             .await;
     }
 
-    /// Stops the operator as SIGTERM would.
+    /// Stops the operator as SIGTERM would, and removes its validators and mutators.
     pub async fn stop(&mut self) {
         self.end(true).await;
+        #[cfg(feature = "webhooks")]
+        must("remove the webhooks", self.webhooks.remove_admission(&self.admin).await);
     }
 
     /// Stops the operator as a crash would: nothing more is stored.

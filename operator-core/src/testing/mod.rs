@@ -5,6 +5,8 @@ mod harness;
 mod log;
 mod plane;
 mod running;
+#[cfg(feature = "webhooks")]
+mod webhooks;
 
 pub use crate::run::report::{Outcome, Report};
 pub use harness::Harness;

@@ -1,0 +1,72 @@
+//! One test's webhooks on a control plane that other tests use too.
+
+use crate::{
+    api::connection::{Access, Connection},
+    engine::blueprint::Blueprint,
+    model::names::Names,
+    webhook::{
+        catalog::{Catalog, Options},
+        local,
+    },
+};
+use parking_lot::Mutex;
+use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc, time::Duration};
+use tokio::sync::OwnedMutexGuard;
+
+/// A CRD has one conversion webhook, so the tests that convert a kind take turns.
+static TURNS: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>> = Mutex::new(BTreeMap::new());
+const LONGEST_TURN: Duration = Duration::from_secs(600);
+
+/// Dropping this removes them from the cluster.
+#[derive(Default)]
+pub(super) struct Installed {
+    current: Option<(Arc<Catalog>, Arc<Names>, kube::Config)>,
+    turns: BTreeMap<String, OwnedMutexGuard<()>>,
+}
+
+/// Serves on loopback, under names of the test's own unless the operator has a URL.
+pub(super) fn localize(options: &mut Options, namespace: &str) {
+    options.listen.get_or_insert((Ipv4Addr::LOCALHOST, 0).into());
+    options.local = options.url.is_none().then(|| namespace.to_owned());
+}
+
+impl Installed {
+    /// Comes before the start of the operator, which installs them.
+    pub(super) async fn expect(&mut self, blueprint: &Blueprint, admin: kube::Config) -> Result<(), String> {
+        let catalog = &blueprint.webhooks;
+        if catalog.is_empty() || blueprint.options.webhooks.local.is_none() {
+            return Ok(());
+        }
+        for crd in local::converted_crds(catalog) {
+            if !self.turns.contains_key(&crd) {
+                let turn = TURNS.lock().entry(crd.clone()).or_default().clone();
+                let turn = tokio::time::timeout(LONGEST_TURN, turn.lock_owned()).await;
+                self.turns
+                    .insert(crd.clone(), turn.map_err(|_| format!("another Harness converts {crd}; drop it first"))?);
+            }
+        }
+        self.current = Some((catalog.clone(), blueprint.names.clone(), admin));
+        Ok(())
+    }
+
+    /// Conversion stays, because reading without it would give wrong objects.
+    pub(super) async fn remove_admission(&self, admin: &Connection) -> Result<(), String> {
+        let Some((catalog, ..)) = &self.current else { return Ok(()) };
+        local::remove_configurations(catalog, admin).await.map_err(|error| error.to_string())?;
+        local::until_in_force(catalog, admin, false).await.map_err(|error| error.to_string())
+    }
+}
+
+impl Drop for Installed {
+    fn drop(&mut self) {
+        let Some((catalog, names, config)) = self.current.take() else { return };
+        let remove = async move {
+            let admin = Connection::new(Access::Config(Box::new(config)), names, &Default::default()).await.ok()?;
+            let _ = local::remove_configurations(&catalog, &admin).await;
+            local::remove_conversions(&catalog, &admin).await.ok()
+        };
+        // The test's own runtime is blocked by this very drop.
+        let run = || tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?.block_on(remove);
+        let _ = std::thread::spawn(run).join();
+    }
+}

@@ -1,0 +1,23 @@
+//! Admission and conversion webhooks: their description, their server, and what makes the API server call it.
+
+pub(crate) mod admission;
+mod admit;
+mod bookkeeping;
+pub(crate) mod builder;
+pub(crate) mod catalog;
+mod configuration;
+mod convert;
+#[cfg(feature = "cli")]
+#[allow(dead_code, reason = "for the commands that print a deployment")]
+pub(crate) mod deploy;
+pub(crate) mod expansion;
+mod fragment;
+#[cfg(feature = "testing")]
+pub(crate) mod local;
+mod remote;
+mod server;
+pub(crate) mod serving;
+pub(crate) mod site;
+mod spec;
+mod tls;
+mod trust;

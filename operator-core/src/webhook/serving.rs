@@ -1,0 +1,75 @@
+//! The webhooks of a running process: their start and their end.
+
+use super::{
+    catalog::Catalog,
+    configuration::Route,
+    server,
+    site::{Site, Supplies},
+    tls::{Identity, keeper::Keeper},
+};
+use crate::{
+    extract::global::Global,
+    model::error::{OperatorError, fatal},
+};
+use std::{sync::Arc, time::Duration};
+use tokio::{net::TcpListener, sync::watch};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+/// What requests under way get when the operator stops.
+const LAST_ANSWERS: Duration = Duration::from_secs(2);
+
+/// Dropping this ends the server at once.
+pub(crate) struct Serving {
+    server: AbortOnDropHandle<()>,
+    closing: CancellationToken,
+    supply: watch::Sender<Supplies>,
+    _keeper: AbortOnDropHandle<()>,
+}
+
+impl Serving {
+    /// Returns once the API server can call the webhooks. An operator without any opens no port.
+    pub(crate) async fn start(catalog: &Arc<Catalog>, global: &Global) -> Result<Option<Self>, OperatorError> {
+        if catalog.is_empty() {
+            return Ok(None);
+        }
+        let (connection, options, wanted) = (&global.connection, &catalog.options, catalog.options.address());
+        let unheard =
+            |error| fatal!("cannot listen for webhooks on {wanted}: {error}. Choose another with --webhook-listen");
+        let listener = TcpListener::bind(wanted).await.map_err(unheard)?;
+        let address = listener.local_addr().map_err(unheard)?;
+        let url = options.url.clone().or_else(|| options.local.as_ref().map(|_| format!("https://{address}")));
+        let route = Route { namespace: connection.client().default_namespace().to_owned(), url };
+
+        let identity = Arc::new(Identity::new().ok_or_else(|| fatal!("rustls has no crypto provider; install one"))?);
+        let mut keeper = Keeper::new(catalog.clone(), connection.clone(), identity.clone(), route);
+        let (supply, supplies) = watch::channel(Supplies { global: global.clone(), indexes: Vec::new() });
+        let site = Arc::new(Site {
+            catalog: catalog.clone(),
+            connection: connection.clone(),
+            supplies,
+            own_user: Default::default(),
+        });
+        let closing = CancellationToken::new();
+        let server = server::serve(listener, server::acceptor(identity)?, site, closing.clone());
+        // Until there is a certificate, connections wait in the listener's queue.
+        keeper.begin().await?;
+        let (server, keeper) = (tokio::spawn(server), tokio::spawn(keeper.run()));
+        let serving =
+            Self { server: AbortOnDropHandle::new(server), closing, supply, _keeper: AbortOnDropHandle::new(keeper) };
+        #[cfg(feature = "testing")]
+        if options.local.is_some() {
+            super::local::until_in_force(catalog, connection, true).await?;
+        }
+        tracing::info!(%address, "serving webhooks");
+        Ok(Some(serving))
+    }
+
+    pub(crate) fn supply(&self, supplies: Supplies) {
+        self.supply.send_replace(supplies);
+    }
+
+    pub(crate) async fn stop(self) {
+        self.closing.cancel();
+        let _ = tokio::time::timeout(LAST_ANSWERS, self.server).await;
+    }
+}

@@ -1,0 +1,66 @@
+//! What all requests share, and the call of a user's function.
+
+use super::catalog::Catalog;
+use crate::{
+    api::connection::Connection,
+    cache::store::Store,
+    extract::global::Global,
+    model::{
+        error::{Error, Result, guarded},
+        needs::Needs,
+    },
+};
+use futures::{FutureExt, future::BoxFuture};
+use serde_json::{Value, json};
+use std::{any::TypeId, panic::AssertUnwindSafe, sync::Arc};
+use tokio::sync::{OnceCell, watch};
+
+pub(super) struct Site {
+    pub(super) catalog: Arc<Catalog>,
+    pub(super) connection: Arc<Connection>,
+    pub(super) supplies: watch::Receiver<Supplies>,
+    pub(super) own_user: OnceCell<String>,
+}
+
+/// What extractors are made from. It grows as the operator starts, which may itself take webhooks.
+#[derive(Clone)]
+pub(crate) struct Supplies {
+    pub(crate) global: Global,
+    /// By its table's type, the store that fills each index.
+    pub(crate) indexes: Vec<(TypeId, Arc<Store>)>,
+}
+
+impl Site {
+    /// Who the API server takes this operator for. Everyone may ask that.
+    pub(super) async fn own_user(&self) -> Option<&String> {
+        let ask = async || {
+            let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+            let reviews = kube::core::Request::new("/apis/authentication.k8s.io/v1/selfsubjectreviews");
+            let request = reviews.create(&Default::default(), review.to_string().into()).ok()?;
+            let reply: Value = serde_json::from_slice(&self.connection.send(request).await.ok()?.body).ok()?;
+            reply["status"]["userInfo"]["username"].as_str().map(str::to_owned)
+        };
+        self.own_user.get_or_try_init(|| ask().map(|name| name.ok_or(()))).await.ok()
+    }
+
+    /// Waits until the states are there and the indexes are full: half an index would give wrong verdicts.
+    pub(super) async fn global(&self, needs: &Needs) -> Result<Global> {
+        let are_enough = |supplies: &Supplies| {
+            needs.states.iter().all(|(state, _)| supplies.global.states.contains(*state))
+                && (needs.indexes.is_empty() || !supplies.indexes.is_empty())
+        };
+        let supplies = self.supplies.clone().wait_for(are_enough).await.map(|supplies| supplies.clone());
+        let supplies = supplies.map_err(|_| Error::retry("the operator is stopping; try again"))?;
+        for (table, store) in &supplies.indexes {
+            if needs.indexes.iter().any(|(needed, _)| needed == table) {
+                store.until_usable().await;
+            }
+        }
+        Ok(supplies.global)
+    }
+}
+
+/// Begins a user's function and awaits it. A panic in either is its error.
+pub(super) async fn caught<T>(begin: impl FnOnce() -> Result<BoxFuture<'static, Result<T>>>) -> Result<T> {
+    AssertUnwindSafe(guarded(begin)?).catch_unwind().await.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
+}

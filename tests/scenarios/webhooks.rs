@@ -1,0 +1,9 @@
+//! Admission and conversion webhooks, as kubectl and the API server meet them.
+
+mod admission;
+mod certificates;
+mod clients;
+mod conversion;
+mod release;
+mod supplies;
+mod tools;
