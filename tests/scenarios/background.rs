@@ -50,7 +50,8 @@ async fn they_start_after_creation_and_follow_the_filters() {
     test.wait_until("the creation has failed thrice", async || test.ran("a").len() >= 3).await;
     assert!(test.ran("a").iter().all(|id| id == "create") && journal.notes().is_empty());
     journal.open("create");
-    let widget = test.wait_for("a", |widget: &Widget| widget.status.as_ref().is_some_and(|status| status.size > Some(2))).await;
+    let widget =
+        test.wait_for("a", |widget: &Widget| widget.status.as_ref().is_some_and(|status| status.size > Some(2))).await;
     assert!(widget.finalizers().is_empty());
 
     test.patch::<Widget>("a", json!({"metadata": {"labels": {"off": ""}}})).await;
@@ -109,7 +110,10 @@ async fn a_panic_is_that_objects_failure_alone_and_an_edit_cures_it() {
     test.apply(&widget("bad", json!({"size": 13}))).await;
     test.apply(&widget("good", json!({}))).await;
     test.wait_for_json::<Widget>("bad", |widget| ready(widget)["reason"] == "HandlerRetrying").await;
-    test.wait_until("both were retried", async || ["tick", "attend"].iter().all(|id| test.ran("bad").iter().filter(|ran| ran == id).count() > 1)).await;
+    test.wait_until("both were retried", async || {
+        ["tick", "attend"].iter().all(|id| test.ran("bad").iter().filter(|ran| ran == id).count() > 1)
+    })
+    .await;
     assert!(event(&test, "bad", "IndexFailed").await.contains("unlucky"));
     assert!(test.explain::<Widget>("bad").await.contains("unlucky"));
     ticks(&test, "good", 3).await;
@@ -125,10 +129,17 @@ async fn a_failed_write_does_not_end_a_timer() {
     ticks(&test, "a", 1).await;
     for code in [500, 422] {
         proxy.set_fault(move |seen| seen.is_write().then_some(Fault::Status(code)));
-        test.wait_until("writes have failed", async || proxy.requests().iter().filter(|seen| seen.status == Some(code) && seen.path.ends_with("/status")).count() > 1).await;
+        test.wait_until("writes have failed", async || {
+            proxy.requests().iter().filter(|seen| seen.status == Some(code) && seen.path.ends_with("/status")).count()
+                > 1
+        })
+        .await;
         let stored = test.get::<Widget>("a").await.unwrap().status.and_then(|status| status.size);
         proxy.clear_fault();
-        test.wait_for("a", |widget: &Widget| widget.status.as_ref().is_some_and(|status| status.size > Some(stored.unwrap_or(0) + 2))).await;
+        test.wait_for("a", |widget: &Widget| {
+            widget.status.as_ref().is_some_and(|status| status.size > Some(stored.unwrap_or(0) + 2))
+        })
+        .await;
     }
 }
 
@@ -151,7 +162,13 @@ async fn a_bad_schedule_is_the_objects_warning_and_an_edit_reschedules() {
 }
 
 #[daemon(finalizer, grace = "200ms")]
-async fn mirror(_: &Widget, mut latest: Latest<Widget>, status: Status<Widget>, stop: Stop, journal: State<Journal>) -> Result<()> {
+async fn mirror(
+    _: &Widget,
+    mut latest: Latest<Widget>,
+    status: Status<Widget>,
+    stop: Stop,
+    journal: State<Journal>,
+) -> Result<()> {
     struct Cancelled(State<Journal>, Stop);
     impl Drop for Cancelled {
         fn drop(&mut self) {
@@ -282,7 +299,8 @@ async fn after_2000_objects_have_come_and_gone_no_task_or_entry_is_left() {
         let name = format!("m{number}");
         maps.create(&Default::default(), &serde_json::from_value(config_map(&name, json!({}))).unwrap()).await.unwrap();
         let (both, mut started) = ([format!("timer {name}"), format!("daemon {name}")], tally.started.subscribe());
-        let running = async { started.wait_for(|started| both.iter().all(|task| started.contains(task))).await.map(drop) };
+        let running =
+            async { started.wait_for(|started| both.iter().all(|task| started.contains(task))).await.map(drop) };
         tokio::time::timeout(Duration::from_secs(60), running).await.unwrap().unwrap();
         test.delete::<ConfigMap>(&name).await;
     };

@@ -39,27 +39,40 @@ fn marked(object: Value) -> Value {
 
 #[tokio::test]
 async fn kinds_are_selected_by_name_group_version_and_category_beside_typed_handlers() {
-    let (test, journal, proxy) = start_behind_proxy(only![by_kind, by_plural, by_short_name, by_group, by_version, by_category, typed]).await;
-    let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "a"}, "spec": {"ports": [{"port": 1}]}});
+    let (test, journal, proxy) =
+        start_behind_proxy(only![by_kind, by_plural, by_short_name, by_group, by_version, by_category, typed]).await;
+    let service =
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "a"}, "spec": {"ports": [{"port": 1}]}});
     for object in [config_map("a", json!({})), widget("a", json!({})), service] {
         test.apply(&marked(object)).await;
     }
     test.wait_ready::<Widget>("a").await;
     test.settle().await;
     let notes: std::collections::BTreeSet<_> = journal.notes().into_iter().collect();
-    let expected = ["by_category Service", "by_group Widget", "by_kind ConfigMap", "by_plural Widget", "by_short_name Widget", "by_version ConfigMap", "by_version Service"];
+    let expected = [
+        "by_category Service",
+        "by_group Widget",
+        "by_kind ConfigMap",
+        "by_plural Widget",
+        "by_short_name Widget",
+        "by_version ConfigMap",
+        "by_version Service",
+    ];
     assert_eq!(Vec::from_iter(notes), expected);
     assert_eq!(proxy.requests().iter().filter(|seen| seen.is_watch() && seen.path.ends_with("/widgets")).count(), 1);
 }
 
 #[on_field("spec.size", resource = "latecomers", to = 2)]
 async fn late_field(object: &DynamicObject, change: Change<i32>, status: Status<DynamicObject>) {
-    status.set(|status| status.extend([("seen".into(), json!([object.types.as_ref().unwrap().kind, change.old.value()]))]));
+    status.set(|status| {
+        status.extend([("seen".into(), json!([object.types.as_ref().unwrap().kind, change.old.value()]))])
+    });
 }
 
 fn latecomer_crd() -> Value {
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}]);
+    let versions =
+        json!([{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}]);
     let spec = json!({"group": "late.example.com", "scope": "Namespaced", "names": {"kind": "Latecomer", "plural": "latecomers"}, "versions": versions});
     json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "latecomers.late.example.com"}, "spec": spec})
 }
@@ -98,11 +111,21 @@ async fn everything_is_served_although_an_api_group_is_broken() {
     let mut test = Harness::prepare_on(&plane, only![everything].state(journal.clone())).await;
     let spec = json!({"group": "broken.example.com", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1, "insecureSkipTLSVerify": true, "service": {"namespace": "default", "name": "missing"}});
     test.apply(&json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v1.broken.example.com"}, "spec": spec})).await;
-    let is_listed = async || test.client().list_api_groups_aggregated().await.unwrap().items.iter().flat_map(|group| &group.versions).any(|version| version.freshness.as_deref() == Some("Stale"));
+    let is_listed = async || {
+        test.client()
+            .list_api_groups_aggregated()
+            .await
+            .unwrap()
+            .items
+            .iter()
+            .flat_map(|group| &group.versions)
+            .any(|version| version.freshness.as_deref() == Some("Stale"))
+    };
     test.wait_until("discovery shows the broken group", is_listed).await;
     test.run().await;
     test.apply(&marked(config_map("a", json!({})))).await;
-    test.apply(&marked(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "a"}}))).await;
+    test.apply(&marked(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "a"}})))
+        .await;
     journal.wait_for(&test, "ConfigMap").await;
     journal.wait_for(&test, "Lease").await;
 }

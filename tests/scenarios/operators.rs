@@ -62,8 +62,11 @@ async fn refuse() -> Result<()> {
 #[tokio::test]
 async fn a_failed_start_up_handler_or_a_state_that_nobody_provides_stops_the_start() {
     let (test, journal) = prepare(only![greet]).await;
-    for (operator, expected) in [(only![refuse], "refuse"), (only![greet, connect], "greet"), (only![compose], "compose")] {
-        let error = operator.state(journal.clone()).config(test.config()).run(std::future::pending()).await.unwrap_err();
+    for (operator, expected) in
+        [(only![refuse], "refuse"), (only![greet, connect], "greet"), (only![compose], "compose")]
+    {
+        let error =
+            operator.state(journal.clone()).config(test.config()).run(std::future::pending()).await.unwrap_err();
         assert!(error.to_string().contains(&format!("handler {expected} (")), "{error}");
     }
 }
@@ -112,7 +115,8 @@ async fn scoped(_: &ConfigMap) {}
 
 async fn populate(test: &Harness, suffix: &str, labels: serde_json::Value) -> String {
     let namespace = format!("{}-{suffix}", test.namespace());
-    test.apply(&labelled(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}), labels)).await;
+    test.apply(&labelled(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}), labels))
+        .await;
     let mut map = labelled(config_map(suffix, json!({})), json!({"scoped": ""}));
     map["metadata"]["namespace"] = namespace.clone().into();
     test.apply(&map).await;
@@ -171,7 +175,10 @@ async fn two_deployments_split_the_objects_by_selector_and_one_can_move() {
     assert_eq!(left.get::<Widget>("left").await.unwrap().finalizers(), [FINALIZER]);
     left.delete::<Widget>("left").await;
     left.wait_gone::<Widget>("left").await;
-    assert_eq!([left.ran("left").len(), left.ran("right").len(), right.ran("left").len(), right.ran("right").len()], [1, 0, 1, 1]);
+    assert_eq!(
+        [left.ran("left").len(), left.ran("right").len(), right.ran("left").len(), right.ran("right").len()],
+        [1, 0, 1, 1]
+    );
 }
 
 /// Lets the user `who` use `verbs` on everything in the test's namespace, and nothing outside.
@@ -205,7 +212,11 @@ async fn a_denied_watch_is_reported_once_and_a_role_is_enough_to_recover() {
     assert_eq!(test.log().matches("may not watch widgets.test.example.com").count(), 1);
     assert!(test.log().contains("Grant list and watch"));
     let is_discovery = |path: &str| path == "/version" || path.ends_with("/v1");
-    let beyond: Vec<_> = proxy.requests().into_iter().filter(|seen| !seen.path.contains(test.namespace()) && !is_discovery(&seen.path)).collect();
+    let beyond: Vec<_> = proxy
+        .requests()
+        .into_iter()
+        .filter(|seen| !seen.path.contains(test.namespace()) && !is_discovery(&seen.path))
+        .collect();
     assert!(beyond.is_empty(), "{beyond:?}");
 }
 
@@ -250,7 +261,8 @@ async fn new_token(test: &Harness) -> String {
     grant(test, &format!("system:serviceaccount:{}:{name}", test.namespace()), &["*"]).await;
     let accounts = Api::<ServiceAccount>::default_namespaced(test.client());
     let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {}});
-    let issued: serde_json::Value = accounts.create_subresource("token", &name, &Default::default(), &request).await.unwrap();
+    let issued: serde_json::Value =
+        accounts.create_subresource("token", &name, &Default::default(), &request).await.unwrap();
     issued["status"]["token"].as_str().unwrap().to_owned()
 }
 
@@ -269,7 +281,11 @@ async fn outlive_a_token(credentials: impl Fn(&Path) -> serde_json::Value, conte
     stale.get("before").await.unwrap();
     let accounts = Api::<ServiceAccount>::default_namespaced(test.client());
     accounts.delete_collection(&Default::default(), &Default::default()).await.unwrap();
-    test.wait_until("the token is refused", async || matches!(stale.get("before").await, Err(kube::Error::Api(status)) if status.code == 401)).await;
+    test.wait_until(
+        "the token is refused",
+        async || matches!(stale.get("before").await, Err(kube::Error::Api(status)) if status.code == 401),
+    )
+    .await;
     std::fs::write(&file, content(new_token(&test).await)).unwrap();
     test.apply(&widget("after", json!({}))).await;
     test.wait_ready::<Widget>("after").await;
@@ -284,7 +300,10 @@ async fn a_rotated_token_file_needs_no_restart() {
 async fn a_401_runs_the_exec_plugin_again() {
     const API: &str = "client.authentication.k8s.io/v1";
     let plugin = |file: &Path| json!({"exec": {"apiVersion": API, "command": "cat", "args": [file], "interactiveMode": "Never"}});
-    outlive_a_token(plugin, |token| json!({"apiVersion": API, "kind": "ExecCredential", "status": {"token": token}}).to_string()).await;
+    outlive_a_token(plugin, |token| {
+        json!({"apiVersion": API, "kind": "ExecCredential", "status": {"token": token}}).to_string()
+    })
+    .await;
 }
 
 #[on_create]
@@ -296,12 +315,17 @@ async fn local(_: &ConfigMap, edit: Edit<ConfigMap>) {
 async fn two_embedded_operators_keep_their_handlers_apart_and_one_has_them_from_a_library() {
     let (test, _) = prepare(only![local]).await;
     let stop = tokio_util::sync::CancellationToken::new();
-    let embed = |operator: Operator| tokio::spawn(operator.client(test.client()).namespaces([test.namespace()]).run(stop.clone().cancelled_owned()));
+    let embed = |operator: Operator| {
+        tokio::spawn(operator.client(test.client()).namespaces([test.namespace()]).run(stop.clone().cancelled_owned()))
+    };
     let operators = [embed(only![local]), embed(Operator::new("library.example.com").module(library::MODULE))];
     test.apply(&config_map("a", json!({}))).await;
     let map = test.wait_for("a", |map: &ConfigMap| map.labels().len() == 2).await;
     let states = [STATE_ANNOTATION, "library.example.com/operator-core.state"].map(|key| &map.annotations()[key]);
-    assert_eq!(states.map(|state| (state.contains("\"local\""), state.contains("\"stamp\""))), [(true, false), (false, true)]);
+    assert_eq!(
+        states.map(|state| (state.contains("\"local\""), state.contains("\"stamp\""))),
+        [(true, false), (false, true)]
+    );
     stop.cancel();
     for operator in operators {
         tokio::time::timeout(Duration::from_secs(60), operator).await.unwrap().unwrap().unwrap();

@@ -50,9 +50,19 @@ async fn clean_up(db: &Database, maps: Children<ConfigMap>, journal: State<Journ
 }
 
 fn fixture(flavour: &str, kind: &str, name: &str) -> Value {
-    let text = if flavour == "custom" { include_str!("../fixtures/kopf/custom.json") } else { include_str!("../fixtures/kopf/default.json") };
+    let text = if flavour == "custom" {
+        include_str!("../fixtures/kopf/custom.json")
+    } else {
+        include_str!("../fixtures/kopf/default.json")
+    };
     let list: Value = serde_json::from_str(text).unwrap();
-    let mut object = list["items"].as_array().unwrap().iter().find(|item| item["kind"] == kind && item["metadata"]["name"] == name).unwrap().clone();
+    let mut object = list["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|item| item["kind"] == kind && item["metadata"]["name"] == name)
+        .unwrap()
+        .clone();
     object["metadata"]["namespace"] = Value::Null;
     object
 }
@@ -72,7 +82,9 @@ async fn restore(test: &Harness, flavour: &str, original: &str, name: &str) {
 async fn take_over(flavour: &str, operator: Operator) {
     let (mut test, journal, proxy) = start_behind_proxy(operator).await;
     test.stop().await;
-    for (original, name) in [("handled", "handled"), ("handled", "edited"), ("handled", "going"), ("half-done", "half-done")] {
+    for (original, name) in
+        [("handled", "handled"), ("handled", "edited"), ("handled", "going"), ("half-done", "half-done")]
+    {
         restore(&test, flavour, original, name).await;
     }
     test.patch::<Database>("edited", json!({"spec": {"size": 2}})).await;
@@ -91,7 +103,8 @@ async fn take_over(flavour: &str, operator: Operator) {
     for note in ["edited Value(1) Some(2)", "half-done deploys on claim-by-kopf", "going has 1 children"] {
         assert_eq!(journal.count(note), 1, "{:?}", journal.notes());
     }
-    let swaps = proxy.requests().into_iter().filter(|seen| seen.is_write() && seen.path.ends_with("/databases/handled"));
+    let swaps =
+        proxy.requests().into_iter().filter(|seen| seen.is_write() && seen.path.ends_with("/databases/handled"));
     assert_eq!(swaps.map(|seen| seen.body.contains(FINALIZER)).collect::<Vec<_>>(), [true]);
 
     // A copy carries Kopf's annotations, and is new all the same.

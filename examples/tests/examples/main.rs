@@ -10,4 +10,5 @@ mod process;
 mod running;
 mod self_healing;
 mod steps;
+mod webhooks;
 mod world;
