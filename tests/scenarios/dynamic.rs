@@ -108,7 +108,7 @@ async fn everything_is_served_although_an_api_group_is_broken() {
     // A broken group holds up the deletion of namespaces, so it gets a control plane of its own.
     let plane = ControlPlane::start().await.unwrap();
     let journal = Journal::default();
-    let mut test = Harness::prepare_on(&plane, only![everything].state(journal.clone())).await;
+    let mut test = Harness::prepare_on(plane, only![everything].state(journal.clone())).await;
     let spec = json!({"group": "broken.example.com", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1, "insecureSkipTLSVerify": true, "service": {"namespace": "default", "name": "missing"}});
     test.apply(&json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v1.broken.example.com"}, "spec": spec})).await;
     let is_listed = async || {
