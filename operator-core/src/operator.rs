@@ -1,6 +1,8 @@
 //! The builder of an operator.
 
 mod replicas;
+#[cfg(feature = "webhooks")]
+mod webhooks;
 
 use crate::{
     api::connection::Access,

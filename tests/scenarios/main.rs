@@ -21,3 +21,4 @@ mod steps;
 mod support;
 mod takeover;
 mod triggers;
+mod webhooks;

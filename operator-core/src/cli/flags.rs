@@ -107,6 +107,9 @@ pub(super) struct RunFlags {
     /// How long a running handler gets when its object is deleted
     #[arg(long, env = "OPERATOR_DELETION_GRACE", value_name = "TIME", value_parser = parse_duration, required = false)]
     deletion_grace: Duration,
+    #[cfg(feature = "webhooks")]
+    #[command(flatten)]
+    webhooks: super::webhooks::WebhookFlags,
 }
 
 impl RunFlags {
@@ -114,6 +117,8 @@ impl RunFlags {
         if let Some(address) = &self.listen {
             operator = operator.listen(address);
         }
+        #[cfg(feature = "webhooks")]
+        let operator = self.webhooks.apply(operator);
         self.scope
             .apply(operator)
             .concurrency(self.concurrency)

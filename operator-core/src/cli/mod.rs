@@ -7,6 +7,8 @@ mod flags;
 mod handlers;
 mod lease;
 mod objects;
+#[cfg(feature = "webhooks")]
+mod webhooks;
 
 use crate::{
     Operator, engine,

@@ -13,6 +13,7 @@ mod serving;
 mod slot;
 mod term;
 pub(crate) mod watches;
+mod webhooks;
 
 use crate::{
     api::{connection::Connection, events::Poster},
@@ -39,7 +40,11 @@ pub(crate) async fn run(
     let server = serving::listen(&mut blueprint).await?;
     let blueprint = Arc::new(blueprint);
     let options = &blueprint.options;
-    if blueprint.handlers.is_empty() && blueprint.globals.is_empty() && blueprint.indexes.is_empty() {
+    if blueprint.handlers.is_empty()
+        && blueprint.globals.is_empty()
+        && blueprint.indexes.is_empty()
+        && !blueprint.has_webhooks()
+    {
         return Err(fatal!(
             "the operator has no handlers. Put an attribute like #[on_create] on a function; if the handlers are in a \
              library crate, add `use that_crate as _;` so that it is linked"
@@ -54,9 +59,10 @@ pub(crate) async fn run(
         let leadership = Leadership::new(&blueprint, &connection).await;
         let mut global = Global { states: options.states.clone(), connection };
         blueprint.indexes.iter().for_each(|(index, _)| (index.add_table)(&mut global.states));
-        blueprint.start_up(&mut global).await.map(|()| (global, leadership))
+        let webhooks = webhooks::Webhooks::start(&blueprint, &global).await?;
+        blueprint.start_up(&mut global).await.map(|()| (global, leadership, webhooks))
     };
-    let (global, leadership) = tokio::select! {
+    let (global, leadership, webhooks) = tokio::select! {
         connected = connecting => connected?,
         () = &mut shutdown => return Ok(()),
     };
@@ -66,6 +72,7 @@ pub(crate) async fn run(
     let poster = options.settings.events.then(Arc::<Poster>::default);
     let posting = poster.clone().map(|poster| AbortOnDropHandle::new(tokio::spawn(poster.deliver(connection.clone()))));
     let _indexing = indexing::Indexing::start(&blueprint, &watches, &global, &poster);
+    webhooks.supply(&blueprint, &watches, &global);
     let guarded = leadership.guard(&connection);
     let env = || Env {
         connection: guarded.clone(),
@@ -91,6 +98,7 @@ pub(crate) async fn run(
 
     leadership.run(&watches.stores.all, begin, shutdown).await?;
     blueprint.clean_up(&global).await;
+    webhooks.stop().await;
     if let Some((poster, posting)) = poster.zip(posting) {
         poster.close();
         let _ = tokio::time::timeout(Duration::from_secs(1), posting).await;
