@@ -23,7 +23,11 @@
 // The layers, from the bottom. Each uses only those above it in this list.
 mod model;
 
+mod metrics;
+
 mod api;
+
+mod lease;
 
 mod cache;
 
@@ -44,6 +48,11 @@ mod handler;
 pub mod meta;
 
 mod crd;
+
+mod serve;
+
+#[cfg(feature = "webhooks")]
+mod webhook;
 
 mod engine;
 
@@ -102,9 +111,17 @@ pub use operator_macros::{
     child, crd, daemon, index, on_cleanup, on_create, on_delete, on_event, on_field, on_reconcile, on_resume,
     on_startup, on_update, probe, subhandler, timer,
 };
+pub use operator_macros::{convert, mutate, validate};
+#[cfg(feature = "webhooks")]
+pub use webhook::{
+    admission::{Admission, Operation},
+    builder::{Conversion, Webhook},
+};
 
 /// What nearly every operator needs: the macros, the extractors, the derives and `ResourceExt`.
 pub mod prelude {
+    #[cfg(feature = "webhooks")]
+    pub use crate::{Admission, Operation};
     pub use crate::{
         Cache, Cause, Change, Children, Context, Diff, Edit, Error, Events, Failure, Index, Latest, Memo, Old,
         Operator, Owner, Result, State, Status, Stop, WatchEvent, handlers,
@@ -114,6 +131,7 @@ pub mod prelude {
         child, crd, daemon, index, on_cleanup, on_create, on_delete, on_event, on_field, on_reconcile, on_resume,
         on_startup, on_update, probe, subhandler, timer,
     };
+    pub use operator_macros::{convert, mutate, validate};
     pub use schemars::JsonSchema;
     pub use serde::{Deserialize, Serialize};
 }

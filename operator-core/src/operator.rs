@@ -1,5 +1,9 @@
 //! The builder of an operator.
 
+mod replicas;
+#[cfg(feature = "webhooks")]
+mod webhooks;
+
 use crate::{
     api::connection::Access,
     crd::{Crd, OPERATOR_CORE_CRDS, RegisteredCrd},
@@ -232,7 +236,9 @@ impl Operator {
     }
 
     pub(crate) fn blueprint(&self) -> Result<Blueprint, OperatorError> {
-        if let Some(problem) = self.problems.first().cloned().or(self.options.settings.problem()) {
+        if let Some(problem) =
+            self.problems.first().cloned().or(self.options.settings.problem()).or(self.options.election.problem())
+        {
             return Err(OperatorError(problem));
         }
         let is_taken = |module: &str| match &self.source {

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "testing")]
 pub use crate::model::clock::set_clock;
+#[cfg(feature = "webhooks")]
+pub use crate::webhook::expansion::verdict;
 pub use crate::{
     crd::{Crd, OPERATOR_CORE_CRDS, RegisteredCrd},
     handler::{

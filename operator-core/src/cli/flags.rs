@@ -83,6 +83,9 @@ impl ScopeFlags {
 pub(super) struct RunFlags {
     #[command(flatten)]
     scope: ScopeFlags,
+    /// Serve /healthz, /readyz and /metrics here, like "0.0.0.0:8080" [default: nowhere]
+    #[arg(long, env = "OPERATOR_LISTEN", value_name = "ADDR")]
+    listen: Option<String>,
     /// How many objects are handled at once
     #[arg(long, env = "OPERATOR_CONCURRENCY", value_name = "N", required = false)]
     concurrency: usize,
@@ -104,10 +107,18 @@ pub(super) struct RunFlags {
     /// How long a running handler gets when its object is deleted
     #[arg(long, env = "OPERATOR_DELETION_GRACE", value_name = "TIME", value_parser = parse_duration, required = false)]
     deletion_grace: Duration,
+    #[cfg(feature = "webhooks")]
+    #[command(flatten)]
+    webhooks: super::webhooks::WebhookFlags,
 }
 
 impl RunFlags {
-    pub(super) fn apply(&self, operator: Operator) -> Operator {
+    pub(super) fn apply(&self, mut operator: Operator) -> Operator {
+        if let Some(address) = &self.listen {
+            operator = operator.listen(address);
+        }
+        #[cfg(feature = "webhooks")]
+        let operator = self.webhooks.apply(operator);
         self.scope
             .apply(operator)
             .concurrency(self.concurrency)

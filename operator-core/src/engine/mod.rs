@@ -5,12 +5,15 @@ mod checks;
 mod controller;
 mod dynamic;
 mod indexing;
+mod leadership;
 mod lifecycle;
 pub(crate) mod monitor;
 mod mourner;
+mod serving;
 mod slot;
 mod term;
 pub(crate) mod watches;
+mod webhooks;
 
 use crate::{
     api::{connection::Connection, events::Poster},
@@ -19,6 +22,7 @@ use crate::{
     run::env::Env,
 };
 use blueprint::Blueprint;
+use leadership::Leadership;
 use monitor::Monitor;
 use std::{sync::Arc, time::Duration};
 use term::Working;
@@ -29,13 +33,18 @@ use tokio_util::{
 use watches::Watches;
 
 pub(crate) async fn run(
-    blueprint: Blueprint,
+    mut blueprint: Blueprint,
     monitor: Arc<Monitor>,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), OperatorError> {
+    let server = serving::listen(&mut blueprint).await?;
     let blueprint = Arc::new(blueprint);
     let options = &blueprint.options;
-    if blueprint.handlers.is_empty() && blueprint.globals.is_empty() && blueprint.indexes.is_empty() {
+    if blueprint.handlers.is_empty()
+        && blueprint.globals.is_empty()
+        && blueprint.indexes.is_empty()
+        && !blueprint.has_webhooks()
+    {
         return Err(fatal!(
             "the operator has no handlers. Put an attribute like #[on_create] on a function; if the handlers are in a \
              library crate, add `use that_crate as _;` so that it is linked"
@@ -45,13 +54,16 @@ pub(crate) async fn run(
     let mut shutdown = std::pin::pin!(shutdown);
     let connecting = async {
         let connection = Connection::new(options.access.clone(), blueprint.names.clone(), &options.settings).await?;
+        server.iter().for_each(|server| connection.measure(server.metrics()));
         connection.check().await?;
+        let leadership = Leadership::new(&blueprint, &connection).await;
         let mut global = Global { states: options.states.clone(), connection };
         blueprint.indexes.iter().for_each(|(index, _)| (index.add_table)(&mut global.states));
-        blueprint.start_up(&mut global).await.map(|()| global)
+        let webhooks = webhooks::Webhooks::start(&blueprint, &global).await?;
+        blueprint.start_up(&mut global).await.map(|()| (global, leadership, webhooks))
     };
-    let global = tokio::select! {
-        global = connecting => global?,
+    let (global, leadership, webhooks) = tokio::select! {
+        connected = connecting => connected?,
         () = &mut shutdown => return Ok(()),
     };
     let connection = global.connection.clone();
@@ -60,8 +72,10 @@ pub(crate) async fn run(
     let poster = options.settings.events.then(Arc::<Poster>::default);
     let posting = poster.clone().map(|poster| AbortOnDropHandle::new(tokio::spawn(poster.deliver(connection.clone()))));
     let _indexing = indexing::Indexing::start(&blueprint, &watches, &global, &poster);
-    let env = Env {
-        connection,
+    webhooks.supply(&blueprint, &watches, &global);
+    let guarded = leadership.guard(&connection);
+    let env = || Env {
+        connection: guarded.clone(),
         settings: options.settings.clone(),
         states: global.states.clone(),
         stores: watches.stores.clone(),
@@ -72,14 +86,19 @@ pub(crate) async fn run(
         aborting: CancellationToken::new(),
         tasks: TaskTracker::new(),
     };
-    let mut working = Working::begin(&blueprint, &watches, env);
-    *monitor.term.lock() = Arc::downgrade(&working.term);
+    let begin = || {
+        let working = Working::begin(&blueprint, &watches, env());
+        *monitor.term.lock() = Arc::downgrade(&working.term);
+        working
+    };
+    if let Some(server) = &server {
+        server.report_on(serving::subject(&blueprint, &global, &watches, &monitor, leadership.seat()));
+    }
     tracing::info!(operator = blueprint.names.operator, handlers = blueprint.handlers.len(), "started");
 
-    shutdown.await;
-    tracing::info!("stopping");
-    working.wind_up().await;
+    leadership.run(&watches.stores.all, begin, shutdown).await?;
     blueprint.clean_up(&global).await;
+    webhooks.stop().await;
     if let Some((poster, posting)) = poster.zip(posting) {
         poster.close();
         let _ = tokio::time::timeout(Duration::from_secs(1), posting).await;

@@ -21,6 +21,9 @@ pub(crate) struct Names {
     pub(crate) origin: String,
     /// The UID of the object that the annotations of Kopf beside it were about.
     pub(crate) taken_over: String,
+    /// On the Lease: annotations for its holder's priority, and for a higher one that asks for it.
+    pub(crate) priority: String,
+    pub(crate) claim: String,
 }
 
 impl Names {
@@ -48,6 +51,8 @@ impl Names {
             parent_uid: key("parent-uid"),
             origin: key("origin"),
             taken_over: key("taken-over"),
+            priority: key("priority"),
+            claim: key("claim"),
         })
     }
 }

@@ -209,8 +209,7 @@ impl Visit<'_> {
             let ledger = session.ledger.lock();
             let is_first = ledger.is_taking_over()
                 && ledger.draft.base["metadata"]["annotations"][&self.served.rules.names.taken_over].is_null();
-            (is_first && !ledger.object().terminating && !self.served.child_stores.is_empty())
-                .then(|| ledger.draft.base.clone())
+            (is_first && !self.served.child_stores.is_empty()).then(|| ledger.draft.base.clone())
         };
         let Some(base) = base else { return Ok(()) };
         super::inherit::inherit(self.served, &base).await.map_err(|error| session.failed(&error))
@@ -235,7 +234,10 @@ impl Visit<'_> {
         let is_wanted = || is_current() && (object.terminating || !self.interrupt.is_cancelled());
         // Cleanup waits for timers and daemons, which ask for a pass as they end.
         let is_winding_up = (is_gone || object.terminating) && self.life.has_tasks();
-        !served.env.stopping.is_cancelled() && !is_winding_up && (is_gone || served.store.is_usable() && is_wanted())
+        !served.env.stopping.is_cancelled()
+            && served.env.may_act()
+            && !is_winding_up
+            && (is_gone || served.store.is_usable() && is_wanted())
     }
 
     fn lacks_finalizer(&self, session: &Session, plan: &Plan) -> bool {

@@ -54,10 +54,13 @@ pub struct Harness {
     admin: Arc<Connection>,
     namespace: String,
     running: Option<Running>,
+    #[cfg(feature = "webhooks")]
+    webhooks: super::webhooks::Installed,
     reports: Arc<Mutex<Vec<Report>>>,
     log: Log,
     timeout: Duration,
     delay_scale: f64,
+    uses_lease: bool,
 }
 
 impl Observer for Mutex<Vec<Report>> {
@@ -113,10 +116,13 @@ impl Harness {
             admin,
             namespace,
             running: None,
+            #[cfg(feature = "webhooks")]
+            webhooks: Default::default(),
             reports: Arc::default(),
             log: Log::default(),
             timeout,
             delay_scale: 1.0,
+            uses_lease: false,
         };
         test.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": test.namespace}})).await;
         test.set_operator(operator).await;
@@ -153,6 +159,12 @@ impl Harness {
         self.delay_scale = factor;
     }
 
+    /// Has the operator compete for its Lease from the next start on; otherwise it is standalone.
+    /// [`run`](Self::run) then waits until it leads.
+    pub fn use_lease(&mut self) {
+        self.uses_lease = true;
+    }
+
     /// How long each wait may take. The default is a minute.
     pub fn set_timeout(&mut self, limit: Duration) {
         self.timeout = limit;
@@ -169,18 +181,25 @@ impl Harness {
         if options.namespaces.is_empty() && options.namespace_labels.is_empty() {
             options.namespaces = vec![self.namespace.clone()];
         }
+        options.election.standalone = !self.uses_lease;
         options.settings.backoff.scale = self.delay_scale;
         options.observers.push(self.reports.clone());
-        let running =
-            self.running.insert(Running::start(must("use this operator", operator.blueprint()), self.log.dispatch()));
+        #[cfg(feature = "webhooks")]
+        super::webhooks::localize(&mut options.webhooks, &self.namespace);
+        let blueprint = must("use this operator", operator.blueprint());
+        #[cfg(feature = "webhooks")]
+        must("serve the webhooks", self.webhooks.expect(&blueprint, self.config.clone()).await);
+        let running = self.running.insert(Running::start(blueprint, self.log.dispatch()));
         let monitor = running.monitor.clone();
         self.wait_until("the operator has started", async || monitor.has_started() || !monitor.problems().is_empty())
             .await;
     }
 
-    /// Stops the operator as SIGTERM would.
+    /// Stops the operator as SIGTERM would, and removes its validators and mutators.
     pub async fn stop(&mut self) {
         self.end(true).await;
+        #[cfg(feature = "webhooks")]
+        must("remove the webhooks", self.webhooks.remove_admission(&self.admin).await);
     }
 
     /// Stops the operator as a crash would: nothing more is stored.
