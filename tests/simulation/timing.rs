@@ -62,6 +62,20 @@ fn idle_alone_runs_once_after_each_burst_of_edits() {
 }
 
 #[test]
+fn idle_alone_notices_an_edit_in_the_millisecond_of_its_run() {
+    #[timer(idle = "10s")]
+    async fn tick(_: &Widget, bench: State<Bench>) {
+        if bench.mark("tick") == 1 {
+            bench.resize_at(10, 1).await;
+        }
+    }
+    run(handlers![tick], async |bench| {
+        bench.until(100).await;
+        assert_eq!(bench.seconds("tick"), [10, 20]);
+    });
+}
+
+#[test]
 fn idle_holds_an_interval_back() {
     #[timer(interval = "4s", idle = "10s")]
     async fn tick(_: &Widget, bench: State<Bench>) {

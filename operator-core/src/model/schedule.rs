@@ -140,7 +140,8 @@ impl Schedule {
                 clock::later(due, interval.saturating_mul(ticks.try_into().unwrap_or(u32::MAX)))
             }
             (None, Some(interval), Some((_, ended))) => clock::later(ended, interval),
-            (None, None, Some((due, _))) => Some(history.edited).filter(|edited| *edited > due)?,
+            // An edit may come in the very millisecond in which the last run was due.
+            (None, None, Some((due, _))) => Some(clock::later(history.edited, self.idle)).filter(|next| *next > due)?,
         };
         Some(if self.idle.is_zero() { due } else { due.max(clock::later(history.edited, self.idle)) })
     }
