@@ -19,8 +19,7 @@ use std::{
     sync::atomic::{AtomicU64, Ordering::SeqCst},
 };
 
-/// One seed in this many is also run with a crash at each of its write boundaries.
-const SWEPT: u64 = 32;
+
 
 #[derive(Default)]
 struct Tally {
@@ -70,10 +69,10 @@ fn the_promises_hold() {
         for _ in 0..std::thread::available_parallelism().map_or(2, usize::from) {
             scope.spawn(|| {
                 while goes_on() {
-                    let number = next.fetch_add(1, SeqCst);
-                    let writes = examine(Seed { number, boundary: None });
-                    for boundary in (0..2 * writes).filter(|_| number % SWEPT == SWEPT - 1 && goes_on()) {
-                        examine(Seed { number, boundary: Some(boundary) });
+                    let seed = Seed { number: next.fetch_add(1, SeqCst), boundary: None };
+                    let writes = examine(seed);
+                    for boundary in (0..2 * writes).filter(|_| seed.is_swept() && goes_on()) {
+                        examine(Seed { boundary: Some(boundary), ..seed });
                     }
                 }
             });

@@ -32,37 +32,37 @@ pub(super) fn operator(world: &Arc<World>) -> Operator {
     }
 }
 
-#[on_create(result = status.create)]
+#[on_create(result = status.create, labels = "!off")]
 async fn create(widget: &Widget, tools: Tools) -> Result<String> {
     tools.attempt(Handler::Create, widget, None, false).await
 }
 
-#[on_field(spec.size, result = status.resize)]
+#[on_field(spec.size, result = status.resize, labels = "!off")]
 async fn resize(widget: &Widget, change: Change<i32>, tools: Tools) -> Result<String> {
     tools.attempt(Handler::Resize, widget, Some(change.old.clone()), change.interrupted()).await
 }
 
-#[on_update(spec.size, result = status.follow)]
+#[on_update(spec.size, result = status.follow, labels = "!off")]
 async fn follow(widget: &Widget, change: Change<i32>, tools: Tools) -> Result<String> {
     tools.attempt(Handler::Follow, widget, Some(change.old.clone()), change.interrupted()).await
 }
 
-#[on_update(result = status.update)]
+#[on_update(result = status.update, labels = "!off")]
 async fn update(widget: &Widget, tools: Tools) -> Result<String> {
     tools.attempt(Handler::Update, widget, None, false).await
 }
 
-#[on_reconcile]
+#[on_reconcile(labels = "!off")]
 async fn reconcile(widget: &Widget, tools: Tools) -> Result<()> {
     tools.attempt(Handler::Reconcile, widget, None, false).await.map(drop)
 }
 
-#[timer(idle = "200ms")]
+#[timer(idle = "200ms", labels = "!off")]
 async fn tick(widget: &Widget, tools: Tools) -> Result<()> {
     tools.attempt(Handler::Tick, widget, None, false).await.map(drop)
 }
 
-#[on_delete(result = status.cleanup)]
+#[on_delete(result = status.cleanup, labels = "!off")]
 async fn cleanup(widget: &Widget, tools: Tools) -> Result<String> {
     tools.attempt(Handler::Cleanup, widget, None, false).await
 }

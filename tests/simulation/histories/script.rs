@@ -1,7 +1,7 @@
 //! What a seed stands for: the operator's make-up, how rough the world is, and what people do to the object.
 
 use super::journal::Handler;
-use crate::cluster::{Cluster, Endpoint, finalizers};
+use crate::cluster::{Cluster, Endpoint, finalizers, is_terminating};
 use fastrand::Rng;
 use serde_json::{Value, json};
 use std::{fmt, num::ParseIntError, str::FromStr};
@@ -14,6 +14,13 @@ pub(super) struct Seed {
     pub(super) number: u64,
     /// Where to crash: `2n` is before write `n` lands, and `2n + 1` after.
     pub(super) boundary: Option<usize>,
+}
+
+impl Seed {
+    /// Whether it is also run with a crash at each of its write boundaries.
+    pub(super) fn is_swept(self) -> bool {
+        self.number % 32 == 31
+    }
 }
 
 impl fmt::Display for Seed {
@@ -62,6 +69,10 @@ pub(super) enum Action {
     Report(u32),
     /// Another controller adds or removes its finalizer.
     Hold(bool),
+    /// Puts the object into the handlers' filters, or takes it out.
+    Match(bool),
+    /// Wipes annotations and finalizers, as `kubectl replace` does.
+    Wipe,
     Delete,
     /// Removes all finalizers, deletes the object and makes a new one.
     Replace(i32),
@@ -79,7 +90,10 @@ impl Script {
             time += span(rng);
             let action = Action::random(rng);
             actions.push((time, action));
-            if action == Action::Delete && rng.bool() {
+            if action == Action::Match(false) && rng.u8(..4) > 0 {
+                time += span(rng);
+                actions.push((time, Action::Match(true)));
+            } else if action == Action::Delete && rng.bool() {
                 time += span(rng);
                 actions.push((time, Action::Create(rng.i32(1..=3))));
             }
@@ -108,14 +122,17 @@ pub(super) fn span(rng: &mut Rng) -> u64 {
 
 impl Action {
     pub(super) fn random(rng: &mut Rng) -> Self {
-        match rng.u8(..20) {
+        match rng.u8(..26) {
             0..6 => Self::Resize(Some(rng.i32(1..=3))),
             6 => Self::Resize(None),
             7..9 => Self::Paint(rng.i32(1..=2)),
             9..13 => Self::Revert,
             13 => Self::Report(rng.u32(..1000)),
             14 => Self::Hold(rng.u8(..3) > 0),
-            15..18 => Self::Delete,
+            15..19 => Self::Delete,
+19..22 => Self::Match(false),
+22 => Self::Match(true),
+23 => Self::Wipe,
             _ => Self::Replace(rng.i32(1..=3)),
         }
     }
@@ -141,6 +158,9 @@ impl Action {
                 let list: Vec<_> = others.chain(holds.then(|| OTHER_FINALIZER.into())).collect();
                 patch(Endpoint::Main, json!({"metadata": {"finalizers": list}}));
             }
+            Self::Match(matches) => patch(Endpoint::Main, json!({"metadata": {"labels": {"off": (!matches).then_some("")}}})),
+            Self::Wipe if is_terminating(&object) => {}
+            Self::Wipe => patch(Endpoint::Main, json!({"metadata": {"annotations": null, "finalizers": null}})),
             Self::Delete => cluster.delete(NAME),
             Self::Replace(size) => {
                 patch(Endpoint::Main, json!({"metadata": {"finalizers": null}}));

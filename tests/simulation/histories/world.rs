@@ -2,7 +2,7 @@
 
 use super::{
     journal::{Entry, uid},
-    script::{Action, NAME, Script, Seed},
+    script::{Action, Home, NAME, Script, Seed},
 };
 use crate::server::Server;
 use fastrand::Rng;
@@ -69,6 +69,11 @@ impl World {
     }
 
     pub(super) fn act(&self, action: Action) {
+        // A wiped annotation is restored from memory, which a crash takes away.
+        let may_crash = self.script.crashes > 0 || self.seed.is_swept() || self.seed.boundary.is_some();
+        if action == Action::Wipe && may_crash && self.script.home == Home::Annotation {
+            return;
+        }
         let uid = uid(&self.server.get(NAME).unwrap_or_default()).to_owned();
         self.note(Entry::Acted { action, uid });
         self.server.with(|cluster| action.apply(cluster));

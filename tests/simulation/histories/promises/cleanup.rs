@@ -2,7 +2,7 @@
 
 use super::{
     Verdict,
-    facts::{FINALIZER, Facts},
+    facts::{FINALIZER, Facts, matches},
 };
 use crate::{
     cluster::{finalizers, is_terminating},
@@ -41,16 +41,17 @@ pub(super) fn check(facts: &Facts) -> Verdict {
         let mut cleanups = facts.attempts_of(Handler::Cleanup, uid(write.after));
         let is_clean =
             cleanups.any(|cleanup| cleanup.succeeded() && cleanup.dropped.is_some_and(|end| end < write.sent));
-        ensure!(is_clean, "the finalizer goes at #{} without a cleanup", write.at);
+        ensure!(is_clean || !matches(write.before), "the finalizer goes at #{} without a cleanup", write.at);
     }
     let Some(object) = facts.journal.last.as_deref() else { return Ok(()) };
     if is_terminating(object) {
         let last = facts.attempts_of(Handler::Cleanup, uid(object)).rfind(|cleanup| !facts.is_forgotten(cleanup));
         let has_failed = last.is_some_and(|last| last.ending == Some(Ending::Permanent));
-        let was_held = facts.journal.versions.iter().any(|version| uid(version) == uid(object) && is_held(version));
-        ensure!(is_held(object) == (has_failed && was_held), "the finalizer does not follow the cleanup's outcome");
+        let going = facts.journal.versions.iter().find(|version| uid(version) == uid(object) && is_terminating(version));
+        let must_stay = has_failed && going.is_some_and(|going| is_held(going));
+        ensure!(is_held(object) == must_stay, "the finalizer does not follow the cleanup's outcome");
     } else {
-        ensure!(is_held(object), "the object has no finalizer");
+        ensure!(is_held(object) == matches(object), "the finalizer does not follow the filters");
     }
     Ok(())
 }

@@ -122,9 +122,9 @@ impl<'a> Facts<'a> {
         self.attempts.iter().find(|attempt| attempt.at == at).unwrap()
     }
 
-    /// The object at rest, unless it is gone or going.
+    /// The object at rest, unless it is gone, going or outside the filters.
     pub(super) fn survivor(&self) -> Option<&'a Value> {
-        self.journal.last.as_deref().filter(|object| !is_terminating(object))
+        self.journal.last.as_deref().filter(|object| !is_terminating(object) && matches(object))
     }
 
     pub(super) fn attempts_of(&self, handler: Handler, uid: &str) -> impl DoubleEndedIterator<Item = &Attempt<'a>> {
@@ -169,6 +169,10 @@ impl<'a> Facts<'a> {
         let first = versions.iter().position(|version| document(version).is_some()).unwrap_or(usize::MAX);
         versions.into_iter().take(first).collect()
     }
+}
+
+pub(super) fn matches(object: &Value) -> bool {
+    object["metadata"]["labels"]["off"].is_null()
 }
 
 pub(super) fn document(object: &Value) -> Option<&str> {
