@@ -19,8 +19,6 @@ use std::{
     sync::atomic::{AtomicU64, Ordering::SeqCst},
 };
 
-
-
 #[derive(Default)]
 struct Tally {
     counts: BTreeMap<&'static str, usize>,

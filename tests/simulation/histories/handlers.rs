@@ -25,7 +25,7 @@ pub(super) fn operator(world: &Arc<World>) -> Operator {
     });
     let network = world.clone();
     let client = client(move |call| network.clone().carry(call));
-    let operator = Operator::new(OPERATOR).only(chosen).state(world.clone()).client(client).concurrency(2);
+    let operator = Operator::new(OPERATOR).standalone().only(chosen).state(world.clone()).client(client).concurrency(2);
     match world.script.home {
         Home::Status => operator,
         Home::Annotation => operator.foreign::<Widget>(),

@@ -130,9 +130,9 @@ impl Action {
             13 => Self::Report(rng.u32(..1000)),
             14 => Self::Hold(rng.u8(..3) > 0),
             15..19 => Self::Delete,
-19..22 => Self::Match(false),
-22 => Self::Match(true),
-23 => Self::Wipe,
+            19..22 => Self::Match(false),
+            22 => Self::Match(true),
+            23 => Self::Wipe,
             _ => Self::Replace(rng.i32(1..=3)),
         }
     }
@@ -158,7 +158,9 @@ impl Action {
                 let list: Vec<_> = others.chain(holds.then(|| OTHER_FINALIZER.into())).collect();
                 patch(Endpoint::Main, json!({"metadata": {"finalizers": list}}));
             }
-            Self::Match(matches) => patch(Endpoint::Main, json!({"metadata": {"labels": {"off": (!matches).then_some("")}}})),
+            Self::Match(matches) => {
+                patch(Endpoint::Main, json!({"metadata": {"labels": {"off": (!matches).then_some("")}}}))
+            }
             Self::Wipe if is_terminating(&object) => {}
             Self::Wipe => patch(Endpoint::Main, json!({"metadata": {"annotations": null, "finalizers": null}})),
             Self::Delete => cluster.delete(NAME),

@@ -36,7 +36,7 @@ pub(super) fn run(handlers: impl IntoIterator<Item = AnyHandler>, test: impl Asy
         bench.create("a");
         let network = bench.clone();
         let client = client(move |call| network.clone().carry(call));
-        let operator = Operator::new(OPERATOR).only(handlers).state(bench.clone()).client(client);
+        let operator = Operator::new(OPERATOR).standalone().only(handlers).state(bench.clone()).client(client);
         tokio::select! {
             biased;
             () = test(&bench) => {}

@@ -47,7 +47,8 @@ pub(super) fn check(facts: &Facts) -> Verdict {
     if is_terminating(object) {
         let last = facts.attempts_of(Handler::Cleanup, uid(object)).rfind(|cleanup| !facts.is_forgotten(cleanup));
         let has_failed = last.is_some_and(|last| last.ending == Some(Ending::Permanent));
-        let going = facts.journal.versions.iter().find(|version| uid(version) == uid(object) && is_terminating(version));
+        let going =
+            facts.journal.versions.iter().find(|version| uid(version) == uid(object) && is_terminating(version));
         let must_stay = has_failed && going.is_some_and(|going| is_held(going));
         ensure!(is_held(object) == must_stay, "the finalizer does not follow the cleanup's outcome");
     } else {

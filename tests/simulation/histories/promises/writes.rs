@@ -54,7 +54,12 @@ fn all_arrived(facts: &Facts, object: &Value) -> Verdict {
             && attempt.handler.is_lasting()
             && (facts.is_stored(attempt) || is_final && !facts.is_forgotten(attempt) && facts.survivor().is_some());
         // A timer that is told to stop does not keep trying.
-        let is_excused = attempt.handler == Handler::Tick && (facts.survivor().is_none() || facts.entries().skip(attempt.at).any(|(_, entry)| matches!(entry, Entry::Acted { action: Action::Match(_), .. })));
+        let is_excused = attempt.handler == Handler::Tick
+            && (facts.survivor().is_none()
+                || facts
+                    .entries()
+                    .skip(attempt.at)
+                    .any(|(_, entry)| matches!(entry, Entry::Acted { action: Action::Match(_), .. })));
         if attempt.process != facts.process && !is_done || is_excused {
             continue;
         }
