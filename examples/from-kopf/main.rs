@@ -29,5 +29,7 @@ async fn clean_up(db: &Database) {
 
 fn main() -> std::process::ExitCode {
     // With the same function names on both sides, `.take_over_kopf()` would do.
-    Operator::new("from-kopf.example.com").take_over_kopf_with(Kopf::default().id("configure", "configure_database")).main()
+    Operator::new("from-kopf.example.com")
+        .take_over_kopf_with(Kopf::default().id("configure", "configure_database"))
+        .main()
 }

@@ -206,6 +206,8 @@ async fn a_denied_watch_is_reported_once_and_a_role_is_enough_to_recover() {
     let (test, proxy) = start_as_nobody(only![either_end]).await;
     test.apply(&widget("a", json!({}))).await;
     let denials = || proxy.requests().iter().filter(|seen| seen.status == Some(403)).count();
+    test.wait_until("the rights are reviewed", async || test.log().contains("lacks these rights")).await;
+    assert!(test.log().contains(&format!("patch widgets.test.example.com/status in {}", test.namespace())));
     test.wait_until("it was denied thrice", async || denials() >= 3).await;
     grant(&test, test.namespace(), &["*"]).await;
     test.wait_ready::<Widget>("a").await;
@@ -215,7 +217,7 @@ async fn a_denied_watch_is_reported_once_and_a_role_is_enough_to_recover() {
     let beyond: Vec<_> = proxy
         .requests()
         .into_iter()
-        .filter(|seen| !seen.path.contains(test.namespace()) && !is_discovery(&seen.path))
+        .filter(|seen| !seen.path.contains(test.namespace()) && !is_discovery(&seen.path) && !seen.is_review())
         .collect();
     assert!(beyond.is_empty(), "{beyond:?}");
 }

@@ -1,4 +1,6 @@
 //! What the scenarios and the examples' tests share.
 
 pub mod library;
+#[cfg(doctest)]
+mod manual;
 pub mod proxy;

@@ -11,6 +11,7 @@ pages! {
     readme "README.md"
     background "docs/background.md"
     children "docs/children.md"
+    deploying "docs/deploying.md"
     extractors "docs/extractors.md"
     failures "docs/failures.md"
     handlers "docs/handlers.md"

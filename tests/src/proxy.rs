@@ -38,7 +38,12 @@ pub struct Seen {
 
 impl Seen {
     pub fn is_write(&self) -> bool {
-        !self.method.is_safe()
+        !self.method.is_safe() && !self.is_review()
+    }
+
+    /// A question about the caller's own rights, which is a POST but stores nothing.
+    pub fn is_review(&self) -> bool {
+        self.path.ends_with("/selfsubjectaccessreviews")
     }
 
     pub fn is_watch(&self) -> bool {
@@ -112,12 +117,17 @@ impl Proxy {
 
     /// Writes [`config`](Self::config) as a file, for another process.
     pub fn write_kubeconfig(&self, path: &Path) {
+        self.write_kubeconfig_as(path, None);
+    }
+
+    /// The same, with only the rights of `user`.
+    pub fn write_kubeconfig_as(&self, path: &Path, user: Option<&str>) {
         let kubeconfig = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "proxy",
             "clusters": [{ "name": "proxy", "cluster": { "server": self.url() } }],
-            "users": [{ "name": "proxy", "user": {} }],
+            "users": [{ "name": "proxy", "user": { "as": user } }],
             "contexts": [{
                 "name": "proxy",
                 "context": { "cluster": "proxy", "user": "proxy", "namespace": self.namespace },

@@ -2,7 +2,9 @@
 
 mod commands;
 mod crd;
+mod deploying;
 mod dev;
+mod features;
 mod job_watcher;
 mod live_status;
 mod one_result;

@@ -17,6 +17,13 @@ pub(crate) const LIVE_STATUS: &str = env!("CARGO_BIN_EXE_live-status");
 pub(crate) const ONE_RESULT: &str = env!("CARGO_BIN_EXE_one-result");
 pub(crate) const JOB_WATCHER: &str = env!("CARGO_BIN_EXE_job-watcher");
 
+pub(crate) const TIMERS: &str = env!("CARGO_BIN_EXE_timers");
+pub(crate) const INDEXES: &str = env!("CARGO_BIN_EXE_indexes");
+pub(crate) const ANY_KIND: &str = env!("CARGO_BIN_EXE_any-kind");
+pub(crate) const EMBEDDED: &str = env!("CARGO_BIN_EXE_embedded");
+pub(crate) const FROM_KOPF: &str = env!("CARGO_BIN_EXE_from-kopf");
+pub(crate) const WEBHOOKS: &str = env!("CARGO_BIN_EXE_webhooks");
+
 /// With these flags no retry comes within a test's lifetime, so whatever happens was caused by a watch.
 pub(crate) const NO_RETRIES: &[&str] = &["--first-backoff", "1h", "--longest-backoff", "1h"];
 
@@ -32,19 +39,19 @@ pub(crate) struct Launch<'a> {
     pub(crate) without_crds: bool,
     /// Only for a test with a control plane of its own.
     pub(crate) cluster_wide: bool,
+    /// Most tests do without, so that a killed operator has a successor at once.
+    pub(crate) with_lease: bool,
 }
 
-/// The one place that decides how an example's operator is started.
+/// The one place that decides how an example's operator is started: with only the rights that its `rbac` prints.
 pub(crate) async fn launch(world: &World, example: &str, launch: Launch<'_>) -> Process {
     if !launch.without_crds {
         world.plane().install_crds(&crds(example).await).await.unwrap();
     }
     let scope: &[&str] = if launch.cluster_wide { &[] } else { &["-n", &world.namespace] };
-    let operator = Process::spawn(
-        example,
-        &[&["run", "--standalone"], scope, launch.flags].concat(),
-        Some(&world.proxy_kubeconfig()),
-    );
+    let kubeconfig = world.confine(example, scope).await;
+    let lease: &[&str] = if launch.with_lease { &[] } else { &["--standalone"] };
+    let operator = Process::spawn(example, &[&["run"], lease, scope, launch.flags].concat(), Some(&kubeconfig));
     operator.wait_for_log("started").await;
     operator
 }

@@ -1,11 +1,9 @@
 //! The example with a converter, a mutator and a validator.
 
 use crate::{
-    process::{assert_line, offline},
+    process::{WEBHOOKS, assert_line, offline},
     world::sample,
 };
-
-const WEBHOOKS: &str = env!("CARGO_BIN_EXE_webhooks");
 
 #[tokio::test]
 async fn dev_converts_and_defaults_the_sample() {

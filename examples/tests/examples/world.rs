@@ -62,6 +62,23 @@ impl World {
         self.folder.path().join("kubeconfig")
     }
 
+    /// Applies the example's `rbac`, and returns a kubeconfig for its ServiceAccount.
+    pub(crate) async fn confine(&self, example: &str, scope: &[&str]) -> PathBuf {
+        let arguments = [&["rbac", "--install-namespace", &self.namespace, "--name", &self.namespace], scope].concat();
+        self.apply_text(&crate::process::offline(example, &arguments).await.success(), &[]).await;
+        let path = self.folder.path().join("confined");
+        self.proxy.write_kubeconfig_as(&path, Some(&format!("system:serviceaccount:{0}:{0}", self.namespace)));
+        path
+    }
+
+    /// Runs `kubectl apply` on a text, where a warning is an error.
+    pub(crate) async fn apply_text(&self, text: &str, flags: &[&str]) -> String {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let arguments = [&["apply", "--warnings-as-errors", "-f", file.path().to_str().unwrap()], flags].concat();
+        Process::spawn(self.plane.kubectl(), &arguments, Some(self.plane.kubeconfig())).end().await.success()
+    }
+
     /// Runs one of an example's commands, with the test's namespace as the default.
     pub(crate) async fn command(&self, example: &str, arguments: &[&str]) -> Ended {
         Process::spawn(example, arguments, Some(&self.proxy_kubeconfig())).end().await

@@ -15,11 +15,22 @@ pub(super) struct Crd {
     /// Compare with a committed file. Exits with 1 if it is out of date, and with 3 if updating would break objects
     #[arg(long, value_name = "FILE")]
     check: Option<PathBuf>,
+    #[command(flatten)]
+    home: super::rbac::Home,
+}
+
+/// The CRDs, with their conversion pointing at the operator in the namespace `home`.
+#[cfg_attr(not(feature = "webhooks"), allow(unused))]
+pub(super) fn definitions(blueprint: &Blueprint, home: &str) -> Result<Vec<serde_json::Value>, OperatorError> {
+    let mut definitions = blueprint.definitions()?;
+    #[cfg(feature = "webhooks")]
+    crate::webhook::deploy::add_conversion(&blueprint.webhooks, home, &mut definitions);
+    Ok(definitions)
 }
 
 impl Crd {
     pub(super) fn run(&self, blueprint: &Blueprint) -> Result<ExitCode, OperatorError> {
-        let current = blueprint.definitions()?;
+        let current = definitions(blueprint, &self.home.install_namespace)?;
         if current.is_empty() {
             return Err(fatal!("this operator owns no CRD. Put #[crd] above the derive of a custom resource"));
         }

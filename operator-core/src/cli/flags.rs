@@ -65,6 +65,13 @@ pub(super) struct ScopeFlags {
 }
 
 impl ScopeFlags {
+    /// The same flags again, for `run`.
+    pub(super) fn to_args(&self) -> impl Iterator<Item = String> {
+        let namespaces = self.namespaces.iter().map(|pattern| format!("--namespace={pattern}"));
+        let labels = self.namespace_labels.iter().map(|selector| format!("--namespace-labels={selector}"));
+        namespaces.chain(labels).chain(self.selector.iter().map(|selector| format!("--selector={selector}")))
+    }
+
     pub(super) fn apply(&self, mut operator: Operator) -> Operator {
         if !self.namespaces.is_empty() {
             operator = operator.namespaces(&self.namespaces);

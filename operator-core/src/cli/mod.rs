@@ -6,7 +6,9 @@ mod dev;
 mod flags;
 mod handlers;
 mod lease;
+mod manifests;
 mod objects;
+mod rbac;
 #[cfg(feature = "webhooks")]
 mod webhooks;
 
@@ -48,6 +50,10 @@ enum Command {
     },
     /// Print the CustomResourceDefinitions
     Crd(crd::Crd),
+    /// Print a ServiceAccount with the least rights that the operator needs
+    Rbac(rbac::Installation),
+    /// Print everything that deploys the operator
+    Manifests(manifests::Manifests),
     /// List the handlers
     Handlers(handlers::Handlers),
     /// Say for each handler how it stands with an object, and why
@@ -103,6 +109,8 @@ impl Operator {
                 ));
             }
             Command::Crd(crd) => return crd.run(&self.blueprint()?),
+            Command::Rbac(installation) => installation.print_rights(self)?,
+            Command::Manifests(manifests) => manifests.run(self)?,
             Command::Handlers(handlers) => handlers.run(&self.blueprint()?)?,
             Command::Explain(target) => target.explain(&self.blueprint()?).await?,
             Command::Retry(retry) => retry.run(&self.blueprint()?).await?,

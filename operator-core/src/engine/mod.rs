@@ -9,6 +9,8 @@ mod leadership;
 mod lifecycle;
 pub(crate) mod monitor;
 mod mourner;
+mod review;
+pub(crate) mod rights;
 mod serving;
 mod slot;
 mod term;
@@ -67,6 +69,8 @@ pub(crate) async fn run(
         () = &mut shutdown => return Ok(()),
     };
     let connection = global.connection.clone();
+    let grants = rights::Rights::of(&blueprint, connection.client().default_namespace()).grants;
+    let _reviewing = AbortOnDropHandle::new(tokio::spawn(review::name_missing_rights(connection.clone(), grants)));
     let watches = Watches::new(&blueprint);
     let _watching = watches.start(&blueprint, &connection);
     let poster = options.settings.events.then(Arc::<Poster>::default);

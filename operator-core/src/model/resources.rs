@@ -75,10 +75,15 @@ impl Resources {
         self.version.is_some()
     }
 
-    /// The group and the plural, where they are known without asking a cluster.
-    #[cfg(feature = "cli")]
-    pub(crate) fn as_written(&self) -> (Option<&str>, Option<&str>) {
-        (self.group.as_deref(), self.name.as_deref())
+    /// The kinds as RBAC names them, with `*` for any. `None` for a name that is no plural, or that has no group.
+    pub(crate) fn as_kind(&self) -> Option<KindRef> {
+        let is_plural = |name: &String| name.ends_with('s') && !name.contains(|c: char| c.is_ascii_uppercase());
+        if self.name.as_ref().is_some_and(|name| !is_plural(name) || self.group.is_none()) {
+            return None;
+        }
+        let kind = kube::core::GroupVersionKind::gvk(self.group.as_deref().unwrap_or("*"), "", "");
+        let resource = kube::core::ApiResource::from_gvk_with_plural(&kind, self.name.as_deref().unwrap_or("*"));
+        Some(KindRef { resource, namespaced: true, metadata_only: false })
     }
 
     /// Fails if a name fits kinds of several groups, unless one is the core group.

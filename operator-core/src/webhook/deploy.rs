@@ -22,13 +22,6 @@ pub(crate) struct Rule {
     pub(crate) in_own_namespace: bool,
 }
 
-/// What the operator's container needs.
-pub(crate) struct Container {
-    pub(crate) args: Vec<String>,
-    /// An item of `ports`.
-    pub(crate) port: Value,
-}
-
 /// The Service, the empty Secret and the configurations. They leave out the CA bundles and the Secret's data, so
 /// that applying them again keeps those.
 pub(crate) fn objects(catalog: &Catalog, namespace: &str, pod_labels: &BTreeMap<String, String>) -> Vec<Value> {
@@ -55,11 +48,26 @@ pub(crate) fn add_conversion(catalog: &Catalog, namespace: &str, crds: &mut [Val
     }
 }
 
-pub(crate) fn container(catalog: &Catalog) -> Option<Container> {
+/// Has the first container of a pod's spec serve the webhooks.
+pub(crate) fn serving(catalog: &Catalog, mut pod: Value) -> Value {
+    if catalog.is_empty() {
+        return pod;
+    }
     let port = Some(catalog.options.address().port()).filter(|port| *port != 0).unwrap_or(9443);
-    let cert_dir = catalog.options.cert_dir.iter().map(|folder| format!("--webhook-cert-dir={}", folder.display()));
-    let args = [format!("--webhook-listen=0.0.0.0:{port}")].into_iter().chain(cert_dir).collect();
-    (!catalog.is_empty()).then(|| Container { args, port: json!({"name": PORT_NAME, "containerPort": port}) })
+    let container = &mut pod["containers"][0];
+    let mut append = |list: &str, item: Value| {
+        container[list] = json::items(&container[list]).iter().cloned().chain([item]).collect()
+    };
+    append("args", format!("--webhook-listen=0.0.0.0:{port}").into());
+    append("ports", json!({"name": PORT_NAME, "containerPort": port}));
+    // The Service goes on sending requests for a moment after the pod is told to stop.
+    container["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 5}}});
+    if let Some(folder) = &catalog.options.cert_dir {
+        container["volumeMounts"] =
+            json!([{"name": PORT_NAME, "mountPath": folder.to_string_lossy(), "readOnly": true}]);
+        pod["volumes"] = json!([{"name": PORT_NAME, "secret": {"secretName": catalog.service_name()}}]);
+    }
+    pod
 }
 
 /// What serving takes. The rights that the webhooks' own functions ask for are in [`Catalog::origins`].

@@ -8,7 +8,7 @@ pub(crate) mod catalog;
 mod configuration;
 mod convert;
 #[cfg(feature = "cli")]
-#[allow(dead_code, reason = "for the commands that print a deployment")]
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
 pub(crate) mod deploy;
 pub(crate) mod expansion;
 mod fragment;

@@ -60,7 +60,7 @@ async fn the_objects_and_the_rights_are_all_that_a_deployment_needs() {
     let catalog = &blueprint.webhooks;
     let refused = operator.clone().run(std::future::pending()).await.unwrap_err().to_string();
     assert!(refused.contains("cannot read the Secret") && refused.contains("`manifests`"), "{refused}");
-    assert_eq!(container(catalog).unwrap().port["containerPort"], address.port());
+    assert_eq!(serving(catalog, pod())["containers"][0]["ports"][0]["containerPort"], address.port());
 
     let labels = BTreeMap::from([("app".to_owned(), "pipes".to_owned())]);
     let mut manifests = blueprint.definitions().unwrap();
@@ -99,9 +99,18 @@ fn files_take_no_secret_and_no_rights_and_no_webhooks_take_nothing() {
     let with_files = operator().webhook_cert_dir("/certs").blueprint().unwrap().webhooks;
     let kinds: Vec<_> = objects(&with_files, "a", &BTreeMap::new()).iter().map(|it| it["kind"].clone()).collect();
     assert_eq!(kinds, ["Service", "ValidatingWebhookConfiguration"]);
-    assert_eq!(container(&with_files).unwrap().args, ["--webhook-listen=0.0.0.0:9443", "--webhook-cert-dir=/certs"]);
+    let mounted = serving(&with_files, pod());
+    assert_eq!(mounted["containers"][0]["args"], json!(["--webhook-listen=0.0.0.0:9443"]));
+    assert_eq!(mounted["containers"][0]["volumeMounts"][0]["mountPath"], "/certs");
+    assert_eq!(mounted["volumes"][0]["secret"]["secretName"], with_files.service_name());
     assert_eq!(rights(&with_files), []);
 
     let none = Operator::new("a").only([]).blueprint().unwrap().webhooks;
-    assert!(objects(&none, "a", &BTreeMap::new()).is_empty() && rights(&none).is_empty() && container(&none).is_none());
+    assert!(
+        objects(&none, "a", &BTreeMap::new()).is_empty() && rights(&none).is_empty() && serving(&none, pod()) == pod()
+    );
+}
+
+fn pod() -> Value {
+    json!({"containers": [{"name": "operator"}]})
 }
