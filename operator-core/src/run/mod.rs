@@ -1,9 +1,11 @@
 //! Carries out the plan: calls the handlers, and gets what they did stored.
 
+mod advice;
 pub(crate) mod attempt;
 mod background;
 pub(crate) mod env;
 pub(crate) mod family;
+mod finalizer;
 mod inherit;
 mod ledger;
 pub(crate) mod life;
@@ -15,3 +17,4 @@ pub(crate) mod session;
 pub(crate) mod step;
 mod sweep;
 mod tasks;
+mod wipes;

@@ -1,4 +1,4 @@
-//! One pass over an object: plan, run what is due, store the outcome, and set the finalizer right.
+//! One pass over an object: plan, run what is due, and store the outcome.
 
 use super::{
     attempt::{Setting, attempt},
@@ -7,7 +7,6 @@ use super::{
     report::Outcome,
     served::Served,
     session::{Session, Unstored},
-    sweep::sweep,
 };
 use crate::{
     api::objects::Endpoint,
@@ -22,10 +21,6 @@ use crate::{
 use serde_json::json;
 use std::{sync::Arc, task::Waker, time::Duration};
 use tokio_util::sync::CancellationToken;
-
-/// This many wipes of our bookkeeping are put right at once. Later ones are a fight, which we slow down.
-const FREE_WIPES: u32 = 3;
-const WIPE_BACKOFF: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(600));
 
 /// A worker's turn with one object.
 pub(crate) struct Visit<'a> {
@@ -99,32 +94,6 @@ impl Visit<'_> {
             ledger.pretend_stored();
         }
         Some(Session::new(self.served, ledger))
-    }
-
-    /// Returns whether restoring must wait.
-    fn note_wipe(&mut self, object: &Object) -> bool {
-        let (served, now) = (self.served, clock::now());
-        let wipes = &mut self.life.extras().wipes;
-        if wipes.until.is_some_and(|until| now < until) {
-            return true;
-        }
-        let is_calm = wipes.until.is_none_or(|until| clock::between(until, now) > WIPE_BACKOFF.longest);
-        wipes.count = if is_calm { 1 } else { wipes.count + 1 };
-        let delay =
-            wipes.count.checked_sub(FREE_WIPES).map_or(Duration::ZERO, |over| WIPE_BACKOFF.delay(over + 1, 0.0));
-        wipes.until = Some(clock::later(now, delay));
-        if wipes.count > FREE_WIPES {
-            let names = &served.rules.names;
-            let message = format!(
-                "another client keeps removing this operator's state ({}) or finalizer. It is put back ever more \
-                 slowly, and a restart in between would run handlers again. Find the client in managedFields or the \
-                 audit log, and have it leave keys that start with {}/ alone",
-                names.state, names.operator
-            );
-            served.span(&object.key, None).in_scope(|| tracing::warn!("{message}"));
-            served.warn(object, "StateRemoved", "", &message);
-        }
-        false
     }
 
     /// Keeps finished work in memory until the server takes it, so that no handler runs again for an outage.
@@ -240,36 +209,6 @@ impl Visit<'_> {
             && (is_gone || served.store.is_usable() && is_wanted())
     }
 
-    fn lacks_finalizer(&self, session: &Session, plan: &Plan) -> bool {
-        let mut ledger = session.ledger.lock();
-        let view = ledger.view();
-        let is_wanted = !self.served.rules.in_memory && (plan.holds || ledger.document.children);
-        let is_fought_over = || {
-            self.life.extras.as_ref().and_then(|extras| extras.wipes.until).is_some_and(|until| clock::now() < until)
-        };
-        let can_wait = || plan.due().next().is_none() && is_fought_over() && !self.life.was_held;
-        is_wanted
-            && ledger.presence == Presence::Here
-            && !view.is_terminating()
-            && !view.has_own_finalizer()
-            && !can_wait()
-    }
-
-    async fn set_finalizer(&self, session: &Session, wanted: bool) -> Result<(), Unstored> {
-        session.ledger.lock().finalizer = Some(wanted);
-        session.flush(Scope::Finalizer).await?;
-        let mut ledger = session.ledger.lock();
-        ledger.finalizer = None;
-        let view = ledger.view();
-        if wanted && !view.has_own_finalizer() && !view.is_terminating() {
-            return Err(Unstored::Failed {
-                code: Some(200),
-                message: "the API server did not keep the finalizer; a webhook removes it".into(),
-            });
-        }
-        Ok(())
-    }
-
     async fn run(&mut self, session: &Arc<Session>, job: &Job) {
         let spec = &self.served.rules.handlers[job.handler];
         let reads = Reads::new(self.waker.clone());
@@ -303,50 +242,6 @@ impl Visit<'_> {
         self.life.health = plan.health(&view).0;
     }
 
-    /// Removes the finalizer once nothing needs it, and on the way out first the children that depend on it.
-    async fn let_go(&mut self, session: &Session, plan: &Plan) -> Result<(), Unstored> {
-        let (view, presence, has_children, orphan) = {
-            let mut ledger = session.ledger.lock();
-            (ledger.view(), ledger.presence, ledger.document.children, ledger.document.orphan)
-        };
-        if plan.holds || (presence == Presence::Gone || view.is_terminating()) && self.life.has_tasks() {
-            return Ok(());
-        }
-        if has_children {
-            if presence == Presence::Gone || view.is_terminating() {
-                sweep(self.served, &view.object, orphan).await.map_err(|error| session.failed(&error))?;
-            } else if plan.matches.iter().any(|matches| matches.any()) && !self.served.child_stores.is_empty()
-                || !self.served.children_of(&session.object().key).is_empty()
-            {
-                return Ok(());
-            }
-            session.ledger.lock().document.children = false;
-        }
-        // Kopf's finalizer on an object that none of our handlers match may be another operator's.
-        let is_ours = view.has_own_finalizer() || view.is_held() && !session.ledger.lock().document.unclaimed;
-        if is_ours && presence == Presence::Here && !self.served.rules.in_memory {
-            self.set_finalizer(session, false).await?;
-        }
-        Ok(())
-    }
-
-    /// Takes the interest of this operator off an object that has left its namespaces or its share of the objects.
-    pub(crate) async fn leave(&mut self, object: &Arc<Object>, observes: bool) -> Result<(), Unstored> {
-        self.life.stop_tasks();
-        if observes {
-            self.observe(object, crate::model::spec::WatchEvent::Unmatched).await;
-        }
-        // An unfinished cleanup keeps its hold, for whoever has the object in scope next.
-        let Some(draft) = Draft::new(object.clone()).ok().filter(|_| !object.terminating && self.life.was_held) else {
-            return Ok(());
-        };
-        if let Some(unstored) = self.life.extras.as_ref().and_then(|extras| extras.unstored.clone()) {
-            unstored.flush(Scope::Everything).await?;
-        }
-        let session = Session::new(self.served, Ledger::new(self.served, Role::Guest, draft, None, Presence::Here));
-        self.set_finalizer(&session, false).await
-    }
-
     /// Its text is in the stored document by now, so failing to remove it does no harm.
     async fn clear_retry_request(&self, session: &Session) {
         let (served, object, base) = (self.served, session.object(), session.ledger.lock().draft.base.clone());
@@ -359,42 +254,5 @@ impl Visit<'_> {
         {
             served.env.stores.written(&served.store, &written.object);
         }
-    }
-
-    pub(super) fn report_parked(&mut self, object: &Object, mut problems: Vec<String>) {
-        problems.dedup();
-        let known = self.life.extras.as_mut().map(|extras| std::mem::take(&mut extras.parked)).unwrap_or_default();
-        for (at, problem) in problems.iter().enumerate().filter(|(_, problem)| !known.contains(problem)) {
-            self.served.span(&object.key, None).in_scope(|| tracing::error!("parked: {problem}"));
-            self.served.warn(object, Health::Parked.reason(), if at == 0 { "" } else { problem }, problem);
-        }
-        if !problems.is_empty() {
-            (self.life.extras().parked, self.life.health) = (problems, Health::Parked);
-        }
-    }
-
-    /// Says once why a plain `#[on_update]` did not run: newcomers expect it to see the status.
-    fn advise_on_status_change(&mut self, session: &Session, compare: bool) {
-        const ADVICE: &str = "status alone";
-        let served = self.served;
-        let is_plain = |on: &On| matches!(on, On::Update(watched) if watched.path.is_empty());
-        let Some(handler) = served.rules.handlers.iter().position(|spec| spec.has(is_plain)) else { return };
-        let earlier = self.life.extras.as_mut().and_then(|extras| extras.digests.take());
-        let mut ledger = session.ledger.lock();
-        if served.said.lock().contains(ADVICE) || ledger.document.unclaimed {
-            return;
-        }
-        let view = ledger.view();
-        let digests = (view.essence(&served.rules.handlers[handler]).digest.clone(), view.status_digest());
-        if compare
-            && earlier.is_some_and(|(essence, status)| essence == digests.0 && status != digests.1)
-            && served.is_first(ADVICE)
-        {
-            let _span = served.span(&ledger.object().key, Some(handler)).entered();
-            tracing::info!(
-                "only the status changed, which #[on_update] does not follow. To react to it, write #[on_field(status.…)] or #[on_update(status)]"
-            );
-        }
-        self.life.extras().digests = Some(digests);
     }
 }
