@@ -9,6 +9,16 @@ use std::collections::{BTreeMap, BTreeSet};
 const VERSION: u64 = 1;
 /// How much JSON the old values of one object may take.
 const VALUES_LIMIT: usize = 64 * 1024;
+/// How deep a value in the document may nest. The parser stops at 128 levels, the document's own included.
+pub(crate) const DEPTH_LIMIT: usize = 100;
+
+pub(crate) fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -199,6 +209,10 @@ impl Document {
             v: u64,
             uid: Option<String>,
         }
+        // serde would take a list for a struct, too.
+        if !text.trim_start().starts_with('{') {
+            return Err(Unreadable::Damaged);
+        }
         if let Ok(document) = serde_json::from_str::<Self>(text)
             && document.v == VERSION
             && document.uid == uid
@@ -225,13 +239,14 @@ impl Document {
         self.handlers.is_empty() && !self.children && !self.held
     }
 
-    /// The document less what concerns only this process, and less old values beyond the limit.
+    /// The document less what concerns only this process, and less old values beyond the limits.
     pub(crate) fn stored_form(&self) -> Self {
         let mut stored = self.clone();
         let mut room = VALUES_LIMIT;
         stored.handlers.retain(|_, record| {
             for baseline in record.seen.values_mut() {
-                let size = baseline.value.as_ref().filter(|_| !baseline.private).map(|value| value.to_string().len());
+                let storable = baseline.value.as_ref().filter(|value| !baseline.private && depth(value) <= DEPTH_LIMIT);
+                let size = storable.map(|value| value.to_string().len());
                 match size.and_then(|size| room.checked_sub(size)) {
                     Some(left) => room = left,
                     None => baseline.value = None,
@@ -268,28 +283,4 @@ pub(crate) fn keys_in(status: &Value) -> impl Iterator<Item = &String> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn doubt_never_reads_as_new() {
-        assert_eq!(Document::parse(r#"{"v":1,"uid":"other"}"#, "u"), Ok(None));
-        assert_eq!(Document::parse(r#"{"v":2,"uid":"u"}"#, "u"), Err(Unreadable::Newer(2)));
-        for text in ["", "{}", "null", r#"{"v":1}"#, r#"{"v":1,"uid":""}"#, r#"{"v":1,"uid":"u","handlers":3}"#] {
-            assert_eq!(Document::parse(text, "u"), Err(Unreadable::Damaged), "{text}");
-        }
-    }
-
-    #[test]
-    fn private_and_oversized_values_are_not_stored() {
-        let mut document = Document::new("u");
-        for (id, size, private) in [("a", 40_000, false), ("b", 40_000, false), ("c", 10, true), ("d", 10, false)] {
-            let baseline =
-                Baseline { digest: "d".into(), value: Some("x".repeat(size).into()), private, ..Baseline::default() };
-            document.record(id).seen.insert(String::new(), baseline);
-        }
-        let kept: Vec<_> =
-            document.stored_form().handlers.values().map(|record| record.seen[""].value.is_some()).collect();
-        assert_eq!(kept, [true, false, false, true]);
-    }
-}
+mod tests;
