@@ -42,7 +42,7 @@ pub(crate) fn read_objects(path: &Path) -> Result<Vec<FileObject>, OperatorError
 
 pub(crate) fn parse_objects(name: &str, bytes: &[u8]) -> Result<Vec<FileObject>, OperatorError> {
     let documents = decode(bytes)
-        .and_then(|text| documents(&text))
+        .and_then(|text| documents(&text).map_err(|flaw| with_hint(flaw, &text)))
         .map_err(|Flaw { line, cause }| fatal!("{name}:{line}: {cause}"))?;
     let mut objects = Vec::new();
     for Document { value, line } in documents.into_iter().filter(|document| !document.value.is_null()) {
@@ -81,6 +81,26 @@ fn documents(text: &str) -> Result<Vec<Document>, Flaw> {
     // YAML can start with a brace too. If it is neither, the reading that got further is the one that was meant.
     json_documents(text)
         .or_else(|json| yaml::documents(text).map_err(|yaml| if yaml.line > json.line { yaml } else { json }))
+}
+
+/// Text that was pasted from a page or a chat fails with a message about something else, and often on a later line.
+fn with_hint(flaw: Flaw, text: &str) -> Flaw {
+    let hint = |line: &str| match line.trim_start_matches([' ', '\t']) {
+        line if line.starts_with("```") => Some("is a Markdown fence. Remove it"),
+        line if line.starts_with("//") || line.starts_with("/*") => {
+            Some("is a comment of a form not allowed. Remove it")
+        }
+        line if line.starts_with('\u{A0}') || line.contains(":\u{A0}") => {
+            Some("has a no-break space. Type a plain one")
+        }
+        _ => None,
+    };
+    // Further up, such text is more likely the content of a string.
+    let near = text.lines().zip(1..=flaw.line).skip(flaw.line.saturating_sub(3));
+    match near.filter_map(|(line, number)| Some((number, hint(line)?))).last() {
+        Some((number, hint)) => Flaw::new(flaw.line, format!("{}. Line {number} {hint}", flaw.cause)),
+        None => flaw,
+    }
 }
 
 fn json_documents(text: &str) -> Result<Vec<Document>, Flaw> {
@@ -217,6 +237,17 @@ mod tests {
         }
         assert!(error(b"a: b\nc: gr\xFC\n").starts_with("f:2: this is not Unicode"));
         assert!(error(b"\xFF\xFEa\0\n\0b").starts_with("f:2: this is not Unicode"));
+    }
+
+    #[test]
+    fn what_pasting_leaves_behind_is_named() {
+        for (text, hint) in [
+            (format!("```yaml\n{HEAD}```\n"), "Line 1 is a Markdown fence"),
+            (HEAD.replacen(": ", ":\u{A0}", 1), "Line 1 has a no-break space"),
+            (format!("// mine\n{:#}", secret("a")), "Line 1 is a comment"),
+        ] {
+            assert!(error(&text).contains(hint), "{}", error(&text));
+        }
     }
 
     #[test]
