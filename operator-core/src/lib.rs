@@ -70,6 +70,10 @@ pub mod testing;
 #[cfg(feature = "cli")]
 mod cli;
 
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
+
 #[doc(hidden)]
 #[path = "private.rs"]
 pub mod __private;

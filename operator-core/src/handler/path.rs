@@ -70,7 +70,7 @@ impl<K: Kind + Serialize> Path<K, Value> {
     }
 }
 
-fn parse(mut text: &str) -> Option<Vec<String>> {
+pub(crate) fn parse(mut text: &str) -> Option<Vec<String>> {
     let mut keys = Vec::new();
     while !text.is_empty() {
         let (key, rest) = match text.strip_prefix("[\"") {
