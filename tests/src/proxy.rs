@@ -3,7 +3,7 @@
 use std::{future::pending, io, net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures::stream;
+use futures::{StreamExt, TryStreamExt, stream};
 use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::{
@@ -77,6 +77,8 @@ struct Shared {
     upstream: kube::Client,
     requests: Mutex<Vec<Arc<Mutex<Seen>>>>,
     fault: Mutex<Option<FaultRule>>,
+    /// As the API server knows them, and as clients see them.
+    uids: Mutex<Vec<(String, String)>>,
     watch_delay: Mutex<Duration>,
     watches_held: watch::Sender<bool>,
     // These two are cancelled and replaced, so they reach only what was open at that moment.
@@ -92,6 +94,7 @@ impl Proxy {
             upstream: upstream.try_into().expect("a client for the API server"),
             requests: Mutex::default(),
             fault: Mutex::default(),
+            uids: Mutex::default(),
             watch_delay: Mutex::default(),
             watches_held: watch::Sender::new(false),
             silence: Mutex::default(),
@@ -164,6 +167,12 @@ impl Proxy {
         *self.shared.fault.lock() = None;
     }
 
+    /// Has clients see the UID `real` as `shown`, because the API server lets nobody choose one.
+    pub fn disguise_uid(&self, real: &str, shown: &str) {
+        assert_eq!(real.len(), shown.len(), "bodies must keep their length");
+        self.shared.uids.lock().push((real.into(), shown.into()));
+    }
+
     fn url(&self) -> String {
         format!("http://{}", self.address)
     }
@@ -214,9 +223,10 @@ impl Shared {
                 for own in [header::HOST, header::AUTHORIZATION, header::CONNECTION, header::TRANSFER_ENCODING] {
                     head.headers.remove(own);
                 }
-                let response = self.upstream.send(Request::from_parts(head, body.into())).await;
+                head.uri = self.reveal(head.uri.to_string().into()).as_ref().try_into().map_err(io::Error::other)?;
+                let response = self.upstream.send(Request::from_parts(head, self.reveal(body).into())).await;
                 let response = response.map_err(io::Error::other)?;
-                let response = response.map(|body| body.map_err(io::Error::other).boxed_unsync());
+                let response = response.map(|body| self.disguise(body.map_err(io::Error::other).boxed_unsync()));
                 if is_watch && response.status().is_success() {
                     response.map(|body| self.relay_watch(body, silence))
                 } else {
@@ -226,6 +236,26 @@ impl Shared {
         };
         record.lock().status = Some(response.status().as_u16());
         if fault == Some(Fault::LoseReply) { Err(io::Error::other("lost on purpose")) } else { Ok(response) }
+    }
+
+    fn reveal(&self, text: Bytes) -> Bytes {
+        self.uids.lock().iter().fold(text, |text, (real, shown)| replace(&text, shown, real))
+    }
+
+    fn disguise(&self, body: Body) -> Body {
+        let (uids, mut pending) = (self.uids.lock().clone(), Vec::new());
+        if uids.is_empty() {
+            return body;
+        }
+        // By whole lines, because a chunk may end inside a UID.
+        let chunks = body.into_data_stream().map_ok(Some).chain(stream::iter([Ok(None)]));
+        let lines = chunks.map_ok(move |chunk| {
+            pending.extend(chunk.iter().flatten());
+            let whole = pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
+            let lines = Bytes::from_iter(pending.drain(..if chunk.is_some() { whole } else { pending.len() }));
+            Frame::data(uids.iter().fold(lines, |text, (real, shown)| replace(&text, real, shown)))
+        });
+        StreamBody::new(lines).boxed_unsync()
     }
 
     /// Reads ahead of the client and stamps each chunk on arrival, so that delays do not add up.
@@ -254,6 +284,10 @@ impl Shared {
             });
         StreamBody::new(relayed).boxed_unsync()
     }
+}
+
+fn replace(text: &[u8], from: &str, to: &str) -> Bytes {
+    String::from_utf8_lossy(text).replace(from, to).into()
 }
 
 fn status(code: u16) -> Value {
