@@ -172,6 +172,9 @@ async fn a_selector_goes_to_the_server_only_where_no_cleanup_depends_on_it() {
 #[tokio::test]
 async fn a_namespace_with_handled_objects_is_cleaned_up_and_goes() {
     let (test, journal) = start(only![create, delete]).await;
+    if operator_tests::controllers::are_missing(test.control_plane().unwrap()) {
+        return;
+    }
     for name in ["a", "b"] {
         test.apply(&widget(name, json!({}))).await;
         test.wait_ready::<Widget>(name).await;

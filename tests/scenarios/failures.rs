@@ -258,3 +258,13 @@ async fn a_handler_that_fails_for_ever_with_a_huge_message_stays_bounded() {
     assert!(writes(&proxy).len() <= test.ran("a").len());
     assert!(test.log().len() < 2048 * (test.ran("a").len() + 1));
 }
+
+#[tokio::test]
+async fn with_events_off_a_failure_is_still_on_record() {
+    let (mut test, _) = start(only![picky].events(false)).await;
+    test.apply(&widget("a", json!({"size": 1}))).await;
+    test.wait_for_json::<Widget>("a", |widget| ready(widget)["reason"] == "HandlerFailed").await;
+    // Stopping sends the Events that wait.
+    test.stop().await;
+    assert!(test.events("a").await.is_empty());
+}

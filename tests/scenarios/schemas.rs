@@ -194,6 +194,70 @@ mod rollback {
     }
 }
 
+mod options {
+    use super::*;
+    use kube::{KubeSchema, core::Rule};
+
+    /// Some workers.
+    #[crd]
+    #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, KubeSchema)]
+    #[kube(
+        group = "options.example.com",
+        version = "v1",
+        kind = "Crew",
+        namespaced,
+        status = "CrewStatus",
+        shortname = "crw"
+    )]
+    #[kube(scale(spec_replicas_path = ".spec.size", status_replicas_path = ".status.size"))]
+    #[kube(printcolumn(name = "Size", type_ = "integer", json_path = ".spec.size"))]
+    #[kube(validation = Rule::new("self.spec.size < 10").message("too many"))]
+    struct CrewSpec {
+        /// How many there are.
+        #[serde(default = "three")]
+        size: i32,
+    }
+
+    fn three() -> i32 {
+        3
+    }
+
+    #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+    struct CrewStatus {
+        size: Option<i32>,
+    }
+
+    #[on_field(spec.size, result = status.size)]
+    async fn hire(crew: &Crew) -> i32 {
+        crew.spec.size
+    }
+
+    #[tokio::test]
+    async fn docs_defaults_rules_columns_short_names_and_scale_reach_the_server() {
+        let (test, _) = start(this_module!()).await;
+        let crd = test.get_json::<Crd>("crews.options.example.com").await.unwrap();
+        let version = &crd["spec"]["versions"][0];
+        let spec = &version["schema"]["openAPIV3Schema"]["properties"]["spec"];
+        assert_eq!(
+            [&spec["description"], &spec["properties"]["size"]["description"]],
+            ["Some workers.", "How many there are."]
+        );
+        assert_eq!(
+            [&crd["spec"]["names"]["shortNames"][0], &version["additionalPrinterColumns"][0]["name"]],
+            ["crw", "Size"]
+        );
+
+        test.apply(&object("options", "Crew", "a", json!({}))).await;
+        test.wait_for_json::<Crew>("a", |crew| crew["status"]["size"] == 3).await;
+        let (crews, params) = (Api::<Crew>::default_namespaced(test.client()), Default::default());
+        crews.patch_scale("a", &params, &kube::api::Patch::Merge(json!({"spec": {"replicas": 5}}))).await.unwrap();
+        test.wait_for_json::<Crew>("a", |crew| crew["status"]["size"] == 5).await;
+        let refused =
+            crews.patch("a", &params, &kube::api::Patch::Merge(json!({"spec": {"size": 10}}))).await.unwrap_err();
+        assert!(refused.to_string().contains("too many"), "{refused}");
+    }
+}
+
 mod corpus {
     use super::*;
     use crate::crd_corpus::{invalid_samples, samples};

@@ -1,7 +1,7 @@
 //! The examples for timers, indexes, dynamic kinds, embedding and the takeover, each on its sample.
 
 use crate::{
-    process::{ANY_KIND, EMBEDDED, FROM_KOPF, INDEXES, Process, TIMERS, assert_line, lines, start},
+    process::{ANY_KIND, EMBEDDED, FROM_KOPF, INDEXES, Launch, Process, TIMERS, assert_line, launch, lines, start},
     world::{CONFIG_MAP, Kind, World, sample},
 };
 use serde_json::json;
@@ -40,7 +40,7 @@ async fn an_index_feeds_a_handler_whose_hook_complains() {
 #[tokio::test]
 async fn the_auditor_reads_any_kind_and_writes_nothing() {
     let world = World::new().await;
-    let operator = start(&world, ANY_KIND, &[]).await;
+    let operator = launch(&world, ANY_KIND, Launch { without_crds: true, ..Launch::default() }).await;
     world.kubectl(&["apply", "-f", &sample("any-kind")]).await;
     operator.wait_for_log("of a Deployment replicas=2").await;
     operator.wait_for_log("new=Some(\"ann\")").await;

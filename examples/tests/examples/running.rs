@@ -85,3 +85,28 @@ async fn a_missing_crd_gives_one_message_and_needs_no_restart() {
 async fn a_missing_crd_needs_no_restart_of_a_cluster_wide_operator() {
     recovers_from_a_missing_crd(true).await;
 }
+
+#[tokio::test]
+async fn a_setting_comes_from_a_flag_or_else_the_environment_and_help_shows_its_default() {
+    let help = crate::process::offline(QUICKSTART, &["run", "--help"]).await.success();
+    let help = help.split_whitespace().collect::<Vec<_>>().join(" ");
+    let defaults = [
+        ("CONCURRENCY", "32"),
+        ("FIRST_BACKOFF", "1s"),
+        ("LONGEST_BACKOFF", "5m"),
+        ("REQUEST_TIMEOUT", "30s"),
+        ("SHUTDOWN_TIMEOUT", "25s"),
+        ("DELETION_GRACE", "10s"),
+    ];
+    for (name, default) in defaults {
+        assert!(help.contains(&format!("[env: OPERATOR_{name}=] [default: {default}]")), "{name} in {help}");
+    }
+    let with_zero = async |flags: &[&str]| {
+        Process::spawn("env", &[&["OPERATOR_CONCURRENCY=0", QUICKSTART, "run"], flags].concat(), None)
+            .end()
+            .await
+            .error()
+    };
+    assert!(with_zero(&[]).await.contains("the concurrency is 0"));
+    assert!(with_zero(&["--concurrency", "2"]).await.contains("no cluster is configured"));
+}

@@ -64,8 +64,8 @@ impl Subject<'_> {
 
     fn cleanup(&self, record: &mut Record) -> Option<Job> {
         let position = |is_sort: fn(&On) -> bool| self.spec.triggers.iter().position(|trigger| is_sort(&trigger.on));
-        let (is_delete, is_unmatched): (fn(&On) -> bool, fn(&On) -> bool) =
-            (|on| matches!(on, On::Delete { .. }), |on| matches!(on, On::Delete { unmatched: true, .. }));
+        let is_delete = |on: &On| matches!(on, On::Delete { .. });
+        let is_unmatched = |on: &On| matches!(on, On::Delete { unmatched: true, .. });
         let matching = self.first(is_delete);
         let left = position(is_unmatched).filter(|_| record.armed && matching.is_none());
         if self.situation.is_alive() {

@@ -24,6 +24,9 @@ async fn delete(test: &Harness, how: DeleteParams) {
 #[tokio::test]
 async fn foreground_deletion_restores_nothing_and_protect_holds_until_the_cleanup_is_done() {
     let (test, journal) = start(only![maps, guarded, clean_up]).await;
+    if operator_tests::controllers::are_missing(test.control_plane().unwrap()) {
+        return;
+    }
     journal.close("cleanup");
     test.apply(&widget("a", json!({"items": ["x"]}))).await;
     test.wait_ready::<Widget>("a").await;
@@ -52,6 +55,9 @@ fn role(widget: &Widget) -> ClusterRole {
 #[tokio::test]
 async fn orphan_deletion_leaves_all_children_and_frees_protected_ones() {
     let (test, _, other) = start_in_two_namespaces(only![maps, guarded, far, clean_up]).await;
+    if operator_tests::controllers::are_missing(test.control_plane().unwrap()) {
+        return;
+    }
     test.apply(&widget("a", json!({"items": ["x"]}))).await;
     test.wait_ready::<Widget>("a").await;
     delete(&test, DeleteParams::orphan()).await;

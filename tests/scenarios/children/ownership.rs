@@ -75,6 +75,9 @@ async fn two_handlers_cannot_return_one_object_nor_one_handler_twice() {
 #[tokio::test]
 async fn a_parent_restored_under_a_new_uid_gets_its_children_back() {
     let (mut test, _) = start(only![maps]).await;
+    if operator_tests::controllers::are_missing(test.control_plane().unwrap()) {
+        return;
+    }
     test.apply(&widget("a", json!({"items": ["x", "y"]}))).await;
     test.wait_ready::<Widget>("a").await;
     let child = uid::<ConfigMap>(&test, "x").await;
