@@ -42,6 +42,7 @@ pub(crate) fn registration(function: &ItemFn, id: &str, body: &TokenStream) -> T
         #visibility struct #name {}
 
         #[allow(unused, clippy::all, clippy::pedantic, clippy::nursery)]
+        #[diagnostic::do_not_recommend]
         impl ::operator_core::__private::Declared for #name {
             const ID: &'static str = #id;
 
@@ -77,7 +78,7 @@ fn describe(signature: &Signature<'_>, triggers: &[Trigger]) -> Result<(String, 
         Subject::Object => {}
     }
     let kind = signature.kind()?;
-    let (calling, local) = (signature.calling(kind), quote!(__calling));
+    let (calling, local) = (signature.calling(kind), quote_spanned!(signature.output=> __calling));
     // The call's place becomes the handler's source line, and its errors are about the returned type.
     let (at_name, at_output) = (signature.name.span(), signature.output);
     let handler = if triggers[0].name == "child" {
