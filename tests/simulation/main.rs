@@ -1,7 +1,9 @@
 //! The real operator on a paused clock, against a model of the API server.
 
+mod bench;
 mod cluster;
 mod histories;
+mod races;
 mod server;
 mod timing;
 mod widget;

@@ -25,6 +25,7 @@ pub(crate) type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
 #[derive(Debug)]
 pub(crate) enum Call {
     Version,
+    AccessReview,
     Discovery,
     Crd,
     List,
@@ -69,6 +70,7 @@ impl Server {
     pub(crate) fn answer(&self, call: &Call, delivery: impl Fn() -> Delivery + Send + 'static) -> Reply {
         match call {
             Call::Version | Call::Event(_) => reply(200, "{}".into()),
+            Call::AccessReview => reply(201, json!({"spec": {}, "status": {"allowed": true}}).to_string()),
             Call::Discovery => {
                 let resource =
                     |name| json!({"name": name, "singularName": "", "kind": "Widget", "namespaced": true, "verbs": []});
@@ -171,6 +173,7 @@ async fn parse(request: Request<kube::client::Body>) -> Call {
     let path: Vec<_> = head.uri.path().split('/').skip(1).collect();
     match (&head.method, &path[..]) {
         (&Method::GET, ["version"]) => Call::Version,
+        (&Method::POST, [.., "selfsubjectaccessreviews"]) => Call::AccessReview,
         (&Method::GET, ["apis", _, _]) => Call::Discovery,
         (&Method::GET, [.., "customresourcedefinitions", _]) => Call::Crd,
         (&Method::GET, [.., "widgets"]) if query("watch=").is_some() => {

@@ -1,9 +1,10 @@
 //! When timers, daemons and retries run, to the millisecond.
 
-mod bench;
-
-use crate::{cluster::Endpoint, widget::Widget};
-use bench::{Bench, run};
+use crate::{
+    bench::{Bench, run},
+    cluster::Endpoint,
+    widget::Widget,
+};
 use operator_core::prelude::*;
 use serde_json::json;
 use std::{sync::atomic::Ordering::SeqCst, time::Duration};

@@ -30,8 +30,8 @@ impl World {
             return pending().await;
         }
         let fate = match &call {
-            // Failing here only stops the start-up.
-            Call::Version => Fate::Normal,
+            // Failing here only stops the start-up, or spares it a warning.
+            Call::Version | Call::AccessReview => Fate::Normal,
             Call::Event(event) => {
                 let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
                 self.note(Entry::Warned { uid: text(&event["involvedObject"]["uid"]), reason: text(&event["reason"]) });

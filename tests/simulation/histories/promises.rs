@@ -1,4 +1,4 @@
-//! The promises of the manual, as checks of a journal. They see the state document only as text that was written.
+//! The promises, as checks of a journal. They do not interpret the state document, so they cannot share its mistakes.
 
 /// Fails the check with a message that names positions in the journal.
 macro_rules! ensure {

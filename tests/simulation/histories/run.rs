@@ -7,12 +7,30 @@ use super::{
     world::World,
 };
 use crate::server::{pause, paused_runtime};
-use std::{future::pending, time::Duration};
+use std::{cell::Cell, future::pending, sync::Once, time::Duration};
 
 /// Longer than any backoff that a history can build up, and than the replacement of a silent watch.
 const SETTLING: u64 = 420_000;
 
+thread_local! {
+    static PANICS: Cell<usize> = const { Cell::new(0) };
+}
+
+/// How many panics this thread has had. Tokio and the engine catch theirs, and would go on as if all were well.
+fn panics() -> usize {
+    static COUNTING: Once = Once::new();
+    COUNTING.call_once(|| {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            PANICS.set(PANICS.get() + 1);
+            report(panic);
+        }));
+    });
+    PANICS.get()
+}
+
 pub(super) fn history(seed: Seed) -> Journal {
+    let earlier_panics = panics();
     // The operator's jitter.
     fastrand::seed(seed.number);
     let world = World::new(seed);
@@ -51,6 +69,7 @@ pub(super) fn history(seed: Seed) -> Journal {
             break;
         }
     }
+    assert!(panics() == earlier_panics, "SIMULATION_SEED={seed}: a task panicked");
     let versions = world.server.with(|cluster| cluster.changes.drain(..).map(|(_, object)| object).collect());
     let entries = std::mem::take(&mut world.state.lock().entries);
     Journal { script: world.script.clone(), entries, versions, last: world.server.get(NAME), end: time }

@@ -20,7 +20,6 @@ pub(super) fn check(facts: &Facts) -> Verdict {
             ensure!(attempt.number == expected, "#{} is attempt {}, not {expected}", attempt.at, attempt.number);
         }
         if attempt.process == facts.process && attempt.ending == Some(Ending::Permanent) {
-            // A repeat updates the Event, and so names neither.
             let is_warning = |(_, entry): (usize, &Entry)| matches!(entry, Entry::Warned { uid, reason } if uid == attempt.uid && reason == "HandlerFailed");
             ensure!(facts.entries().any(is_warning), "no Event tells of #{}", attempt.at);
         }

@@ -2,7 +2,7 @@
 
 use crate::{
     cluster::Endpoint,
-    server::{Call, Delivery, Server, client, paused_runtime},
+    server::{Call, Delivery, Reply, Server, client, pause, paused_runtime},
     widget::OPERATOR,
 };
 use operator_core::{AnyHandler, Operator};
@@ -18,21 +18,23 @@ use std::{
 use tokio::time::{Instant, sleep_until};
 
 #[derive(Clone)]
-pub(super) struct Bench {
-    pub(super) server: Server,
+pub(crate) struct Bench {
+    pub(crate) server: Server,
     start: Instant,
     marks: Arc<Mutex<Vec<(&'static str, u64)>>>,
     /// How many of the next writes get no answer.
-    pub(super) hanging_writes: Arc<AtomicUsize>,
+    pub(crate) hanging_writes: Arc<AtomicUsize>,
+    /// How many seconds each write takes to reach the server.
+    pub(crate) write_delay: Arc<AtomicUsize>,
     /// How many watches, counted from the first, say nothing any more.
-    pub(super) silent_watches: Arc<AtomicUsize>,
+    pub(crate) silent_watches: Arc<AtomicUsize>,
 }
 
-pub(super) fn run(handlers: impl IntoIterator<Item = AnyHandler>, test: impl AsyncFnOnce(&Bench)) {
+pub(crate) fn run(handlers: impl IntoIterator<Item = AnyHandler>, test: impl AsyncFnOnce(&Bench)) {
     fastrand::seed(1);
     paused_runtime(Duration::ZERO).block_on(async {
-        let (server, marks, hanging_writes, silent_watches) = Default::default();
-        let bench = Bench { server, start: Instant::now(), marks, hanging_writes, silent_watches };
+        let (server, marks, hanging_writes, write_delay, silent_watches) = Default::default();
+        let bench = Bench { server, start: Instant::now(), marks, hanging_writes, write_delay, silent_watches };
         bench.create("a");
         let network = bench.clone();
         let client = client(move |call| network.clone().carry(call));
@@ -46,12 +48,13 @@ pub(super) fn run(handlers: impl IntoIterator<Item = AnyHandler>, test: impl Asy
 }
 
 impl Bench {
-    async fn carry(self, call: Call) -> std::io::Result<crate::server::Reply> {
+    async fn carry(self, call: Call) -> std::io::Result<Reply> {
         let watches = self.times("watch").len();
         match call {
             Call::Watch { .. } => drop(self.mark("watch")),
             Call::Patch { .. } => {
                 self.mark("write");
+                pause(Duration::from_secs(self.write_delay.load(SeqCst) as u64)).await;
                 if self.hanging_writes.try_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
                     std::future::pending::<()>().await;
                 }
@@ -65,46 +68,46 @@ impl Bench {
     }
 
     /// Notes the time, and returns how often `what` has happened now.
-    pub(super) fn mark(&self, what: &'static str) -> usize {
+    pub(crate) fn mark(&self, what: &'static str) -> usize {
         self.marks.lock().push((what, self.start.elapsed().as_millis() as u64));
         self.times(what).len()
     }
 
-    pub(super) fn times(&self, what: &str) -> Vec<u64> {
+    pub(crate) fn times(&self, what: &str) -> Vec<u64> {
         self.marks.lock().iter().filter(|(mark, _)| *mark == what).map(|(_, time)| *time).collect()
     }
 
     /// The times at which `what` happened, which must be whole seconds.
-    pub(super) fn seconds(&self, what: &str) -> Vec<u64> {
+    pub(crate) fn seconds(&self, what: &str) -> Vec<u64> {
         let times = self.times(what);
         assert!(times.iter().all(|time| time % 1000 == 0), "{what} at {times:?} ms");
         times.iter().map(|time| time / 1000).collect()
     }
 
-    pub(super) async fn until(&self, second: u64) {
+    pub(crate) async fn until(&self, second: u64) {
         sleep_until(self.start + Duration::from_secs(second)).await;
     }
 
-    pub(super) fn create(&self, name: &str) {
+    pub(crate) fn create(&self, name: &str) {
         self.server.with(|cluster| cluster.create(name, json!({"size": 10}))).unwrap();
     }
 
-    pub(super) async fn patch_at(&self, second: u64, endpoint: Endpoint, patch: Value) {
+    pub(crate) async fn patch_at(&self, second: u64, endpoint: Endpoint, patch: Value) {
         self.until(second).await;
         self.server.with(|cluster| cluster.patch("a", endpoint, &patch)).unwrap();
     }
 
-    pub(super) async fn resize_at(&self, second: u64, size: i32) {
+    pub(crate) async fn resize_at(&self, second: u64, size: i32) {
         self.patch_at(second, Endpoint::Main, json!({"spec": {"size": size}})).await;
     }
 
-    pub(super) async fn delete_at(&self, second: u64) {
+    pub(crate) async fn delete_at(&self, second: u64) {
         self.until(second).await;
         self.server.with(|cluster| cluster.delete("a"));
     }
 
     /// Marks `what` when it is dropped, which is all that a cancelled handler can do.
-    pub(super) fn mark_on_drop(&self, what: &'static str) -> impl Drop + use<> {
+    pub(crate) fn mark_on_drop(&self, what: &'static str) -> impl Drop + use<> {
         struct Guard(Bench, &'static str);
         impl Drop for Guard {
             fn drop(&mut self) {
