@@ -39,7 +39,8 @@ impl Ledger {
         let home = self.served.rules.home();
         let is_kept = self.presence == Presence::Here
             && home != Home::Memory
-            && (scope == Scope::Everything || home != Home::Status);
+            // Staged edits go out in any scope, and a result must not go without its "done".
+&& (scope == Scope::Everything || home != Home::Status || self.draft.has_edits(u64::MAX));
         let mut document =
             (is_kept && self.role == Role::Keeper && !self.document.unclaimed).then(|| self.document.stored_form());
         document.take_if(|document| home != Home::Status && self.stored.is_none() && document.is_blank());
