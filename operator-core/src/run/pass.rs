@@ -236,7 +236,8 @@ impl Visit<'_> {
         self.report_parked(&object, parked.collect());
         self.advise_on_status_change(session, false);
         let now = clock::now();
-        let is_due = plan.due().next().is_some() && self.may_begin(session);
+        // The last write may have met a version that has lost the finalizer.
+        let is_due = (plan.due().next().is_some() || self.lacks_finalizer(session, plan)) && self.may_begin(session);
         let restoring = self.life.extras.as_ref().and_then(|extras| extras.wipes.until).filter(|until| now < *until);
         self.life.wake_at = is_due.then_some(now).into_iter().chain(plan.wake_at()).chain(restoring).min();
         self.life.health = plan.health(&view).0;
