@@ -70,7 +70,8 @@ impl Server {
     pub(crate) fn answer(&self, call: &Call, delivery: impl Fn() -> Delivery + Send + 'static) -> Reply {
         match call {
             Call::Version | Call::Event(_) => reply(200, "{}".into()),
-            Call::AccessReview => reply(201, json!({"spec": {}, "status": {"allowed": true}}).to_string()),
+            // The operator then asks no further, which saves each start a dozen requests.
+            Call::AccessReview => object_reply("", Err(404)),
             Call::Discovery => {
                 let resource =
                     |name| json!({"name": name, "singularName": "", "kind": "Widget", "namespaced": true, "verbs": []});

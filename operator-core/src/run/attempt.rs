@@ -114,36 +114,37 @@ pub(crate) async fn attempt(session: &Arc<Session>, job: &Job, setting: Setting<
         });
         (author, attempt.map(Arc::new))
     };
-    let (result, again_after) = match attempt.and_then(|attempt| Ok((attempt, policy?))) {
-        Err(error) => (Some(Err(error)), None),
-        Ok((attempt, policy)) => {
-            let code = &served.code[job.handler];
-            let function = code.hooks[job.trigger].as_ref().filter(|_| job.is_hook).unwrap_or(&code.function);
-            let call = AssertUnwindSafe(policy.limit(async { function(attempt.clone()).await })).catch_unwind();
-            let call = call.map(|ended| ended.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))));
-            (
-                attempt.supervise(call, setting.interrupt).instrument(span.clone()).await,
-                attempt.scratch.lock().again_after,
-            )
+    let end = |result: Option<Result<()>>, again_after: Option<Duration>| {
+        let result = match result {
+            Some(Err(error)) if matches!(job.cause, Cause::Event(_)) => Some(Err(Error::permanent(error))),
+            result => result,
+        };
+        let mut ledger = session.ledger.lock();
+        let outcome = ledger.end(author, result);
+        if let Some(delay) = again_after.filter(|_| outcome == Outcome::Succeeded) {
+            ledger.recall.update(job.handler, |notes| {
+                notes.again_at = Some(clock::later(clock::now(), served.env.settings.backoff.scaled(delay)))
+            });
         }
+        drop(ledger);
+        if !job.is_hook {
+            served.tell_observers(&object, job, outcome, began.elapsed());
+        }
+        outcome
     };
-    let result = match result {
-        Some(Err(error)) if matches!(job.cause, Cause::Event(_)) => Some(Err(Error::permanent(error))),
-        result => result,
+    let (attempt, policy) = match attempt.and_then(|attempt| Ok((attempt, policy?))) {
+        Ok(ready) => ready,
+        Err(error) => return span.in_scope(|| end(Some(Err(error)), None)),
     };
-    let _span = span.entered();
-    let mut ledger = session.ledger.lock();
-    let outcome = ledger.end(author, result);
-    if let Some(delay) = again_after.filter(|_| outcome == Outcome::Succeeded) {
-        ledger.recall.update(job.handler, |notes| {
-            notes.again_at = Some(clock::later(clock::now(), served.env.settings.backoff.scaled(delay)))
-        });
-    }
-    drop(ledger);
-    if !job.is_hook {
-        served.tell_observers(&object, job, outcome, began.elapsed());
-    }
-    outcome
+    let code = &served.code[job.handler];
+    let function = code.hooks[job.trigger].as_ref().filter(|_| job.is_hook).unwrap_or(&code.function);
+    let call = AssertUnwindSafe(policy.limit(async { function(attempt.clone()).await })).catch_unwind();
+    let call = call.map(|ended| ended.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))));
+    let end = |result| {
+        let again_after = attempt.scratch.lock().again_after;
+        end(result, again_after)
+    };
+    attempt.supervise(call, setting.interrupt, end).instrument(span).await
 }
 
 impl Attempt {
@@ -164,15 +165,19 @@ impl Attempt {
         self.view.presentable(text.to_string())
     }
 
-    /// Runs `call` while its staged writes go out. `None` if it had to be cancelled.
+    /// Runs `call` while its staged writes go out. `end` gets `None` if it had to be cancelled.
+    ///
+    /// `end` does not wait for a flush under way, whose next write would carry the result without its "done".
     async fn supervise(
         &self,
         call: impl Future<Output = Result<()>>,
         interrupt: &CancellationToken,
-    ) -> Option<Result<()>> {
+        end: impl FnOnce(Option<Result<()>>) -> Outcome,
+    ) -> Outcome {
         let mut call = Box::pin(self.served().env.while_leading(call));
         if let Some(quick) = (&mut call).now_or_never() {
-            return Some(quick);
+            drop(call);
+            return end(Some(quick));
         }
         let (ended, done) = tokio::sync::oneshot::channel::<()>();
         // A daemon would go on for ever with all its writes dropped, so a refusal ends its attempt.
@@ -185,20 +190,20 @@ impl Attempt {
         };
         let work = async {
             let _ended = ended;
-            tokio::select! {
+            let result = tokio::select! {
                 biased;
                 result = call => Some(result),
                 () = refused.notified(), if !self.spec().blocking => Some(Ok(())),
                 () = self.served().env.aborting.cancelled() => None,
                 () = self.outlast_grace(interrupt) => None,
+            };
+            if result.is_none() {
+                self.stop.cancel();
+                tracing::warn!("cancelled, as it did not end in time after `Stop` fired");
             }
+            end(result)
         };
-        let (result, ()) = tokio::join!(work, self.session.flush_until(done.map(drop), check));
-        if result.is_none() {
-            self.stop.cancel();
-            tracing::warn!("cancelled, as it did not end in time after `Stop` fired");
-        }
-        result
+        tokio::join!(work, self.session.flush_until(done.map(drop), check)).0
     }
 
     async fn outlast_grace(&self, interrupt: &CancellationToken) {
