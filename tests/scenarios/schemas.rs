@@ -196,7 +196,7 @@ mod rollback {
 
 mod options {
     use super::*;
-    use kube::{KubeSchema, core::Rule};
+    use kube::KubeSchema;
 
     /// Some workers.
     #[crd]

@@ -11,6 +11,6 @@ pub fn are_missing(plane: &ControlPlane) -> bool {
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
     let message = format!("{test} needs kube-controller-manager; see docs/control-plane.md for a source that has it");
     assert!(std::env::var_os("CI").is_none(), "{message}");
-    writeln!(std::io::stderr(), "SKIPPED: {message}").unwrap();
+    std::io::stderr().write_all(format!("SKIPPED: {message}\n").as_bytes()).unwrap();
     true
 }
