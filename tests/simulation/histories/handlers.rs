@@ -104,7 +104,7 @@ struct Running<'a>(&'a World, usize);
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        if !self.0.state.lock().is_crashing && !std::thread::panicking() {
+        if !self.0.state.lock().is_down && !std::thread::panicking() {
             self.0.note(Entry::Dropped { attempt: self.1 });
         }
     }

@@ -58,7 +58,7 @@ pub(super) fn history(seed: Seed) -> Journal {
                 () = people => false,
                 ended = process => panic!("SIMULATION_SEED={seed}: the operator ended: {ended:?}"),
             };
-            world.state.lock().is_crashing = true;
+            world.state.lock().is_down = true;
             if has_crashed {
                 world.note(Entry::Crashed);
             }

@@ -26,19 +26,28 @@ pub(super) struct Mutable {
     launch: (Instant, u64),
     /// The process is about to be dropped, and its requests go nowhere.
     pub(super) is_crashing: bool,
+    /// The process is being dropped, and what its tasks do then is no part of the history.
+    pub(super) is_down: bool,
 }
 
 impl World {
     pub(super) fn new(seed: Seed) -> Arc<Self> {
         let mut rng = Rng::with_seed(seed.number);
         let script = Script::new(&mut rng);
-        let state = Mutable { rng, entries: Vec::new(), writes: 0, launch: (Instant::now(), 0), is_crashing: false };
+        let state = Mutable {
+            rng,
+            entries: Vec::new(),
+            writes: 0,
+            launch: (Instant::now(), 0),
+            is_crashing: false,
+            is_down: false,
+        };
         Arc::new(Self { seed, script, server: Server::default(), crashed: Notify::new(), state: Mutex::new(state) })
     }
 
     pub(super) fn launch(&self, time: u64) {
         let mut state = self.state.lock();
-        (state.launch, state.is_crashing) = ((Instant::now(), time), false);
+        (state.launch, state.is_crashing, state.is_down) = ((Instant::now(), time), false, false);
     }
 
     pub(super) fn now(&self) -> u64 {
