@@ -76,3 +76,17 @@ fn an_object_that_matches_again_and_is_deleted_during_its_release_is_held_for_it
         assert_eq!((bench.times("cleanup").len(), bench.server.get("a")), (1, None));
     });
 }
+
+#[test]
+fn a_failing_reconciler_goes_on_when_its_object_comes_back_into_the_filters() {
+    #[on_reconcile(labels = "!off", backoff = "60s")]
+    async fn reconcile(_: &Widget, bench: State<Bench>) -> Result<()> {
+        if bench.mark("reconcile") == 1 { Err(Error::retry("no")) } else { Ok(()) }
+    }
+    run(handlers![reconcile], async |bench| {
+        bench.patch_at(10, Endpoint::Main, json!({"metadata": {"labels": {"off": ""}}})).await;
+        bench.patch_at(20, Endpoint::Main, json!({"metadata": {"labels": null}})).await;
+        bench.until(100).await;
+        assert_eq!(bench.seconds("reconcile"), [0, 20]);
+    });
+}

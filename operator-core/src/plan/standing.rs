@@ -30,6 +30,10 @@ impl Subject<'_> {
     pub(super) fn standing(&self, record: &mut Record, recall: &mut Recall) -> Result<Standing, String> {
         let (is_resumable, is_onlooker) = (recall.was_there_at_start, recall.is_onlooker);
         recall.update(self.handler, |notes| {
+            // Coming back into the filters calls for a run, even if the object is then just as it was.
+            if self.first(On::is_level).is_none() {
+                notes.level.iter_mut().filter(|level| *level != UNMATCHED).for_each(String::clear);
+            }
             let job = match self.cleanup(record) {
                 Some(job) => Some(job),
                 None => self.work(record, notes, is_resumable, is_onlooker)?,
