@@ -90,3 +90,28 @@ fn a_failing_reconciler_goes_on_when_its_object_comes_back_into_the_filters() {
         assert_eq!(bench.seconds("reconcile"), [0, 20]);
     });
 }
+
+#[test]
+fn no_handler_is_retried_on_an_object_that_a_write_found_gone() {
+    #[on_create]
+    async fn create(_: &Widget, bench: State<Bench>) -> Result<()> {
+        bench.mark("create");
+        Err(Error::retry("no"))
+    }
+    #[on_event]
+    async fn observe(_: &Widget, cx: Context, bench: State<Bench>) {
+        if cx.cause() == Cause::Event(WatchEvent::Deleted) {
+            bench.mark("deleted");
+        }
+    }
+    run(handlers![create, observe], async |bench| {
+        bench.write_delay.store(2, SeqCst);
+        // This edit asks for another pass, and is the last that the watch reports for a while.
+        bench.resize_at(1, 1).await;
+        bench.until(2).await;
+        bench.silent_watches.store(1, SeqCst);
+        bench.delete_at(3).await;
+        bench.until(100).await;
+        assert_eq!((bench.seconds("create"), bench.seconds("deleted")), (vec![0], vec![71]));
+    });
+}

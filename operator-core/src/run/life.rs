@@ -24,6 +24,8 @@ pub(crate) struct Life {
     pub(super) document: Option<Box<str>>,
     pub(super) recall: Recall,
     pub(crate) was_held: bool,
+    /// The server has said so, and the watch has yet to.
+    pub(super) seems_gone: bool,
     /// Boxed, because most objects at rest need none of it.
     pub(super) extras: Option<Box<Extras>>,
 }
@@ -71,6 +73,7 @@ impl Life {
             document: None,
             recall,
             was_held: false,
+            seems_gone: false,
             extras: None,
         }
     }

@@ -59,6 +59,7 @@ impl Visit<'_> {
         drop(ledger);
         match worked {
             Ok(()) | Err(Unstored::Gone) => {
+                self.life.seems_gone = worked.is_err();
                 if let Some(extras) = &mut self.life.extras {
                     (extras.write_failures, extras.trouble) = Default::default();
                 }
@@ -128,6 +129,10 @@ impl Visit<'_> {
             self.life.stop_tasks();
             self.report_parked(&session.object(), vec![problem]);
             return session.flush(Scope::Everything).await;
+        }
+        if self.life.seems_gone && session.ledger.lock().presence == Presence::Here {
+            // Its staged writes were dropped, so no handler may build on them. Only a restored etcd brings it back.
+            session.fetch().await?;
         }
         if is_resumed {
             let scope = if session.ledger.lock().finalizer.is_some() { Scope::Finalizer } else { Scope::Everything };
