@@ -105,12 +105,12 @@ fn no_handler_is_retried_on_an_object_that_a_write_found_gone() {
         }
     }
     run(handlers![create, observe], async |bench| {
-        bench.write_delay.store(2, SeqCst);
+        bench.write_delay.store(3, SeqCst);
         // This edit asks for another pass, and is the last that the watch reports for a while.
         bench.resize_at(1, 1).await;
         bench.until(2).await;
         bench.silent_watches.store(1, SeqCst);
-        bench.delete_at(3).await;
+        bench.delete_at(2).await;
         bench.until(100).await;
         assert_eq!((bench.seconds("create"), bench.seconds("deleted")), (vec![0], vec![71]));
     });
