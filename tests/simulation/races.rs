@@ -115,3 +115,18 @@ fn no_handler_is_retried_on_an_object_that_a_write_found_gone() {
         assert_eq!((bench.seconds("create"), bench.seconds("deleted")), (vec![0], vec![71]));
     });
 }
+
+#[test]
+fn the_empty_map_of_a_default_status_spares_another_writers_entries() {
+    #[on_create(result = status.create)]
+    async fn create(_: &Widget) -> String {
+        "made".into()
+    }
+    run(handlers![create], async |bench| {
+        bench.write_delay.store(2, SeqCst);
+        bench.patch_at(1, Endpoint::Status, json!({"status": {"notes": {"other": "theirs"}}})).await;
+        bench.until(100).await;
+        let status = &bench.server.get("a").unwrap()["status"];
+        assert_eq!((&status["create"], &status["notes"]), (&json!("made"), &json!({"other": "theirs"})));
+    });
+}

@@ -122,6 +122,13 @@ impl Draft {
 fn apply(object: &mut Value, change: &Difference) -> bool {
     let live = json::get(object, &change.path);
     let (old, new) = (change.old.as_ref(), change.new.as_ref());
+    // Adding an empty map, as a default status does, must not empty one that has appeared since.
+    if old.is_none()
+        && new.and_then(Value::as_object).is_some_and(|map| map.is_empty())
+        && live.is_some_and(Value::is_object)
+    {
+        return true;
+    }
     let is_surprise = live != old && live != new && [old, new].into_iter().flatten().any(Value::is_array);
     let value = match is_surprise {
         false => change.new.clone(),
