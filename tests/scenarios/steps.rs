@@ -344,3 +344,20 @@ async fn a_step_without_a_value_is_stored_too() {
     test.wait_ready::<Widget>("a").await;
     assert_eq!(journal.notes(), ["nothing"]);
 }
+
+#[subhandler]
+async fn nest_deeply(_: &Context) -> Result<serde_json::Value> {
+    Ok((0..126).fold(json!(0), |inner, _| json!([inner])))
+}
+
+#[on_create]
+async fn store_deep_result(_: &Widget, cx: Context) -> Result<()> {
+    nest_deeply(&cx).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_result_too_deep_to_be_read_back_is_refused() {
+    let (test, _) = start(only![store_deep_result]).await;
+    test.apply(&widget("a", json!({}))).await;
+    assert!(event(&test, "a", "HandlerFailed").await.contains("levels deep"));
+}

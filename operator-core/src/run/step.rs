@@ -4,7 +4,7 @@ use super::attempt::Attempt;
 use crate::model::{
     canonical::{fingerprint, to_value},
     clock,
-    document::{Progress, State, Step},
+    document::{DEPTH_LIMIT, Progress, State, Step, depth},
     error::{Error, Next, Result},
     kind::decode,
     policy::{Errors, Policy},
@@ -141,6 +141,9 @@ impl StepCall<'_> {
         let attempt = self.attempt;
         let unfit = |problem: String| Error::permanent(problem).prefixed(self.label);
         let stored = to_value(&value).map_err(|error| unfit(format!("its result cannot be stored: {error}")))?;
+        if depth(&stored) > DEPTH_LIMIT {
+            return Err(unfit(format!("its result nests more than {DEPTH_LIMIT} levels deep. Return it as a string")));
+        }
         let size = stored.to_string().len();
         {
             let mut ledger = attempt.session.ledger.lock();
