@@ -2,6 +2,7 @@
 
 mod background;
 mod changes;
+mod chaos;
 mod children;
 mod compile_errors;
 mod control_plane;
@@ -11,6 +12,7 @@ mod dynamic;
 mod failures;
 mod leadership;
 mod operators;
+mod outages;
 mod proxy;
 mod replica;
 mod schemas;
@@ -18,6 +20,7 @@ mod serving;
 mod staging;
 mod state;
 mod steps;
+mod stored_state;
 mod support;
 mod takeover;
 mod triggers;
