@@ -30,6 +30,7 @@ const FAULTS: [(Fault, u32); 6] = [
 ];
 /// These hit watches alone.
 const EXPIRIES: [(Fault, u32); 2] = [(Fault::Expired, 150), (Fault::Status(410), 150)];
+const ACTS: [&str; 4] = ["users: edits", "users: deletions", "users: re-creations", "users: children deleted"];
 /// How long the operator may go without getting any further.
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -66,12 +67,12 @@ fn inject_faults(proxy: &Proxy, seed: u64, tally: &Tally) {
     });
 }
 
-/// Each blow lands on an operator that is at work. It goes on until every sort of fault has happened.
+/// Each blow lands on an operator that is at work. It goes on until every sort of fault and act has happened.
 async fn torment(plane: &ControlPlane, proxy: &Proxy, operator: &mut Supervisor, objects: u64, tally: &Tally) {
     let (rounds, lines) = (setting("CHAOS_ROUNDS", 2), objects * 2);
     let faults = || FAULTS.iter().chain(&EXPIRIES).map(|(fault, _)| fault_name(*fault));
     for round in 0.. {
-        let missing = tally.missing(faults());
+        let missing = tally.missing(faults().chain(ACTS.map(String::from)));
         if round >= rounds && missing.is_empty() {
             return;
         }
@@ -136,10 +137,6 @@ async fn the_promises_hold_at_rest() {
     let missing = tally.missing([
         "fault: SIGKILL",
         "fault: API server restart",
-        "users: edits",
-        "users: deletions",
-        "users: re-creations",
-        "users: children deleted",
         "steps: replayed",
         "objects: cleaned up",
         "at rest: children",
