@@ -1,5 +1,7 @@
 //! What the macros' expansions call. None of it is for users, and any of it may change.
 
+#[cfg(feature = "testing")]
+pub use crate::model::clock::set_clock;
 #[cfg(feature = "webhooks")]
 pub use crate::webhook::expansion::verdict;
 pub use crate::{
