@@ -184,6 +184,15 @@ pub(crate) mod tests {
             Just(Value::Null),
             any::<bool>().prop_map(Value::from),
             (0..4).prop_map(Value::from),
+            prop::sample::select(vec![
+                json!(-1),
+                json!(0.5),
+                json!(-0.5),
+                json!(1e300),
+                json!(i64::MIN),
+                json!(u64::MAX),
+                json!(u64::MAX - 1)
+            ]),
             "[ab\"é]{0,2}".prop_map(Value::from)
         ];
         let nested = leaf.prop_recursive(3, 24, 4, |inner| {
@@ -205,6 +214,17 @@ pub(crate) mod tests {
                 json_patch::merge(&mut patched, &patch);
             }
             prop_assert_eq!(patched, new);
+        }
+
+        #[test]
+        fn each_difference_names_its_old_and_new_value_and_none_lies_inside_another(old in any_json(), new in any_json()) {
+            let (old, new) = (without_nulls(old), without_nulls(new));
+            let found = differences(&old, &new);
+            for Difference { path, old: was, new: is } in &found {
+                prop_assert_eq!((was.as_ref(), is.as_ref()), (get(&old, path), get(&new, path)));
+                prop_assert_ne!(was, is);
+                prop_assert_eq!(found.iter().filter(|other| other.path.starts_with(path)).count(), 1);
+            }
         }
 
         #[test]
