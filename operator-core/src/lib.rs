@@ -19,6 +19,8 @@
 #![warn(missing_docs)]
 // Traits that only bound public items live in private modules, where users cannot name them.
 #![allow(unreachable_pub)]
+// The engine has windows that only the commands and the test kit look through. A full build checks them all.
+#![cfg_attr(not(all(feature = "cli", feature = "testing")), allow(dead_code))]
 
 // The layers, from the bottom. Each uses only those above it in this list.
 mod model;

@@ -28,7 +28,6 @@ pub(crate) struct Grant {
 pub(crate) struct Rights {
     pub(crate) grants: BTreeSet<Grant>,
     /// The `DynamicObject` handlers whose kind only a cluster could name, with what they select.
-    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     pub(crate) unknown: Vec<(String, String)>,
     /// The namespaces in which a Role must grant what is namespaced; empty for a ClusterRole.
     served: Vec<String>,

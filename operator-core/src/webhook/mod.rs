@@ -7,8 +7,6 @@ pub(crate) mod builder;
 pub(crate) mod catalog;
 mod configuration;
 mod convert;
-#[cfg(feature = "cli")]
-#[cfg_attr(not(feature = "cli"), allow(dead_code))]
 pub(crate) mod deploy;
 pub(crate) mod expansion;
 mod fragment;
