@@ -137,6 +137,9 @@ async fn with_options(widget: &Widget, maps: Children<ConfigMap>, journal: State
 #[tokio::test]
 async fn in_namespace_protect_and_adopt_work_by_hand_too() {
     let (test, journal, other) = start_in_two_namespaces(only![with_options]).await;
+    if operator_tests::controllers::are_missing(test.control_plane().unwrap()) {
+        return;
+    }
     test.apply(&config_map("found", json!({}))).await;
     let found = uid::<ConfigMap>(&test, "found").await;
     test.apply(&widget("a", json!({}))).await;

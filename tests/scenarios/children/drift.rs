@@ -208,6 +208,9 @@ async fn a_claim_is_neither_recreated_nor_pruned_unasked() {
 #[tokio::test]
 async fn delete_data_allows_both() {
     let (test, _) = start(only![scratch]).await;
+    if operator_tests::controllers::are_missing(test.control_plane().unwrap()) {
+        return;
+    }
     test.apply(&widget("a", json!({"color": "red"}))).await;
     uid::<Claim>(&test, "a").await;
     test.patch::<Widget>("a", json!({"spec": {"color": "blue"}})).await;
