@@ -146,6 +146,8 @@ async fn a_cluster_scoped_parent_copies_a_secret_into_every_namespace() {
         copied(namespace, "dHdv").await;
     }
     test.delete::<Mirror>(&home).await;
-    test.wait_gone::<Secret>(&format!("{new}/copy")).await;
+    if !operator_tests::controllers::are_missing(test.control_plane().unwrap()) {
+        test.wait_gone::<Secret>(&format!("{new}/copy")).await;
+    }
     assert_eq!(test.get_json::<Secret>(&format!("{taken}/copy")).await, strangers);
 }
