@@ -1,8 +1,11 @@
 //! The operator as a whole: start-up and cleanup, indexes, scope, rights, credentials and embedding.
 
 use crate::support::*;
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, ServiceAccount};
-use operator_core::{prelude::*, testing::Harness};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, Namespace, ServiceAccount},
+};
+use operator_core::{meta, prelude::*, testing::Harness};
 use operator_tests::library;
 use serde_json::json;
 use std::{
@@ -332,4 +335,26 @@ async fn two_embedded_operators_keep_their_handlers_apart_and_one_has_them_from_
     for operator in operators {
         tokio::time::timeout(Duration::from_secs(60), operator).await.unwrap().unwrap().unwrap();
     }
+}
+
+#[on_create]
+async fn by_raw_client(widget: &Widget, deployments: Api<Deployment>) -> Result<()> {
+    let template = json!({"spec": {"containers": [{"name": "c", "image": "i"}]}});
+    let spec = json!({"selector": {"matchLabels": {"app": "db"}}, "template": template});
+    let metadata = json!({"name": meta::name(&[&widget.name_any(), "Köln/Süd"])});
+    let mut deployment: Deployment = serde_json::from_value(json!({"metadata": metadata, "spec": spec}))?;
+    meta::set_owner(&mut deployment, widget)?;
+    // The server refuses the Deployment unless these reach its pod template.
+    meta::add_labels(&mut deployment, widget.labels())?;
+    deployments.create(&Default::default(), &deployment).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_server_takes_what_the_metadata_helpers_make() {
+    let (test, _) = start(only![by_raw_client]).await;
+    test.apply(&labelled(widget("a", json!({})), json!({"app": "db"}))).await;
+    let owner = test.wait_ready::<Widget>("a").await;
+    let made = test.get::<Deployment>(&meta::name(&["a", "Köln/Süd"])).await.unwrap();
+    assert_eq!((made.labels(), &made.owner_references()[0].uid), (owner.labels(), &owner.uid().unwrap()));
 }
