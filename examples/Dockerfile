@@ -2,12 +2,13 @@
 #
 #   docker build -f examples/Dockerfile --build-arg BIN=quickstart -t example.com/quickstart:1 .
 #
-# For an operator of your own, copy this file beside its Cargo.toml.
+# For an operator of your own, docs/tutorial.md has one.
 FROM rust:1.95-bookworm AS build
 ARG BIN=quickstart
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --bin "$BIN" && cp "target/release/$BIN" /operator
+RUN cargo build --release --locked --no-default-features --package operator-examples --bin "$BIN" \
+    && cp "target/release/$BIN" /operator
 
 # It has the C library, CA certificates and time zones, and no shell.
 FROM gcr.io/distroless/cc-debian12:nonroot
