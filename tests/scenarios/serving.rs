@@ -20,7 +20,7 @@ use tokio::{
 };
 
 const DASHBOARD: &str = include_str!("../../docs/grafana-dashboard.json");
-const MANUAL: &str = include_str!("../../docs/monitoring.md");
+const MANUAL: &str = include_str!("../../docs/reference.md");
 
 async fn listening(test: &Harness, role: &str) -> Replica {
     let replica = Replica::start(test, Timing::Default, &["--listen", "127.0.0.1:0"]).await;
@@ -78,8 +78,9 @@ async fn the_dashboard_and_the_manual_name_the_metrics_that_are_served() {
         assert!(!names.is_empty() && names.iter().all(|name| served.contains(name)), "{query}");
     }
     let declared = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
-    let documented = MANUAL.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
-    assert_eq!(BTreeSet::from_iter(declared), documented.filter(|name| !name.starts_with('/')).collect());
+    let section = MANUAL.split("\n## ").find(|section| section.starts_with("Metrics")).unwrap();
+    let documented = section.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
+    assert_eq!(BTreeSet::from_iter(declared), documented.collect());
 }
 
 #[tokio::test]
