@@ -85,7 +85,7 @@ pub use extract::{
     cache::{Cache, Owner},
     change::{Change, Diff, DiffEntry, Old},
     children::Children,
-    context::{Context, Creation, Stop},
+    context::{Context, Creation},
     edit::Edit,
     events::Events,
     global::{ExtractGlobal, Global},
@@ -95,6 +95,7 @@ pub use extract::{
     state::{Memo, State},
     status::Status,
     step::Step,
+    stop::Stop,
 };
 pub use handler::{
     AnyHandler, Handler,

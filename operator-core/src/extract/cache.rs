@@ -13,6 +13,7 @@ use crate::{
     },
     run::{attempt::Attempt, env::Stores},
 };
+use kube::core::GroupVersion;
 use std::{marker::PhantomData, sync::Arc};
 
 /// All objects of kind `T` in the operator's namespaces. The cache is full before any handler runs.
@@ -22,6 +23,12 @@ pub struct Cache<T> {
     attempt: Arc<Attempt>,
     store: Arc<Store>,
     kind: PhantomData<fn() -> T>,
+}
+
+impl<T> Clone for Cache<T> {
+    fn clone(&self) -> Self {
+        Self { attempt: self.attempt.clone(), store: self.store.clone(), kind: PhantomData }
+    }
 }
 
 impl<T: Kind> Cache<T> {
@@ -111,14 +118,20 @@ impl<K, T: Kind<DynamicType = ()>> Extract<K> for Cache<T> {
 /// The handled object's owner of kind `T`, from the cache. Reading it subscribes like a [`Cache`].
 pub struct Owner<T>(Cache<T>);
 
+impl<T> Clone for Owner<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
 impl<T: Kind> Owner<T> {
     /// `None` if no `T` owns the object, or if that owner is gone.
     pub fn get(&self) -> Result<Option<T>> {
         let Cache { attempt, store, .. } = &self.0;
         let metadata = &attempt.view.object["metadata"];
         let is_of_kind = |reference: &&serde_json::Value| {
-            let group = json::text(&reference["apiVersion"]).rsplit_once('/').map_or("", |(group, _)| group);
-            store.kind.is(group, json::text(&reference["kind"]))
+            let version = json::text(&reference["apiVersion"]).parse::<GroupVersion>();
+            version.is_ok_and(|version| store.kind.is(&version.group, json::text(&reference["kind"])))
         };
         let namespace = attempt.object.key.namespace().filter(|_| store.kind.namespaced);
         let (topic, uid) = match json::items(&metadata["ownerReferences"]).iter().find(is_of_kind) {

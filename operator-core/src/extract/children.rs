@@ -89,6 +89,7 @@ impl<T: Kind + Serialize> Children<T> {
     }
 
     /// The same in another namespace. Such children are tracked by label, and removed under the parent's finalizer.
+    #[must_use]
     pub fn in_namespace(&self, namespace: &str) -> Self {
         let mut other = self.clone();
         other.family.namespace = Some(namespace.to_owned());
@@ -96,11 +97,13 @@ impl<T: Kind + Serialize> Children<T> {
     }
 
     /// The same, but an object of the child's name that nobody controls is taken over.
+    #[must_use]
     pub fn adopt(&self) -> Self {
         self.with(|options| options.adopt = true)
     }
 
     /// The same, but a finalizer holds each child until the parent's delete handlers are done.
+    #[must_use]
     pub fn protect(&self) -> Self {
         self.with(|options| options.protect = true)
     }

@@ -1,4 +1,4 @@
-//! `Context` and `Stop`: why a handler runs, and when it should end.
+//! `Context`: why a handler runs, and how far it has got.
 
 use super::{Extract, Invocation};
 use crate::{
@@ -12,7 +12,6 @@ use crate::{
 };
 use serde::de::DeserializeOwned;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
-use tokio_util::sync::CancellationToken;
 
 /// Why a handler runs and how often it has tried. Steps take it as their first parameter.
 #[derive(Clone)]
@@ -91,33 +90,5 @@ impl Creation {
             Some(Step::Done(value)) => Ok(Some(T::deserialize(value)?)),
             _ => Ok(None),
         }
-    }
-}
-
-/// Fires when a handler should wind up: its object is being deleted, or the operator is stopping.
-#[derive(Clone, Debug)]
-pub struct Stop(CancellationToken);
-
-impl Stop {
-    /// Whether it has fired. For plain functions and loops.
-    pub fn is_requested(&self) -> bool {
-        self.0.is_cancelled()
-    }
-
-    /// Returns when it fires.
-    pub async fn requested(&self) {
-        self.0.cancelled().await;
-    }
-
-    /// Sleeps for `duration`. Returns false, early, if the signal fires.
-    pub async fn sleep(&self, duration: Duration) -> bool {
-        self.0.run_until_cancelled(tokio::time::sleep(duration)).await.is_some()
-    }
-}
-
-#[diagnostic::do_not_recommend]
-impl<K> Extract<K> for Stop {
-    fn extract(invocation: &Invocation<K>) -> Result<Self> {
-        Ok(Self(invocation.attempt.stop.clone()))
     }
 }

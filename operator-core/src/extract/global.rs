@@ -1,6 +1,6 @@
 //! The extractors of functions that have no object: start-up and cleanup handlers, probes and indexes.
 
-use super::{client::Scoped, state::State};
+use super::{client::Scoped, for_each_tuple, state::State};
 use crate::{
     api::connection::Connection,
     model::{error::Result, needs::Needs, values::Values},
@@ -58,8 +58,8 @@ impl<T: Resource<Scope: Scoped<T>> + 'static> ExtractGlobal for Api<T> {
     }
 }
 
-macro_rules! tuples {
-    ($([$($part:ident),*])*) => {$(
+macro_rules! extract_tuple {
+    ($($part:ident $_value:ident),*) => {
         #[diagnostic::do_not_recommend]
         impl<$($part: ExtractGlobal),*> ExtractGlobal for ($($part,)*) {
             fn declare(_needs: &mut Needs) {
@@ -70,7 +70,7 @@ macro_rules! tuples {
                 Ok(($($part::extract_global(_global)?,)*))
             }
         }
-    )*};
+    };
 }
 
-tuples!([] [A] [A, B] [A, B, C] [A, B, C, D]);
+for_each_tuple!(extract_tuple);

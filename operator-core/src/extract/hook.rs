@@ -1,9 +1,10 @@
 //! `on_failure` hooks, and the `Failure` that they are told of.
 
-use super::{Extract, Invocation};
+use super::{Extract, Invocation, for_each_tuple};
 use crate::model::{
     error::{Error, Result},
     kind::Kind,
+    needs::Needs,
 };
 use futures::future::BoxFuture;
 
@@ -17,6 +18,13 @@ pub struct Failure {
     pub attempts: u32,
 }
 
+impl Failure {
+    /// A failure to pass to a hook in a unit test.
+    pub fn new(message: impl Into<String>, attempts: u32) -> Self {
+        Self { message: message.into(), attempts }
+    }
+}
+
 #[diagnostic::do_not_recommend]
 impl<K> Extract<K> for Failure {
     fn extract(invocation: &Invocation<K>) -> Result<Self> {
@@ -28,14 +36,14 @@ impl<K> Extract<K> for Failure {
     }
 }
 
-/// An `async fn` that takes `&K` and up to six extractors `A`, and returns `()` or a `Result<()>`.
+/// An `async fn` that takes `&K` and up to eight extractors `A`, and returns `()` or a `Result<()>`.
 #[diagnostic::on_unimplemented(
     message = "this is not a hook for a handler of `{K}`",
     label = "expected an async fn that takes `&{K}` and then extractors, and returns `()` or `Result<()>`"
 )]
 pub trait Hook<K, A>: Copy + Send + Sync + 'static {
     #[doc(hidden)]
-    fn declare(needs: &mut crate::model::needs::Needs);
+    fn declare(needs: &mut Needs);
     #[doc(hidden)]
     fn run(self, invocation: Invocation<K>) -> BoxFuture<'static, Result<()>>;
 }
@@ -45,7 +53,7 @@ impl<K: Kind, A: Extract<K>, F> Hook<K, A> for F
 where
     F: for<'a> Borrowing<'a, K, A> + Copy + Send + Sync + 'static,
 {
-    fn declare(needs: &mut crate::model::needs::Needs) {
+    fn declare(needs: &mut Needs) {
         A::declare(needs);
     }
 
@@ -77,7 +85,7 @@ impl<E: Into<Error>> Done for Result<(), E> {
 }
 
 macro_rules! borrowing {
-    ($([$($extractor:ident $value:ident),*])*) => {$(
+    ($($extractor:ident $value:ident),*) => {
         impl<'a, K: 'a, Function, Work, $($extractor),*> Borrowing<'a, K, ($($extractor,)*)> for Function
         where
             Function: FnOnce(&'a K, $($extractor),*) -> Work,
@@ -88,7 +96,7 @@ macro_rules! borrowing {
                 Box::pin(async move { work.await.done() })
             }
         }
-    )*};
+    };
 }
 
-borrowing!([] [A a] [A a, B b] [A a, B b, C c] [A a, B b, C c, D d] [A a, B b, C c, D d, E e] [A a, B b, C c, D d, E e, F f]);
+for_each_tuple!(borrowing);

@@ -38,6 +38,12 @@ pub struct Index<I: Indexer> {
     reads: Option<Arc<Reads>>,
 }
 
+impl<I: Indexer> Clone for Index<I> {
+    fn clone(&self) -> Self {
+        Self { table: self.table.clone(), reads: self.reads.clone() }
+    }
+}
+
 impl<I: Indexer> Index<I> {
     /// The values under `key`, in the order of their objects' namespaces and names.
     pub fn get<Q: Eq + Hash + ?Sized>(&self, key: &Q) -> Vec<I::Value>

@@ -14,6 +14,7 @@ pub(crate) mod latest;
 pub(crate) mod state;
 pub(crate) mod status;
 pub(crate) mod step;
+pub(crate) mod stop;
 
 use crate::{
     model::{
@@ -86,24 +87,39 @@ impl<K: Kind> Invocation<K> {
     }
 }
 
-/// Implements `Extract` for tuples, which the builder's closures and hooks take.
-macro_rules! tuples {
-    ($($first:ident $(, $rest:ident)*)?) => {
+/// Calls `$implement!` with the types and the values of each tuple of up to eight extractors.
+macro_rules! for_each_tuple {
+    ($implement:ident) => {
+        $implement!();
+        $implement!(A a);
+        $implement!(A a, B b);
+        $implement!(A a, B b, C c);
+        $implement!(A a, B b, C c, D d);
+        $implement!(A a, B b, C c, D d, E e);
+        $implement!(A a, B b, C c, D d, E e, F f);
+        $implement!(A a, B b, C c, D d, E e, F f, G g);
+        $implement!(A a, B b, C c, D d, E e, F f, G g, H h);
+    };
+}
+pub(crate) use for_each_tuple;
+
+/// The builder's closures and hooks take their extractors as one tuple.
+macro_rules! extract_tuple {
+    ($($part:ident $_value:ident),*) => {
         #[diagnostic::do_not_recommend]
-        impl<K, $($first: Extract<K> $(, $rest: Extract<K>)*)?> Extract<K> for ($($first, $($rest,)*)?) {
+        impl<K, $($part: Extract<K>),*> Extract<K> for ($($part,)*) {
             fn declare(_needs: &mut Needs) {
-                $($first::declare(_needs); $($rest::declare(_needs);)*)?
+                $($part::declare(_needs);)*
             }
 
             fn extract(_invocation: &Invocation<K>) -> Result<Self> {
-                Ok(($($first::extract(_invocation)?, $($rest::extract(_invocation)?,)*)?))
+                Ok(($($part::extract(_invocation)?,)*))
             }
         }
-        $(tuples!($($rest),*); const _: &str = stringify!($first);)?
     };
 }
 
-tuples!(A, B, C, D, E, F, G, H);
+for_each_tuple!(extract_tuple);
 
 fn undeclared(extractor: &str) -> Error {
     Error::permanent(format_args!("`{extractor}` was not declared. An extractor that uses it must call its `declare`"))

@@ -1,6 +1,6 @@
 //! `State<T>` and `Memo<T>`: the user's own values, per operator and per object.
 
-use super::{Extract, Invocation};
+use super::{Extract, Invocation, undeclared};
 use crate::model::{
     error::{Error, Result},
     needs::Needs,
@@ -76,7 +76,7 @@ impl<K, T: Default + Send + 'static> Extract<K> for Memo<T> {
     }
 
     fn extract(invocation: &Invocation<K>) -> Result<Self> {
-        let mut memos = invocation.attempt.memos.as_ref().ok_or_else(|| super::undeclared("Memo"))?.lock();
+        let mut memos = invocation.attempt.memos.as_ref().ok_or_else(|| undeclared("Memo"))?.lock();
         let memo = memos.get().unwrap_or_default();
         memos.insert(Arc::clone(&memo));
         Ok(Self(memo))

@@ -1,8 +1,9 @@
 //! Steps as users call them. `#[subhandler]` expands to [`Context::step`].
 
-use super::{context::Context, hook::Hook};
+use super::{Invocation, context::Context, hook::Hook};
 use crate::{
     model::{
+        document::Progress,
         error::Result,
         kind::Kind,
         policy::{Errors, Policy},
@@ -13,7 +14,7 @@ use futures::future::BoxFuture;
 use serde::{Serialize, de::DeserializeOwned};
 use std::{fmt::Display, time::Duration};
 
-type StepHook = Box<dyn FnOnce(&Context, crate::model::document::Progress) -> BoxFuture<'static, Result<()>> + Send>;
+type StepHook = Box<dyn FnOnce(&Context, Progress) -> BoxFuture<'static, Result<()>> + Send>;
 
 /// The name and the options of a step whose result is a `T`.
 #[must_use]
@@ -80,8 +81,8 @@ impl<T> Step<T> {
     /// Calls `hook` when the step fails for good.
     pub fn on_failure<K: Kind, A>(mut self, hook: impl Hook<K, A>) -> Self {
         self.hook = Some(Box::new(move |cx, failure| {
-            let invocation = super::Invocation::new(cx.attempt.clone());
-            Box::pin(async move { hook.run(super::Invocation { failure: Some(failure), ..invocation? }).await })
+            let invocation = Invocation::new(cx.attempt.clone());
+            Box::pin(async move { hook.run(Invocation { failure: Some(failure), ..invocation? }).await })
         }));
         self
     }
