@@ -309,8 +309,9 @@ async fn the_harness_takes_a_lease_only_when_asked() {
     let (mut test, journal) = prepare(only!(note)).await;
     test.run().await;
     assert!(leases(&test).await.is_empty());
+    test.stop().await;
     test.use_lease();
-    test.restart().await;
+    test.run().await;
     test.apply(&config_map("a", json!({}))).await;
     journal.wait_for(&test, "a").await;
     assert_eq!(leases(&test).await.len(), 1);

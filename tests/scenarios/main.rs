@@ -10,6 +10,7 @@ mod crd_corpus;
 mod deletion;
 mod dynamic;
 mod failures;
+mod kit;
 mod leadership;
 mod operators;
 mod outages;

@@ -98,7 +98,7 @@ mod without_subresource {
         let (mut test, _) = prepare(this_module!()).await;
         let mut crd = Plain::crd();
         crd.spec.versions[0].subresources = None;
-        test.control_plane().unwrap().install_crds(&[json!(crd)]).await.unwrap();
+        test.control_plane().unwrap().install_crds(&[crd]).await.unwrap();
         test.run().await;
         for name in ["a", "b"] {
             test.apply(&object("plain", "Plain", name, json!({}))).await;

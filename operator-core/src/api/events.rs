@@ -140,7 +140,7 @@ impl Poster {
         }
     }
 
-    async fn next(&self) -> Option<(Key, Value)> {
+    pub(crate) async fn next(&self) -> Option<(Key, Value)> {
         loop {
             {
                 let mut state = self.state.lock();

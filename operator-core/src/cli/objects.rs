@@ -72,15 +72,7 @@ impl Cluster {
         let options = &blueprint.options;
         let connection = Connection::new(options.access.clone(), blueprint.names.clone(), &options.settings).await?;
         connection.check().await?;
-        let mut handled = blueprint.kinds.clone();
-        if blueprint.is_dynamic() {
-            let mut catalogue = crate::api::catalogue::Catalogue::default();
-            catalogue
-                .refresh(&connection)
-                .await
-                .map_err(|error| fatal!("cannot discover the cluster's kinds: {error}"))?;
-            handled = blueprint.arrange_all(&catalogue.kinds()).0;
-        }
+        let handled = blueprint.discover(&connection).await?;
         Ok(Self { connection, handled: handled.into_iter().map(|kind| kind.rules).collect() })
     }
 

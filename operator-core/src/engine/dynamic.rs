@@ -7,9 +7,10 @@ use super::{
     watches::{Watches, follow, server_selector},
 };
 use crate::{
-    api::{catalogue::Catalogue, trouble::Trouble},
+    api::{catalogue::Catalogue, connection::Connection, trouble::Trouble},
     cache::store::Store,
     model::{
+        error::{OperatorError, fatal},
         kind::KindRef,
         resources::Discovered,
         spec::{On, Spec},
@@ -28,6 +29,16 @@ const POLL: Duration = Duration::from_secs(5);
 impl Blueprint {
     pub(crate) fn is_dynamic(&self) -> bool {
         self.specs().any(|spec| spec.resources.is_some())
+    }
+
+    /// The kinds that have handlers in this cluster. Only `DynamicObject` handlers cost a request.
+    pub(crate) async fn discover(&self, connection: &Connection) -> Result<Vec<Handled>, OperatorError> {
+        if !self.is_dynamic() {
+            return Ok(self.kinds.clone());
+        }
+        let mut catalogue = Catalogue::default();
+        catalogue.refresh(connection).await.map_err(|error| fatal!("cannot discover the cluster's kinds: {error}"))?;
+        Ok(self.arrange_all(&catalogue.kinds()).0)
     }
 
     /// The kinds to serve in a cluster that has `listed`, and what stands in the way of serving others.

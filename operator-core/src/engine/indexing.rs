@@ -11,7 +11,7 @@ use crate::{
 };
 use std::sync::Arc;
 
-pub(super) struct Indexing {
+pub(crate) struct Indexing {
     index: IndexHandler,
     rules: Arc<Rules>,
     scope: Scope,
@@ -21,7 +21,7 @@ pub(super) struct Indexing {
 
 impl Indexing {
     /// They are kept up for as long as the result is.
-    pub(super) fn start(
+    pub(crate) fn start(
         blueprint: &Blueprint,
         watches: &Watches,
         global: &Global,

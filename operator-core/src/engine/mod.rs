@@ -4,7 +4,7 @@ pub(crate) mod blueprint;
 mod checks;
 mod controller;
 mod dynamic;
-mod indexing;
+pub(crate) mod indexing;
 mod leadership;
 mod lifecycle;
 pub(crate) mod monitor;

@@ -7,7 +7,7 @@ pub(crate) mod env;
 pub(crate) mod family;
 mod finalizer;
 mod inherit;
-mod ledger;
+pub(crate) mod ledger;
 pub(crate) mod life;
 pub(crate) mod observe;
 pub(crate) mod pass;

@@ -5,13 +5,17 @@ use crate::{
     model::{json, kind::KindRef, object::Key, text::listing},
 };
 use kube::core::{
-    ApiResource, GroupVersionKind,
+    ApiResource, GroupVersion,
     params::{Patch, PatchParams, PostParams},
 };
 use serde_json::Value;
 
 /// `namespace` is for an object that names none. A field that its kind does not have is an error.
-pub(crate) async fn apply(connection: &Connection, namespace: &str, object: Value) -> Result<(KindRef, Key), String> {
+pub(crate) async fn apply(
+    connection: &Connection,
+    namespace: &str,
+    mut object: Value,
+) -> Result<(KindRef, Key), String> {
     let (api_version, name) = (json::text(&object["apiVersion"]), json::text(&object["kind"]));
     let listed = match discovery::resources(connection, api_version).await {
         Err(error) if error.is(404) => {
@@ -24,11 +28,10 @@ pub(crate) async fn apply(connection: &Connection, namespace: &str, object: Valu
     let found = found.ok_or_else(|| {
         format!("{api_version} has no kind {name}. It has: {}", listing(kinds().map(|resource| &resource.kind)))
     })?;
-    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-    let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, name), &found.name);
+    let version = api_version.parse::<GroupVersion>().map_err(|error| error.to_string())?;
+    let resource = ApiResource::from_gvk_with_plural(&version.with_kind(name), &found.name);
     let kind = KindRef { resource, namespaced: found.namespaced, metadata_only: false };
 
-    let mut object = object.clone();
     // An export names the object that it was taken from.
     for field in ["uid", "resourceVersion", "managedFields", "creationTimestamp", "generation"] {
         json::set(&mut object, &["metadata", field], None);

@@ -9,8 +9,15 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::wait::{PATIENCE, Polling, probe};
-use crate::model::error::{OperatorError, describe, fatal};
+use super::probe::{PATIENCE, probe};
+use crate::{
+    model::{
+        conditions,
+        error::{OperatorError, describe, fatal},
+        json::{items, text},
+    },
+    testing::polling::Polling,
+};
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const FIELD_MANAGER: &str = "control-plane";
@@ -58,8 +65,12 @@ impl InstalledCrds {
 }
 
 /// Applies on every round, which also brings back a CRD whose deletion was under way.
-async fn apply_until_served(client: &Client, name: &str, crd: &Value) -> Result<Value, OperatorError> {
-    let polling = Polling::start();
+pub(in crate::testing) async fn apply_until_served(
+    client: &Client,
+    name: &str,
+    crd: &Value,
+) -> Result<Value, OperatorError> {
+    let mut polling = Polling::within(PATIENCE);
     loop {
         let live = apply(client, name, crd).await.map_err(|cause| fatal!("cannot install the CRD {name}: {cause}"))?;
         if let Some(message) = name_clash(&live) {
@@ -89,7 +100,7 @@ async fn apply(client: &Client, name: &str, crd: &Value) -> Result<Value, String
 /// For 5 s after a CRD is established, the API server holds each create for 2 s, so that its peers can catch up.
 /// This one has no peers. A failure here costs only that time.
 async fn backdate_establishment(client: &Client, name: &str, live: &Value) {
-    let mut conditions: Vec<Value> = items(&live["status"]["conditions"]).cloned().collect();
+    let mut conditions = items(&live["status"]["conditions"]).to_vec();
     for condition in conditions.iter_mut().filter(|condition| condition["type"] == "Established") {
         condition["lastTransitionTime"] = "2000-01-01T00:00:00Z".into();
     }
@@ -100,11 +111,11 @@ async fn backdate_establishment(client: &Client, name: &str, live: &Value) {
 }
 
 async fn is_discoverable(client: &Client, spec: &Value) -> bool {
-    let group = spec["group"].as_str().unwrap_or_default();
-    for version in items(&spec["versions"]).filter(|version| version["served"] == true) {
-        let path = format!("/apis/{group}/{}", version["name"].as_str().unwrap_or_default());
+    let group = text(&spec["group"]);
+    for version in items(&spec["versions"]).iter().filter(|version| version["served"] == true) {
+        let path = format!("/apis/{group}/{}", text(&version["name"]));
         let discovered = probe(client, &path).await.unwrap_or_default();
-        if !items(&discovered["resources"]).any(|resource| resource["name"] == spec["names"]["plural"]) {
+        if !items(&discovered["resources"]).iter().any(|resource| resource["name"] == spec["names"]["plural"]) {
             return false;
         }
     }
@@ -123,9 +134,5 @@ fn is_terminating(crd: &Value) -> bool {
 }
 
 fn condition<'a>(crd: &'a Value, name: &str, status: &str) -> Option<&'a Value> {
-    items(&crd["status"]["conditions"]).find(|condition| condition["type"] == name && condition["status"] == status)
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
+    conditions::find(&crd["status"]["conditions"], name).filter(|condition| condition["status"] == status)
 }

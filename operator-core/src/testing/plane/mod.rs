@@ -4,23 +4,23 @@
 compile_error!("the feature `testing` of operator-core needs Unix: on Windows, use WSL");
 
 mod conda;
-mod crds;
+pub(super) mod crds;
 mod credentials;
 mod envtest;
 #[cfg(test)]
 mod fixtures;
 mod folder;
+mod probe;
 mod process;
 mod programs;
 mod servers;
-mod wait;
 
 use std::{
     fmt,
     path::{Path, PathBuf},
 };
 
-use serde_json::Value;
+use serde::Serialize;
 use tokio::sync::Mutex;
 
 use self::{
@@ -28,7 +28,7 @@ use self::{
     programs::{Programs, Sources},
     servers::Servers,
 };
-use crate::model::error::OperatorError;
+use crate::model::error::{OperatorError, fatal};
 
 /// Real etcd, kube-apiserver and, where available, kube-controller-manager, on free ports of 127.0.0.1.
 ///
@@ -66,14 +66,15 @@ impl ControlPlane {
     /// 3. conda-forge, if micromamba, mamba or conda is on `PATH`.
     /// 4. The release archives of envtest, listed at `OPERATOR_ENVTEST_INDEX`.
     pub async fn start() -> Result<Self, OperatorError> {
-        Self::start_with(&[]).await
+        Self::start_with([""; 0]).await
     }
 
     /// Like [`start`](Self::start), with more flags for kube-apiserver, such as those of an audit log.
-    pub async fn start_with(api_server_args: &[String]) -> Result<Self, OperatorError> {
+    pub async fn start_with(api_server_args: impl IntoIterator<Item: Into<String>>) -> Result<Self, OperatorError> {
+        let api_server_args: Vec<String> = api_server_args.into_iter().map(Into::into).collect();
         crate::api::connection::choose_tls_provider();
         let programs = Sources::from_env().find_in_background().await?;
-        let servers = Servers::start(&programs, api_server_args).await?;
+        let servers = Servers::start(&programs, &api_server_args).await?;
         Ok(Self {
             config: servers.config().clone(),
             kubeconfig: servers.kubeconfig(),
@@ -103,12 +104,14 @@ impl ControlPlane {
         self.programs.controller_manager.is_some()
     }
 
-    /// Creates or updates CustomResourceDefinitions, and waits until the API server serves their kinds.
+    /// Creates or updates CustomResourceDefinitions, typed or as JSON, and waits until the API server serves their kinds.
     ///
     /// Calls may overlap. A CRD that is already installed as given costs one read.
-    pub async fn install_crds(&self, crds: &[Value]) -> Result<(), OperatorError> {
+    pub async fn install_crds(&self, crds: &[impl Serialize]) -> Result<(), OperatorError> {
+        let crds: Result<Vec<_>, _> = crds.iter().map(serde_json::to_value).collect();
+        let crds = crds.map_err(|error| fatal!("cannot encode a CRD: {error}"))?;
         let state = &mut *self.state.lock().await;
-        state.crds.install(&state.servers.client()?, crds).await?;
+        state.crds.install(&state.servers.client()?, &crds).await?;
         // A running garbage collector takes up to a minute to learn of a new kind.
         if state.crds.has_new_kinds || !state.servers.controller_manager_runs() {
             state.servers.restart_controller_manager()?;

@@ -15,11 +15,14 @@ use super::{
         self, KUBECONFIG, SERVICE_ACCOUNT_KEY, SERVICE_ACCOUNT_PUBLIC_KEY, SERVING_CERTIFICATE, SERVING_KEY, TOKENS,
     },
     folder::Folder,
+    probe::{PATIENCE, probe},
     process::Process,
     programs::Programs,
-    wait::{PATIENCE, Polling, probe},
 };
-use crate::model::error::{OperatorError, describe, fatal};
+use crate::{
+    model::error::{OperatorError, describe, fatal},
+    testing::polling::Polling,
+};
 
 /// Below the ports that systems give to outgoing connections, so none takes the API server's during a restart.
 const PORTS: Range<u16> = 20_000..32_768;
@@ -147,7 +150,7 @@ impl Servers {
 
     async fn wait_until_served(&mut self, path: &str) -> Result<(), OperatorError> {
         let client = self.client()?;
-        let polling = Polling::start();
+        let mut polling = Polling::within(PATIENCE);
         loop {
             let served = probe(&client, path).await.is_some();
             self.etcd.ensure_running()?;

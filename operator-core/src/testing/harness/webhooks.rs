@@ -9,19 +9,12 @@ use crate::{
         local,
     },
 };
-use parking_lot::Mutex;
-use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc, time::Duration};
-use tokio::sync::OwnedMutexGuard;
-
-/// A CRD has one conversion webhook, so the tests that convert a kind take turns.
-static TURNS: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>> = Mutex::new(BTreeMap::new());
-const LONGEST_TURN: Duration = Duration::from_secs(600);
+use std::{net::Ipv4Addr, sync::Arc};
 
 /// Dropping this removes them from the cluster.
 #[derive(Default)]
 pub(super) struct Installed {
     current: Option<(Arc<Catalog>, Arc<Names>, kube::Config)>,
-    turns: BTreeMap<String, OwnedMutexGuard<()>>,
 }
 
 /// Serves on loopback, under names of the test's own unless the operator has a URL.
@@ -32,21 +25,11 @@ pub(super) fn localize(options: &mut Options, namespace: &str) {
 
 impl Installed {
     /// Comes before the start of the operator, which installs them.
-    pub(super) async fn expect(&mut self, blueprint: &Blueprint, admin: kube::Config) -> Result<(), String> {
+    pub(super) fn expect(&mut self, blueprint: &Blueprint, admin: kube::Config) {
         let catalog = &blueprint.webhooks;
-        if catalog.is_empty() || blueprint.options.webhooks.local.is_none() {
-            return Ok(());
+        if !catalog.is_empty() && blueprint.options.webhooks.local.is_some() {
+            self.current = Some((catalog.clone(), blueprint.names.clone(), admin));
         }
-        for crd in local::converted_crds(catalog) {
-            if !self.turns.contains_key(&crd) {
-                let turn = TURNS.lock().entry(crd.clone()).or_default().clone();
-                let turn = tokio::time::timeout(LONGEST_TURN, turn.lock_owned()).await;
-                self.turns
-                    .insert(crd.clone(), turn.map_err(|_| format!("another Harness converts {crd}; drop it first"))?);
-            }
-        }
-        self.current = Some((catalog.clone(), blueprint.names.clone(), admin));
-        Ok(())
     }
 
     /// Conversion stays, because reading without it would give wrong objects.

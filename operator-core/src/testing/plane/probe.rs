@@ -1,6 +1,6 @@
-//! Waiting for what the API server does not announce.
+//! Asking an API server that may not be up yet.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kube::Client;
 use serde_json::Value;
@@ -8,23 +8,7 @@ use serde_json::Value;
 /// Generous, because tests start many control planes at once on small machines.
 pub(super) const PATIENCE: Duration = Duration::from_secs(120);
 
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// Paces a polling loop, and ends it after [`PATIENCE`].
-pub(super) struct Polling(Instant);
-
-impl Polling {
-    pub(super) fn start() -> Self {
-        Self(Instant::now())
-    }
-
-    /// Pauses, and says whether there is time for another try.
-    pub(super) async fn again(&self) -> bool {
-        tokio::time::sleep(POLL_INTERVAL).await;
-        self.0.elapsed() < PATIENCE
-    }
-}
 
 /// The body at `path`, or `None` if it is not served now. A body that is not JSON reads as null.
 pub(super) async fn probe(client: &Client, path: &str) -> Option<Value> {

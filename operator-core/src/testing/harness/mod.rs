@@ -1,0 +1,253 @@
+//! A namespace, the CRDs and a running operator for one test.
+
+mod diagnosis;
+mod history;
+mod log;
+mod objects;
+mod running;
+mod turns;
+mod waits;
+#[cfg(feature = "webhooks")]
+mod webhooks;
+
+use super::{ControlPlane, must, plane::crds::apply_until_served};
+use crate::{
+    Operator, OperatorError,
+    api::connection::{Access, Connection},
+    model::{error::describe, json},
+    run::report::Report,
+};
+use kube::config::Kubeconfig;
+use log::Log;
+use parking_lot::Mutex;
+use running::Running;
+use serde_json::json;
+use std::{fmt, sync::Arc, time::Duration};
+use tokio::sync::OnceCell;
+use turns::Turn;
+
+/// One test's own namespace on a real control plane, with the operator's CRDs installed and the operator running.
+///
+/// The tests of a process share the control plane, and run in parallel; only those whose operators disagree on a CRD
+/// take turns. Methods panic when they fail, and a wait that times out shows the objects, their `explain` and the
+/// operator's log.
+///
+/// ```no_run
+/// # use k8s_openapi::api::core::v1::ConfigMap;
+/// # use operator_core::{prelude::*, testing::Harness};
+/// #[on_create]
+/// async fn greet(_map: &ConfigMap, edit: Edit<ConfigMap>) {
+///     edit.set_label("greeted", "yes");
+/// }
+///
+/// # async fn test() {
+/// let mut test = Harness::start(Operator::new("greeter.example.com")).await;
+/// test.apply_yaml("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}").await;
+/// test.wait_for("a", |map: &ConfigMap| map.labels().contains_key("greeted")).await;
+/// test.restart().await;
+/// test.settle().await;
+/// assert_eq!(test.ran("a"), ["greet"]);
+/// # }
+/// ```
+pub struct Harness {
+    operator: Operator,
+    plane: Option<Arc<ControlPlane>>,
+    config: kube::Config,
+    admin: Arc<Connection>,
+    namespace: String,
+    running: Option<Running>,
+    #[cfg(feature = "webhooks")]
+    webhooks: webhooks::Installed,
+    /// Dropped after the webhooks, which the next test must not meet.
+    turn: Turn,
+    reports: Arc<Mutex<Vec<Report>>>,
+    log: Log,
+    timeout: Duration,
+    delay_scale: f64,
+    uses_lease: bool,
+}
+
+impl Harness {
+    /// Prepares everything, and starts `operator` in the test's namespace.
+    pub async fn start(operator: Operator) -> Self {
+        let mut test = Self::prepare(operator).await;
+        test.run().await;
+        test
+    }
+
+    /// Prepares everything, but does not [`run`](Self::run) the operator yet.
+    ///
+    /// An existing cluster is used only if `OPERATOR_TEST_KUBECONFIG` names its kubeconfig.
+    pub async fn prepare(operator: Operator) -> Self {
+        static PLANE: OnceCell<Result<Arc<ControlPlane>, OperatorError>> = OnceCell::const_new();
+        if let Some(path) = std::env::var_os("OPERATOR_TEST_KUBECONFIG").filter(|path| !path.is_empty()) {
+            // The later lines of a YAML error quote the file, tokens and all.
+            let first_line = |error| describe(&error).lines().next().unwrap_or_default().to_owned();
+            let file = must("read OPERATOR_TEST_KUBECONFIG", Kubeconfig::read_from(path).map_err(first_line));
+            let config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await;
+            return Self::prepare_with(operator, None, must("use OPERATOR_TEST_KUBECONFIG", config)).await;
+        }
+        let plane = PLANE.get_or_init(async || ControlPlane::start().await.map(Arc::new)).await;
+        Self::prepare_on(must("start a control plane", plane.clone()), operator).await
+    }
+
+    /// The same on a control plane of your own, for a test that would disturb the others.
+    pub async fn prepare_on(plane: impl Into<Arc<ControlPlane>>, operator: Operator) -> Self {
+        let plane = plane.into();
+        Self::prepare_with(operator, Some(plane.clone()), plane.config()).await
+    }
+
+    async fn prepare_with(operator: Operator, plane: Option<Arc<ControlPlane>>, mut config: kube::Config) -> Self {
+        let blueprint = must("use this operator", operator.blueprint());
+        let namespace = format!("test-{:08x}", fastrand::u32(..));
+        config.default_namespace.clone_from(&namespace);
+        let admin =
+            Connection::new(Access::Config(Box::new(config.clone())), blueprint.names, &Default::default()).await;
+        let (admin, timeout) = (must("connect", admin), Duration::from_secs(60));
+        let mut test = Self {
+            operator: operator.clone(),
+            turn: Turn::new(config.cluster_url.to_string(), namespace.clone()),
+            plane,
+            config,
+            admin,
+            namespace,
+            running: None,
+            #[cfg(feature = "webhooks")]
+            webhooks: Default::default(),
+            reports: Arc::default(),
+            log: Log::default(),
+            timeout,
+            delay_scale: 1.0,
+            uses_lease: false,
+        };
+        test.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": test.namespace}})).await;
+        test.set_operator(operator).await;
+        test
+    }
+
+    /// Installs the CRDs of another build of the operator, which the next [`run`](Self::run) starts.
+    pub async fn set_operator(&mut self, operator: Operator) {
+        let blueprint = must("use this operator", operator.blueprint());
+        let crds = must("use this operator", blueprint.definitions());
+        #[cfg(feature = "webhooks")]
+        let converted: Vec<_> = crate::webhook::local::converted_crds(&blueprint.webhooks).collect();
+        #[cfg(not(feature = "webhooks"))]
+        let converted = Vec::new();
+        must("install the CRDs", self.turn.take(&crds, &converted).await);
+        match &self.plane {
+            Some(plane) => must("install the CRDs", plane.install_crds(&crds).await),
+            None => {
+                for crd in &crds {
+                    let name = json::text(&crd["metadata"]["name"]);
+                    must("install the CRDs", apply_until_served(&self.client(), name, crd).await);
+                }
+            }
+        }
+        self.operator = operator;
+    }
+
+    /// Multiplies the delays of retries and waits: with 0.01, five minutes take three seconds. Timers, timeouts and
+    /// deadlines keep their times. Call it while the operator is not running.
+    #[track_caller]
+    pub fn scale_delays(&mut self, factor: f64) {
+        self.must_be_stopped("scale_delays");
+        assert!(factor > 0.0 && factor.is_finite(), "cannot scale delays by {factor}; use a factor like 0.01");
+        self.delay_scale = factor;
+    }
+
+    /// Has the operator compete for its Lease; otherwise it is standalone. [`run`](Self::run) then waits until it
+    /// leads. Call it while the operator is not running.
+    #[track_caller]
+    pub fn use_lease(&mut self) {
+        self.must_be_stopped("use_lease");
+        self.uses_lease = true;
+    }
+
+    /// How long each wait may take. The default is a minute.
+    pub fn set_timeout(&mut self, limit: Duration) {
+        self.timeout = limit;
+    }
+
+    /// Starts the operator. It serves the test's namespace and uses the test's cluster, unless it was told otherwise.
+    pub async fn run(&mut self) {
+        self.must_be_stopped("run");
+        let mut operator = self.operator.clone();
+        let options = &mut operator.options;
+        if matches!(options.access, Access::Inferred) {
+            options.access = Access::Config(Box::new(self.config()));
+        }
+        if options.namespaces.is_empty() && options.namespace_labels.is_empty() {
+            options.namespaces = vec![self.namespace.clone()];
+        }
+        options.election.standalone = !self.uses_lease;
+        options.settings.backoff.scale = self.delay_scale;
+        options.observers.push(self.reports.clone());
+        #[cfg(feature = "webhooks")]
+        webhooks::localize(&mut options.webhooks, &self.namespace);
+        let blueprint = must("use this operator", operator.blueprint());
+        #[cfg(feature = "webhooks")]
+        self.webhooks.expect(&blueprint, self.config.clone());
+        let running = self.running.insert(Running::start(blueprint, self.log.dispatch()));
+        let monitor = running.monitor.clone();
+        self.wait_until("the operator has started", async || monitor.has_started() || !monitor.problems().is_empty())
+            .await;
+    }
+
+    /// Stops the operator as SIGTERM would, and removes its validators and mutators.
+    pub async fn stop(&mut self) {
+        self.end(true).await;
+        #[cfg(feature = "webhooks")]
+        must("remove the webhooks", self.webhooks.remove_admission(&self.admin).await);
+    }
+
+    /// Stops the operator as a crash would: nothing more is stored.
+    pub async fn kill(&mut self) {
+        self.end(false).await;
+    }
+
+    async fn end(&mut self, gracefully: bool) {
+        if let Some(running) = self.running.take() {
+            must("run the operator", running.end(gracefully).await);
+        }
+    }
+
+    /// Stops the operator and starts it again.
+    pub async fn restart(&mut self) {
+        self.stop().await;
+        self.run().await;
+    }
+
+    /// The test's own namespace.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// An administrator's configuration, whose default namespace is the test's.
+    pub fn config(&self) -> kube::Config {
+        self.config.clone()
+    }
+
+    /// An administrator's client, whose default namespace is the test's.
+    pub fn client(&self) -> kube::Client {
+        self.admin.client()
+    }
+
+    /// The test's control plane; `None` on an existing cluster.
+    pub fn control_plane(&self) -> Option<&ControlPlane> {
+        self.plane.as_deref()
+    }
+
+    #[track_caller]
+    fn must_be_stopped(&self, method: &str) {
+        assert!(self.running.is_none(), "the operator is running. Call `{method}` after `prepare` or `stop`");
+    }
+}
+
+impl fmt::Debug for Harness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Harness")
+            .field("url", &self.config.cluster_url)
+            .field("namespace", &self.namespace)
+            .finish_non_exhaustive()
+    }
+}

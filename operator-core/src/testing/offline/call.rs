@@ -1,0 +1,167 @@
+//! One call of a unit test, made as an attempt of the engine.
+
+use super::{Offline, assembly, callable::Callable};
+use crate::{
+    Extract, Handler, Invocation, Old, Operator, Trigger,
+    api::events::Poster,
+    cache::reads::Reads,
+    model::{
+        canonical::digest,
+        document::{Baseline, Purpose},
+        error::{Error, Result},
+        kind::{Kind, decode},
+        needs::Needs,
+        spec::{Cause, On, Watched},
+    },
+    plan::{Job, Presence, filters, progress, view::View},
+    run::{
+        attempt::{Attempt, Setting, attempt},
+        ledger::{Ledger, Role},
+        served::{Function, Served},
+        session::Session,
+    },
+    testing::must,
+    write::draft::Draft,
+};
+use futures::FutureExt;
+use serde::Serialize;
+use std::{sync::Arc, task::Waker};
+use tokio::sync::{mpsc, oneshot};
+
+/// Stands for the path of a handler that takes `Change`.
+const PATH: &str = "the change";
+
+impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
+    /// Calls a handler, async or plain, with the object and its extractors, and returns what it returned.
+    ///
+    /// To call a step, pass a closure such as `async |db: &Database, cx: Context| my_step(&cx, db).await`. Progress
+    /// is kept by the function's name, and all closures count as one function.
+    ///
+    /// # Panics
+    ///
+    /// If the function takes a `Change` and [`set_change`](Self::set_change) has given none, or if it panics.
+    pub async fn call<F, A, M>(&mut self, function: F) -> Result<F::Value>
+    where
+        F: Callable<K, A, M>,
+        A: Extract<K>,
+    {
+        // The engine hands its attempt over to us, so that `function` may borrow from the test, and panic in it.
+        let (handing, mut handed) = mpsc::unbounded_channel();
+        let hand_over: Function = Arc::new(move |attempt| {
+            let (end, ended) = oneshot::channel::<Result<()>>();
+            let _ = handing.send((attempt, end));
+            async { ended.await? }.boxed()
+        });
+        let (operator, poster) = (self.operator_with::<A>(name_of::<F>(), hand_over), Arc::<Poster>::default());
+        let served = must("call the function", assembly::serve(&operator, &self.seeds, &poster).await);
+        let (session, job) = must("call the function", self.open(&served));
+
+        let (reads, interrupt) = (Reads::new(Waker::noop().clone()), &Default::default());
+        let engine = attempt(&session, &job, Setting { reads, memos: Some(self.memos.clone()), interrupt });
+        let work = async {
+            let (attempt, end) = handed.recv().await.expect("an object that decodes gets its attempt");
+            let result = self.run(function, &attempt).await;
+            let _ = end.send(result.as_ref().map(drop).map_err(|error| Error::new(error.next, error)));
+            (result, attempt.scratch.lock().again_after)
+        };
+        let (_, (result, again_after)) = tokio::join!(engine, work);
+
+        poster.close();
+        while let Some((_, event)) = poster.next().await {
+            self.events.push(must("read an Event", decode(&event).map_err(|misfit| misfit.describe(true))));
+        }
+        let ledger = session.ledger.lock();
+        self.seeds[0].value = (*ledger.draft.current).clone();
+        (self.document, self.again_after) = (ledger.document.clone(), again_after);
+        result
+    }
+
+    /// An operator with the one handler, and the indexes that it takes.
+    fn operator_with<A: Extract<K>>(&self, id: &str, function: Function) -> Operator {
+        let mut needs = Needs::default();
+        A::declare(&mut needs);
+        let on = match self.changed_to.clone() {
+            _ if needs.change.is_none() => On::Create,
+            None => panic!("{id} takes a `Change`; give it one with `set_change`"),
+            Some(new) => On::Field(Watched {
+                path: PATH.into(),
+                read: Some(Arc::new(move |_| Ok(Some(new.clone())))),
+                ..Watched::default()
+            }),
+        };
+        let operator = assembly::indexes_for(&needs).fold(self.operator.clone(), Operator::handler);
+        operator.handler(Handler::<K>::from_parts(id, needs, false, function).on(Trigger::new(on)))
+    }
+
+    /// Does the plan's part: it makes the handler due, whatever became of its last attempt.
+    fn open(&mut self, served: &Arc<Served>) -> Result<(Arc<Session>, Job), String> {
+        let object = served.store.get(&self.seeds[0].key).ok_or("an earlier call has renamed the object")?;
+        // Writes to an object that is gone end in its draft, and no request is sent.
+        let mut ledger = Ledger::new(served, Role::Guest, Draft::new(object)?, None, Presence::Gone);
+        let (view, spec) = (ledger.view(), &served.rules.handlers[0]);
+        let purpose = purpose_of(self.cause);
+        let matches = filters::matches(&view, spec, &served.env.states)?;
+
+        ledger.document = self.document.clone();
+        let record = ledger.document.record(&spec.id);
+        let baseline = |digest, value| Baseline { digest, value, ..Baseline::default() };
+        if let Some(old) = self.changed_from.take_if(|_| spec.needs.change.is_some()) {
+            let digest =
+                if old == Old::Absent { String::new() } else { digest(view.uid(), &old.value().cloned().into()) };
+            record.seen.insert(PATH.into(), baseline(digest, old.value().cloned()));
+        }
+        if let Some(previous) = self.previous.take_if(|_| spec.needs.diff) {
+            let essence = View::new(&served.rules, Arc::new(previous), false).essence(spec);
+            record.seen.insert(String::new(), baseline(essence.digest.clone(), essence.value.clone()));
+        }
+        let run = record.run_for(purpose);
+        run.take_if(|run| run.purpose != purpose || run.input != progress::input_of(&view, spec, purpose));
+        run.iter_mut().for_each(|run| progress::rearm(run, crate::model::clock::now()));
+
+        let fired = Default::default();
+        let job = Job { handler: 0, trigger: 0, cause: self.cause, purpose, matches, fired, is_hook: false };
+        Ok((Session::new(served, ledger), job))
+    }
+
+    async fn run<A: Extract<K>, M, F: Callable<K, A, M>>(
+        &self,
+        function: F,
+        attempt: &Arc<Attempt>,
+    ) -> Result<F::Value> {
+        let stop = async {
+            if let Some(delay) = self.stop_after {
+                if !delay.is_zero() {
+                    tokio::time::sleep(delay).await;
+                }
+                attempt.stop.cancel();
+            }
+            std::future::pending().await
+        };
+        let invocation = Invocation::new(attempt.clone())?;
+        let value = tokio::select! {
+            biased;
+            never = stop => never,
+            result = function.call(invocation.object(), A::extract(&invocation)?) => result?,
+        };
+        // A staged write that was refused fails the attempt, whatever the function returns.
+        attempt.flush().await.map(|()| value)
+    }
+}
+
+fn purpose_of(cause: Cause) -> Purpose {
+    match cause {
+        Cause::Create => Purpose::Create,
+        Cause::Update | Cause::Field => Purpose::Change,
+        Cause::Delete | Cause::Unmatched => Purpose::Delete,
+        Cause::Resume => Purpose::Resume,
+        Cause::Reconcile => Purpose::Reconcile,
+        Cause::Timer | Cause::Daemon | Cause::Event(_) => Purpose::Background,
+    }
+}
+
+/// The id that a function has as a handler, by which `Context::creation` asks for it.
+fn name_of<F>() -> &'static str {
+    let name = std::any::type_name::<F>().rsplit("::").next().unwrap_or_default();
+    let is_id = name.len() < 64 && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+    if is_id { name } else { "closure" }
+}
