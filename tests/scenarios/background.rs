@@ -161,6 +161,29 @@ async fn a_bad_schedule_is_the_objects_warning_and_an_edit_reschedules() {
     test.wait_until("it runs often", async || test.ran("a").len() > 3).await;
 }
 
+fn minute_now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() / 60
+}
+
+#[timer(cron = "* * * * *", result = status.phase)]
+async fn every_minute(_: &Widget) -> String {
+    minute_now().to_string()
+}
+
+/// Cron has no seconds, so this waits for up to a minute.
+#[tokio::test]
+async fn a_cron_timer_runs_when_the_real_clock_next_matches() {
+    let (mut test, _) = start(only![every_minute]).await;
+    test.set_timeout(Duration::from_secs(120));
+    let applied = minute_now();
+    test.apply(&widget("a", json!({}))).await;
+    let widget = test.wait_for_json::<Widget>("a", |widget| widget["status"]["phase"].is_string()).await;
+    let ran: u64 = widget["status"]["phase"].as_str().unwrap().parse().unwrap();
+    assert!(ran > applied, "it ran at once, and not at the next match");
+    test.settle().await;
+    assert_eq!(test.ran("a"), ["every_minute"]);
+}
+
 #[daemon(finalizer, grace = "200ms")]
 async fn mirror(
     _: &Widget,

@@ -7,6 +7,7 @@ mod children;
 mod compile_errors;
 mod control_plane;
 mod crd_corpus;
+mod databases;
 mod deletion;
 mod dynamic;
 mod failures;
