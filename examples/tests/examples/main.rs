@@ -7,6 +7,7 @@ mod dev;
 mod features;
 mod job_watcher;
 mod live_status;
+mod manual;
 mod one_result;
 mod process;
 mod running;
