@@ -1,17 +1,26 @@
 //! Says for each handler how it stands with an object, from the same plan that the operator follows.
 
 use crate::{
+    api::{connection::Connection, error::ApiError},
     model::{
         clock,
         document::{Purpose, Record, Run, State, Step},
         json,
+        kind::KindRef,
+        object::Key,
         rules::Rules,
         settings::Settings,
         spec::{On, Spec, TriggerSpec},
         text::listing,
         values::Values,
     },
-    plan::{self, Presence, Situation, Standing, filters::Matches, load::load, recall::Recall, view::View},
+    plan::{
+        self, Presence, Situation, Standing,
+        filters::{self, Matches},
+        load::load,
+        recall::Recall,
+        view::View,
+    },
 };
 use serde_json::Value;
 use std::{fmt::Write, sync::Arc};
@@ -20,7 +29,7 @@ use std::{fmt::Write, sync::Arc};
 pub(crate) fn explain(rules: &Arc<Rules>, object: Value, states: &Values) -> String {
     let view = View::new(rules, Arc::new(object), true);
     let metadata = &view.object["metadata"];
-    let key = crate::model::object::Key::new(metadata["namespace"].as_str(), json::text(&metadata["name"]));
+    let key = Key::new(metadata["namespace"].as_str(), json::text(&metadata["name"]));
     let mut text = format!("{} {key}", rules.kind.name());
     text += if view.is_terminating() { " is being deleted" } else { "" };
     text += if view.is_held() { " (held by our finalizer)\n" } else { "\n" };
@@ -48,6 +57,9 @@ pub(crate) fn explain(rules: &Arc<Rules>, object: Value, states: &Values) -> Str
         let record = document.record(&spec.id);
         let run = standing.job().and_then(|job| record.run_for(job.purpose).clone());
         let (verdict, why) = match standing {
+            Standing::Parked(_) if needs_running_operator(&view, spec, states) => {
+                ("unknown", "its `when` cannot be tried here, without the `State` of a start-up handler".into())
+            }
             Standing::Parked(problem) => ("parked", problem.clone()),
             Standing::Held { by, .. } => ("waits", format!("until {} has finished", rules.handlers[*by].id)),
             Standing::Idle { .. } => match blocker(&view, &plan.standings, spec, *matches) {
@@ -72,6 +84,13 @@ pub(crate) fn explain(rules: &Arc<Rules>, object: Value, states: &Values) -> Str
         let _ = writeln!(text, "  Records are kept of handlers that this build lacks: {}", listing(unknown));
     }
     text
+}
+
+/// Whether the handler's filters fail only because no start-up handler has run in this process.
+fn needs_running_operator(view: &View, spec: &Spec, states: &Values) -> bool {
+    spec.needs.states.iter().any(|(state, _)| !states.contains(*state))
+        && view.typed(&spec.decoder).is_ok()
+        && filters::matches(view, spec, states).is_err()
 }
 
 /// The unfinished handler that a level-triggered one comes after. Its own runs leave no record to tell that from.
@@ -202,11 +221,7 @@ fn status_changed_last(view: &View) -> bool {
 }
 
 /// The object as `explain` needs it.
-pub(crate) async fn fetch(
-    connection: &crate::api::connection::Connection,
-    kind: &crate::model::kind::KindRef,
-    key: &crate::model::object::Key,
-) -> Result<Value, crate::api::error::ApiError> {
+pub(crate) async fn fetch(connection: &Connection, kind: &KindRef, key: &Key) -> Result<Value, ApiError> {
     let request = kube::core::Request::new(kind.url(key.namespace())).get(key.name(), &Default::default())?;
     Ok(serde_json::from_slice(&connection.send(request).await?.body)?)
 }

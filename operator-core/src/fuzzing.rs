@@ -1,7 +1,10 @@
 //! The parsers as the fuzz targets in `fuzz/` reach them. Each function panics if its parser breaks a rule.
 
 use crate::{
-    Kopf, Resources,
+    Kopf,
+    builder::Resources,
+    files::parse_objects,
+    handler::path::parse,
     model::{
         child::Origin,
         document::Document,
@@ -42,9 +45,9 @@ pub fn namespaces(text: &str) {
 
 /// A path has the same keys when all are quoted.
 pub fn path(text: &str) {
-    let Some(keys) = crate::handler::path::parse(text) else { return };
+    let Some(keys) = parse(text) else { return };
     let quoted: String = keys.iter().map(|key| format!("[\"{key}\"]")).collect();
-    assert_eq!(crate::handler::path::parse(&quoted), Some(keys));
+    assert_eq!(parse(&quoted), Some(keys));
 }
 
 /// A resource's name is shown as it was written, but for its dots.
@@ -120,7 +123,7 @@ pub fn kopf(text: &str) {
 
 /// An error names the file, and an object has a kind.
 pub fn files(bytes: &[u8]) {
-    match crate::files::parse_objects("file", bytes) {
+    match parse_objects("file", bytes) {
         Ok(objects) => assert!(objects.iter().all(|object| object.value["kind"].is_string())),
         Err(error) => assert!(error.to_string().starts_with("file")),
     }

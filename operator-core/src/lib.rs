@@ -17,8 +17,6 @@
 //! The manual in the repository's `docs` folder explains the handlers, the extractors and what they promise.
 
 #![warn(missing_docs)]
-// Traits that only bound public items live in private modules, where users cannot name them.
-#![allow(unreachable_pub)]
 // The engine has windows that only the commands and the test kit look through. A full build checks them all.
 #![cfg_attr(not(all(feature = "cli", feature = "testing")), allow(dead_code))]
 
@@ -60,6 +58,8 @@ mod engine;
 
 mod operator;
 
+mod debug;
+
 #[cfg(any(feature = "cli", feature = "testing"))]
 mod explain;
 
@@ -77,7 +77,7 @@ mod cli;
 pub mod fuzzing;
 
 #[doc(hidden)]
-#[path = "private.rs"]
+#[path = "private/mod.rs"]
 pub mod __private;
 
 pub use extract::{
@@ -94,36 +94,44 @@ pub use extract::{
     latest::Latest,
     state::{Memo, State},
     status::Status,
-    step::Step,
     stop::Stop,
 };
-pub use handler::{
-    AnyHandler, Handler,
-    global::GlobalHandler,
-    path::{Is, Path},
-    timing::Text,
-    trigger::{Period, Trigger},
-};
+pub use handler::AnyHandler;
 pub use model::{
     error::{Error, OperatorError, Result},
     kind::Kind,
     kopf::Kopf,
     needs::Needs,
-    policy::Errors,
-    resources::Resources,
     spec::{Cause, WatchEvent},
 };
 pub use operator::Operator;
 pub use operator_macros::{
-    child, crd, daemon, index, on_cleanup, on_create, on_delete, on_event, on_field, on_reconcile, on_resume,
-    on_startup, on_update, probe, subhandler, timer,
+    child, convert, crd, daemon, index, mutate, on_cleanup, on_create, on_delete, on_event, on_field, on_reconcile,
+    on_resume, on_startup, on_update, probe, subhandler, timer, validate,
 };
-pub use operator_macros::{convert, mutate, validate};
 #[cfg(feature = "webhooks")]
-pub use webhook::{
-    admission::{Admission, Operation},
-    builder::{Conversion, Webhook},
-};
+pub use webhook::admission::{Admission, Operation};
+
+/// Describes handlers without macros, for those that are known only at run time. The attributes expand to this.
+///
+/// Start from [`Handler`](builder::Handler), and pass what you build to [`Operator::handler`].
+pub mod builder {
+    #[cfg(feature = "webhooks")]
+    pub use crate::webhook::builder::{Conversion, Webhook};
+    pub use crate::{
+        extract::step::Step,
+        handler::{
+            Handler,
+            global::GlobalHandler,
+            index::IndexHandler,
+            path::{Is, Path},
+            per_object::PerObject,
+            rbac::Rbac,
+            trigger::Trigger,
+        },
+        model::{policy::Errors, resources::Resources},
+    };
+}
 
 /// What nearly every operator needs: the macros, the extractors, the derives and `ResourceExt`.
 pub mod prelude {
@@ -135,10 +143,9 @@ pub mod prelude {
     };
     pub use kube::{Api, Client, CustomResource, ResourceExt};
     pub use operator_macros::{
-        child, crd, daemon, index, on_cleanup, on_create, on_delete, on_event, on_field, on_reconcile, on_resume,
-        on_startup, on_update, probe, subhandler, timer,
+        child, convert, crd, daemon, index, mutate, on_cleanup, on_create, on_delete, on_event, on_field, on_reconcile,
+        on_resume, on_startup, on_update, probe, subhandler, timer, validate,
     };
-    pub use operator_macros::{convert, mutate, validate};
     pub use schemars::JsonSchema;
     pub use serde::{Deserialize, Serialize};
 }

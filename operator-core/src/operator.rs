@@ -1,20 +1,18 @@
 //! The builder of an operator.
 
+mod assembly;
 mod replicas;
 #[cfg(feature = "webhooks")]
 mod webhooks;
 
 use crate::{
     api::connection::Access,
-    crd::{Crd, OPERATOR_CORE_CRDS, RegisteredCrd},
+    crd::Crd,
     engine::{
         self,
-        blueprint::{Blueprint, KindOptions, Options},
+        blueprint::{KindOptions, Options},
     },
-    handler::{
-        AnyHandler,
-        registry::{OPERATOR_CORE_HANDLERS, is_within},
-    },
+    handler::AnyHandler,
     model::{
         error::OperatorError,
         kind::{Kind, KindRef},
@@ -34,17 +32,11 @@ use std::{sync::Arc, time::Duration};
 pub struct Operator {
     pub(crate) name: String,
     pub(crate) options: Options,
-    source: Source,
+    /// The modules whose annotated functions it takes; `None` for all.
+    modules: Option<Vec<String>>,
     handlers: Vec<AnyHandler>,
     crds: Vec<Crd>,
     problems: Vec<String>,
-}
-
-/// Which of the annotated functions the operator takes.
-#[derive(Clone, PartialEq)]
-enum Source {
-    All,
-    Modules(Vec<String>),
 }
 
 impl Operator {
@@ -54,7 +46,7 @@ impl Operator {
         Self {
             name: name.into(),
             options: Options::default(),
-            source: Source::All,
+            modules: None,
             handlers: Vec::new(),
             crds: Vec::new(),
             problems: Vec::new(),
@@ -65,28 +57,24 @@ impl Operator {
     /// they use.
     pub fn only(mut self, handlers: impl IntoIterator<Item = AnyHandler>) -> Self {
         self.handlers.extend(handlers);
-        self.narrow(None)
+        self.modules.get_or_insert_default();
+        self
     }
 
     /// Takes only the annotated functions within a module, like `my_crate::backups` or `module_path!()`, and the
     /// `#[crd]` kinds that they use or that it defines. It adds to earlier calls, and to `only`.
-    pub fn module(self, path: &str) -> Self {
-        self.narrow(Some(path.to_owned()))
-    }
-
-    fn narrow(mut self, module: Option<String>) -> Self {
-        let earlier = if let Source::Modules(modules) = self.source { modules } else { Vec::new() };
-        self.source = Source::Modules(earlier.into_iter().chain(module).collect());
+    pub fn module(mut self, path: &str) -> Self {
+        self.modules.get_or_insert_default().push(path.to_owned());
         self
     }
 
-    /// Adds a handler that was made with the builder.
+    /// Adds a handler that was made with the [`builder`](crate::builder).
     pub fn handler(mut self, handler: impl Into<AnyHandler>) -> Self {
         self.handlers.push(handler.into());
         self
     }
 
-    /// Owns the CRD of `K`, as `#[crd]` does.
+    /// Owns the CRD of `K`, as [`#[crd]`](macro@crate::crd) does: for a type that you cannot annotate.
     pub fn crd<K>(mut self) -> Self
     where
         K: Kind<DynamicType = ()>
@@ -130,7 +118,8 @@ impl Operator {
         self
     }
 
-    /// Serves only the objects whose labels match `selector`, so that several deployments can split them.
+    /// Serves only the objects whose labels match `selector`, so that several deployments can split them. The flag
+    /// `--selector` overrules it.
     pub fn share(mut self, selector: &str) -> Self {
         self.options.share = self.selector(selector);
         self
@@ -162,7 +151,7 @@ impl Operator {
     /// Adds a label selector to the filters of all handlers of `K`.
     pub fn select<K: Kind<DynamicType = ()>>(mut self, selector: &str) -> Self {
         let selector = self.selector(selector);
-        self.for_kind::<K>(|kind| kind.select = selector)
+        self.for_kind::<K>(|kind| kind.select = kind.select.and(&selector))
     }
 
     /// Leaves out the handlers and the CRD of `K`.
@@ -175,7 +164,7 @@ impl Operator {
         self.for_kind::<K>(|kind| kind.in_memory = true)
     }
 
-    /// Keeps the values of `K` out of the stored state and out of messages, as for Secrets.
+    /// Keeps the values of `K` out of the stored state and out of the SDK's own messages, as for Secrets.
     pub fn sensitive<K: Kind<DynamicType = ()>>(self) -> Self {
         self.for_kind::<K>(|kind| kind.sensitive = true)
     }
@@ -233,31 +222,5 @@ impl Operator {
     fn for_kind<K: Kind<DynamicType = ()>>(mut self, set: impl FnOnce(&mut KindOptions)) -> Self {
         set(self.options.kinds.entry(KindRef::of::<K>().id()).or_default());
         self
-    }
-
-    pub(crate) fn blueprint(&self) -> Result<Blueprint, OperatorError> {
-        if let Some(problem) =
-            self.problems.first().cloned().or(self.options.settings.problem()).or(self.options.election.problem())
-        {
-            return Err(OperatorError(problem));
-        }
-        let is_taken = |module: &str| match &self.source {
-            Source::All => true,
-            Source::Modules(roots) => roots.iter().any(|root| is_within(module, root)),
-        };
-        let registered = OPERATOR_CORE_HANDLERS.iter().filter(|registered| is_taken(registered.module));
-        let handlers = registered.map(|registered| (registered.handler)()).chain(self.handlers.iter().cloned());
-        let handlers: Vec<_> = handlers.map(|handler| handler.0).collect();
-        let used: Vec<_> = handlers.iter().flat_map(|handler| handler.kinds()).map(KindRef::id).collect();
-        let mut crds = self.crds.clone();
-        for RegisteredCrd(crd, module) in OPERATOR_CORE_CRDS {
-            let crd = crd();
-            if (is_taken(module) || used.contains(&crd.kind.id()))
-                && !self.crds.iter().any(|given| given.kind == crd.kind)
-            {
-                crds.push(crd);
-            }
-        }
-        Blueprint::new(&self.name, self.options.clone(), handlers, crds)
     }
 }

@@ -9,11 +9,11 @@ const LIMITS: &[&str] = &["retries", "backoff", "timeout", "deadline", "errors"]
 
 pub(crate) struct Attribute {
     pub(crate) name: &'static str,
-    /// The function of `Trigger` that makes it.
+    /// The function of its builder that makes it.
     pub(crate) constructor: &'static str,
     pub(crate) subject: Subject,
     pub(crate) path: Takes,
-    /// Options without a value. Each is a method of `Trigger`.
+    /// Options without a value. Each is a method of its builder.
     pub(crate) flags: &'static [&'static str],
     options: &'static [&'static [&'static str]],
 }
@@ -23,6 +23,7 @@ pub(crate) enum Subject {
     Object,
     Index,
     Operator,
+    Webhook,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,6 +45,15 @@ const fn plain(name: &'static str, constructor: &'static str) -> Attribute {
 }
 
 const WITH_PATH: &[&[&str]] = &[USUAL, FAILURE, &["from", "to"]];
+
+const fn admission(name: &'static str) -> Attribute {
+    Attribute {
+        subject: Subject::Webhook,
+        flags: &["ignore_failures", "side_effects"],
+        options: &[FILTERS, &["operations", "subresource", "timeout"]],
+        ..plain(name, name)
+    }
+}
 
 const ATTRIBUTES: &[Attribute] = &[
     plain("on_create", "create"),
@@ -68,10 +78,13 @@ const ATTRIBUTES: &[Attribute] = &[
         options: &[USUAL, FAILURE, &["initial_delay", "grace"]],
         ..plain("daemon", "daemon")
     },
-    Attribute { subject: Subject::Index, options: &[], ..plain("index", "index") },
+    Attribute { subject: Subject::Index, options: &[], ..plain("index", "new") },
     Attribute { subject: Subject::Operator, options: &[LIMITS], ..plain("on_startup", "startup") },
     Attribute { subject: Subject::Operator, options: &[LIMITS], ..plain("on_cleanup", "cleanup") },
     Attribute { subject: Subject::Operator, options: &[&["timeout"]], ..plain("probe", "probe") },
+    admission("validate"),
+    admission("mutate"),
+    Attribute { subject: Subject::Webhook, options: &[], ..plain("convert", "new") },
 ];
 
 impl Attribute {
@@ -87,7 +100,7 @@ impl Attribute {
         let common: &[&[&str]] = match self.subject {
             Subject::Object => &[IDENTITY, FILTERS, KINDS],
             Subject::Index => &[&["id"], FILTERS],
-            Subject::Operator => &[&["id", "rbac"]],
+            Subject::Operator | Subject::Webhook => &[&["id", "rbac"]],
         };
         common.iter().chain(self.options).flat_map(|group| group.iter().copied()).collect()
     }

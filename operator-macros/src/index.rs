@@ -1,6 +1,10 @@
 //! `#[index]`: a function whose name also becomes the type of its map.
 
-use crate::{global::extractors, signature::Signature, trigger::Trigger};
+use crate::{
+    signature::{Signature, extractors},
+    trigger::Trigger,
+    values,
+};
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::{Error, ItemFn, Result, ReturnType, spanned::Spanned};
@@ -19,7 +23,7 @@ pub(crate) fn indexer(function: &ItemFn) -> TokenStream {
     }
 }
 
-pub(crate) fn describe(id: &str, signature: &Signature<'_>, trigger: &Trigger) -> Result<TokenStream> {
+pub(crate) fn describe(signature: &Signature<'_>, trigger: &Trigger) -> Result<TokenStream> {
     let (kind, name) = (signature.kind()?, signature.name);
     if signature.is_async {
         return Err(Error::new(
@@ -27,10 +31,11 @@ pub(crate) fn describe(id: &str, signature: &Signature<'_>, trigger: &Trigger) -
             "an index is a quick, plain `fn`: it runs as each object enters the cache",
         ));
     }
-    let (filters, (pattern, arguments)) = (trigger.expand(signature, kind)?, extractors(&signature.parameters[1..]));
+    let filters = trigger.options.calls(|option, value| Ok(values::filter(option, value, kind)))?;
+    let (id, (pattern, arguments)) = (quote!(Self::ID), extractors(&signature.parameters[1..]));
     Ok(quote_spanned! {name.span()=>
-        ::operator_core::AnyHandler::index::<#name, #kind, _>(#id, #filters, |__object, #pattern| {
+        ::operator_core::builder::IndexHandler::<#kind>::new::<#name, _>(#id, |__object, #pattern| {
             __sdk::Entries::entries(#name(__object, #(#arguments),*))
-        })
+        }) #filters
     })
 }

@@ -7,8 +7,10 @@ mod crd;
 mod global;
 mod handler;
 mod index;
+mod object;
 mod options;
 mod path;
+mod rbac;
 mod signature;
 mod step;
 mod trigger;
@@ -27,8 +29,11 @@ fn expand(
 }
 
 macro_rules! handler_attributes {
-    ($($(#[$doc:meta])* $name:ident)*) => {$(
-        $(#[$doc])*
+    ($($name:ident: $($shared:literal)*;)*) => {$(
+        #[doc = concat!(
+            include_str!(concat!("docs/", stringify!($name), ".md")),
+            $(include_str!(concat!("docs/options/", $shared, ".md"))),*
+        )]
         #[proc_macro_attribute]
         pub fn $name(options: TokenStream, item: TokenStream) -> TokenStream {
             expand(item, |item| handler::defer(stringify!($name), options.into(), item))
@@ -36,47 +41,25 @@ macro_rules! handler_attributes {
     )*};
 }
 
+// Each page ends in its table of options, which goes on with the rows that several attributes share.
 handler_attributes! {
-    /// Runs the function until it succeeds once for an object, from when the object first matches its filters.
-    on_create
-    /// Runs the function when the spec, labels or annotations differ from what it last completed.
-    ///
-    /// With a path, like `#[on_update(spec.size)]` or `#[on_update(status)]`, it follows that path alone.
-    on_update
-    /// Runs the function when the value at a path, like `#[on_field(spec.size)]`, appears, changes or goes.
-    on_field
-    /// Runs the function before an object goes, which a finalizer holds up.
-    ///
-    /// `optional` does without the finalizer. `unmatched` also runs it when the object leaves its filters.
-    on_delete
-    /// Runs the function once per process for each object that was there at the start.
-    ///
-    /// `deleted` includes those that are being deleted.
-    on_resume
-    /// Runs the function at the start, and whenever the object, a child or something that it read changes.
-    on_reconcile
-    /// Runs the function for every watch event, with no state and no retry.
-    on_event
-    /// Keeps what the function returns in the cluster, as the object's children: applied, repaired and pruned.
-    ///
-    /// Its own options are `adopt`, `protect`, `recreate` and `delete_data`.
-    child
-    /// Runs the function again and again for each object: by `interval`, `cron` or `idle`.
-    ///
-    /// It also takes `sharp`, `time_zone`, `initial_delay`, `grace` and `finalizer`.
-    timer
-    /// Keeps the function running for each object, and starts it again after a failure.
-    ///
-    /// It also takes `initial_delay`, `grace` and `finalizer`.
-    daemon
-    /// Keeps the `(key, value)` pairs that the function returns for each object, for `Index<function>` to read.
-    index
-    /// Runs the function once before any other. It has no object, and may return `State`s.
-    on_startup
-    /// Runs the function once when the operator stops. It has no object.
-    on_cleanup
-    /// Runs the function for `/healthz` and `/readyz`, which show its value and fail when it does.
-    probe
+    on_create: "result" "after" "filters" "limits" "hook" "id" "object" "rbac";
+    on_update: "path" "result" "after" "filters" "limits" "hook" "id" "object" "rbac";
+    on_field: "path" "result" "after" "filters" "limits" "hook" "id" "object" "rbac";
+    on_delete: "result" "after" "filters" "limits" "hook" "id" "object" "rbac";
+    on_resume: "result" "after" "filters" "limits" "hook" "id" "object" "rbac";
+    on_reconcile: "result" "after" "filters" "limits" "hook" "id" "object" "rbac";
+    on_event: "result" "filters" "id" "object" "rbac";
+    child: "after" "filters" "limits" "hook" "id" "object" "rbac";
+    timer: "background" "result" "after" "filters" "limits" "hook" "id" "object" "rbac";
+    daemon: "background" "result" "after" "filters" "limits" "hook" "id" "object" "rbac";
+    index: "filters" "id";
+    on_startup: "limits" "id" "rbac";
+    on_cleanup: "limits" "id" "rbac";
+    probe: "id" "rbac";
+    validate: "admission" "filters" "id" "rbac";
+    mutate: "admission" "filters" "id" "rbac";
+    convert: "id" "rbac";
 }
 
 #[doc(hidden)]
@@ -85,44 +68,18 @@ pub fn __handler(attribute: TokenStream, item: TokenStream) -> TokenStream {
     expand(item, |item| handler::expand(attribute.into(), item))
 }
 
-/// Makes an async function, whose first parameter is `&Context`, a step: its result is stored before the call
-/// returns, and replayed when the handler is retried.
-///
-/// In a loop, `key = item` tells the calls apart. It also takes `id` and the failure options.
+#[doc = concat!(
+    include_str!("docs/subhandler.md"),
+    include_str!("docs/options/limits.md"),
+    include_str!("docs/options/id.md")
+)]
 #[proc_macro_attribute]
 pub fn subhandler(options: TokenStream, item: TokenStream) -> TokenStream {
     expand(item, |item| step::expand(options.into(), item))
 }
 
-/// Says that this operator owns the CRD of the `#[derive(CustomResource)]` below it.
-///
-/// The `crd` command prints it, progress is kept in its status, and its objects get a `Ready` condition.
+#[doc = include_str!("docs/crd.md")]
 #[proc_macro_attribute]
 pub fn crd(options: TokenStream, item: TokenStream) -> TokenStream {
     expand(item, |item| crd::expand(options.into(), item))
-}
-
-/// Asks the function, whose first parameter is `&K`, before an object is stored. An `Err` denies the request.
-///
-/// It takes `id`, the filters, `operations`, `subresource`, `ignore_failures`, `side_effects`, `timeout` and `rbac`,
-/// and needs the cargo feature `webhooks`.
-#[proc_macro_attribute]
-pub fn validate(options: TokenStream, item: TokenStream) -> TokenStream {
-    expand(item, |item| webhook::expand("validate", options.into(), item))
-}
-
-/// Lets the function, whose first parameter is `&mut K`, change an object before it is validated and stored.
-///
-/// It takes the options of `#[validate]`, and needs the cargo feature `webhooks`.
-#[proc_macro_attribute]
-pub fn mutate(options: TokenStream, item: TokenStream) -> TokenStream {
-    expand(item, |item| webhook::expand("mutate", options.into(), item))
-}
-
-/// Converts a `#[crd]` kind from the version that the function takes to the one that it returns.
-///
-/// It takes `id` and `rbac`, and needs the cargo feature `webhooks`.
-#[proc_macro_attribute]
-pub fn convert(options: TokenStream, item: TokenStream) -> TokenStream {
-    expand(item, |item| webhook::expand("convert", options.into(), item))
 }

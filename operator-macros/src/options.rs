@@ -1,6 +1,7 @@
 //! The list inside an attribute: a path first, then `flag`, `name = value` and `name(list)`.
 
 use proc_macro2::TokenStream;
+use quote::quote;
 use syn::{
     Error, Expr, Ident, Result, Token,
     ext::IdentExt,
@@ -29,6 +30,20 @@ pub(crate) struct Grammar<'a> {
 impl Options {
     pub(crate) fn get(&self, name: &str) -> Option<&Expr> {
         self.values.iter().find(|(known, _)| known == name).map(|(_, value)| value)
+    }
+
+    /// Each flag is a method of the builder.
+    pub(crate) fn flag_calls(&self) -> TokenStream {
+        self.flags.iter().map(|flag| quote!(.#flag())).collect()
+    }
+
+    /// The builder calls for the flags, and for each option that `argument` has an argument for.
+    pub(crate) fn calls(&self, argument: impl Fn(&Ident, &Expr) -> Result<Option<TokenStream>>) -> Result<TokenStream> {
+        let mut calls = self.flag_calls();
+        for (name, value) in &self.values {
+            calls.extend(argument(name, value)?.map(|argument| quote!(.#name(#argument))));
+        }
+        Ok(calls)
     }
 }
 

@@ -38,18 +38,20 @@ impl Path {
         segments.iter().map(text).collect::<String>()[1..].to_owned()
     }
 
-    /// An `operator_core::Path`.
+    /// The builder's `Path`.
     pub(crate) fn reader(&self, kind: &Type) -> TokenStream {
         let text = self.text();
         let segments = match self {
-            Self::Named(text) => return quote_spanned!(text.span()=> ::operator_core::Path::<#kind, _>::named(#text)),
+            Self::Named(text) => {
+                return quote_spanned!(text.span()=> ::operator_core::builder::Path::<#kind, _>::named(#text));
+            }
             Self::Typed(segments) => segments,
         };
         let hops = segments.iter().map(|segment| match segment {
             Segment::Field(field) => quote!(.field(|__value| &__value.#field).open()),
             Segment::Key(key) => quote_spanned!(key.span()=> .key(#key).open()),
         });
-        quote!(::operator_core::Path::<#kind, _>::new(#text, |__object| __sdk::Hop(Some(__object)) #(#hops)* .0))
+        quote!(::operator_core::builder::Path::<#kind, _>::new(#text, |__object| __sdk::Hop(::core::option::Option::Some(__object)) #(#hops)* .0))
     }
 }
 

@@ -1,5 +1,6 @@
 //! A handler's signature, and the closure that calls it.
 
+use crate::options::Options;
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::{Error, FnArg, Ident, ItemFn, Result, ReturnType, Type, spanned::Spanned};
@@ -47,8 +48,17 @@ impl<'a> Signature<'a> {
 
     /// The parameters whose type has this name. Start-up catches those behind an alias.
     pub(crate) fn taking(&self, name: &str) -> impl Iterator<Item = &'a Type> {
-        let is_named = move |type_: &&Type| matches!(type_, Type::Path(path) if path.path.segments.last().is_some_and(|last| last.ident == name));
-        self.parameters.iter().skip(1).copied().filter(is_named)
+        self.parameters.iter().skip(1).copied().filter(move |type_| is_named(type_, name))
+    }
+
+    /// A thread cannot be cancelled, so the next attempt would run beside it.
+    pub(crate) fn check_timeout(&self, options: &Options) -> Result<()> {
+        match options.values.iter().find(|(name, _)| name == "timeout" && !self.is_async) {
+            Some((name, _)) => {
+                Err(Error::new(name.span(), "`timeout` cannot cancel a plain fn; make the handler async"))
+            }
+            None => Ok(()),
+        }
     }
 
     /// An expression of type `Calling<K, V>`.
@@ -80,6 +90,18 @@ impl<'a> Signature<'a> {
     pub(crate) fn result(&self, returned: &TokenStream) -> TokenStream {
         quote_spanned!(self.output=> __sdk::Returned(#returned).into_result())
     }
+}
+
+/// A typed pattern of nested pairs, which holds any number of extractors, and the names that it binds.
+pub(crate) fn extractors(types: &[&Type]) -> (TokenStream, Vec<Ident>) {
+    let names: Vec<_> = (0..types.len()).map(|at| format_ident!("__argument{at}")).collect();
+    let pattern = names.iter().rfold(quote!(()), |rest, name| quote!((#name, #rest)));
+    let tuple = types.iter().rfold(quote!(()), |rest, type_| quote!((#type_, #rest)));
+    (quote!(#pattern: #tuple), names)
+}
+
+pub(crate) fn is_named(type_: &Type, name: &str) -> bool {
+    matches!(type_, Type::Path(path) if path.path.segments.last().is_some_and(|last| last.ident == name))
 }
 
 /// Without the invisible brackets that `macro_rules` puts around a type.

@@ -3,7 +3,7 @@
 use crate::{attribute::FAILURE, options::Grammar, values};
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{Error, FnArg, ItemFn, Result, ReturnType, Type, ext::IdentExt, spanned::Spanned};
+use syn::{Error, FnArg, ItemFn, Result, ReturnType, Type, spanned::Spanned};
 
 pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let known = [&["id", "key"], FAILURE].concat();
@@ -24,7 +24,7 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
             "a step returns `Result<T>`, because storing it can fail; add `-> Result<()>`",
         ));
     };
-    let name = options.get("id").map_or_else(|| Ok(signature.ident.unraw().to_string()), values::id)?;
+    let name = values::id(options.get("id"), &signature.ident)?;
     let at_name = signature.ident.span();
     let context = match signature.inputs.first_mut() {
         Some(FnArg::Typed(first)) if matches!(*first.ty, Type::Reference(_) | Type::Group(_)) => first,
@@ -38,21 +38,16 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
     let outer = quote_spanned!(context.ty.span()=> __outer);
     let pattern = std::mem::replace(&mut *context.pat, syn::parse_quote!(#outer));
 
-    let mut calls = TokenStream::new();
-    for (option, value) in &options.values {
-        calls.extend(match &*option.to_string() {
-            "key" => quote_spanned!(value.span()=> .key(&#value)),
-            "retries" => values::attempts(value).map(|count| quote!(.retries(#count)))?,
-            "backoff" | "timeout" | "deadline" => {
-                values::duration(value).map(|duration| quote!(.#option(#duration)))?
-            }
-            "on_failure" => quote!(.#option(#value)),
-            "errors" => match values::errors(value)? {
-                "Permanent" => quote!(.permanent_errors()),
-                "Ignore" => quote_spanned!(value.span()=> .ignore_errors()),
-                _ => continue,
-            },
-            _ => continue,
+    let mut calls = options.calls(|option, value| match &*option.to_string() {
+        "key" => Ok(Some(quote_spanned!(value.span()=> ::core::format_args!("{}", #value)))),
+        "errors" => Ok(None),
+        _ => values::failure(option, value),
+    })?;
+    if let Some(value) = options.get("errors") {
+        calls.extend(match values::errors(value)? {
+            "Permanent" => quote!(.permanent_errors()),
+            "Ignore" => quote_spanned!(value.span()=> .ignore_errors()),
+            _ => TokenStream::new(),
         });
     }
     let body = &function.block.stmts;
@@ -66,7 +61,7 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
             use ::operator_core::__private::Ordinary as _;
             #check;
         }
-        let __step = ::operator_core::Step::new(#name) #calls;
+        let __step = ::operator_core::builder::Step::new(#name) #calls;
         #step(#outer, __step, move |__inner| async move {
             #[allow(unused_variables)]
             let #pattern = &__inner;

@@ -8,7 +8,7 @@ use crate::{
     values,
 };
 use proc_macro2::TokenStream;
-use quote::{format_ident, quote, quote_spanned};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{Error, Expr, Ident, MetaList, Result, Type, spanned::Spanned};
 
 pub(crate) struct Trigger {
@@ -40,53 +40,54 @@ impl Trigger {
         Ok(Self { name, attribute, path, options })
     }
 
+    /// A `Trigger`.
     pub(crate) fn expand(&self, signature: &Signature<'_>, kind: &Type) -> Result<TokenStream> {
-        let mut path = self.path.as_ref().map(|path| path.reader(kind));
-        if let (Some(path), Some(Path::Typed(_))) = (&mut path, &self.path) {
-            path.extend(signature.taking("Change").map(|change| quote_spanned!(change.span()=> .__fits::<#change>())));
+        signature.check_timeout(&self.options)?;
+        let mut calls = self.options.calls(|name, value| match &*name.to_string() {
+            "interval" => values::interval(value, kind).map(Some),
+            "backoff" | "timeout" | "deadline" | "idle" | "initial_delay" => values::period(value, kind).map(Some),
+            "grace" => values::duration(value).map(Some),
+            "cron" | "time_zone" => values::schedule_text(name == "cron", value, kind).map(Some),
+            _ => Ok(values::failure(name, value)?.or(values::filter(name, value, kind))),
+        })?;
+        for (_, value) in self.options.values.iter().filter(|(name, _)| name == "after") {
+            let others = if let Expr::Array(list) = value { list.elems.iter().collect() } else { vec![value] };
+            let ids = others.into_iter().map(id_of).collect::<Result<Vec<_>>>()?;
+            calls.extend(quote!(#(.after(#ids))*));
         }
-        let mut calls: TokenStream = self.options.flags.iter().map(|flag| quote!(.#flag())).collect();
-        for (name, value) in &self.options.values {
-            let argument = match &*name.to_string() {
-                "from" | "to" => {
-                    let condition = values::condition(value, matches!(self.path, Some(Path::Named(_))));
-                    let path = path.as_mut().ok_or_else(|| {
-                        Error::new(
-                            name.span(),
-                            format!("`{name}` needs a path, as in `#[on_update(spec.size, {name} = 1)]`"),
-                        )
-                    })?;
-                    path.extend(quote!(.#name(#condition)));
-                    continue;
-                }
-                "after" => {
-                    let others = if let Expr::Array(list) = value { list.elems.iter().collect() } else { vec![value] };
-                    calls.extend(
-                        others.into_iter().map(id_of).collect::<Result<Vec<_>>>()?.iter().map(|id| quote!(.after(#id))),
-                    );
-                    continue;
-                }
-                "timeout" if !signature.is_async => {
-                    return Err(Error::new(name.span(), "`timeout` cannot cancel a plain fn; make the handler async"));
-                }
-                "backoff" | "timeout" | "deadline" | "interval" | "idle" | "initial_delay" => {
-                    values::period(value, kind)?
-                }
-                "grace" => values::duration(value)?,
-                "cron" | "time_zone" => values::schedule_text(name == "cron", value, kind)?,
-                "labels" | "annotations" => values::selector(value, name == "labels"),
-                "when" => quote::ToTokens::into_token_stream(values::predicate(value, kind)),
-                "retries" => values::attempts(value)?,
-                "on_failure" => quote!(#value),
-                "errors" => values::errors_variant(value)?,
-                // The rest belong to the handler as a whole.
-                _ => continue,
-            };
-            calls.extend(quote!(.#name(#argument)));
-        }
+        let path = self.path_with_conditions(signature, kind)?;
         let with_path = if path.is_some() && self.attribute.path == Takes::Maybe { "_of" } else { "" };
         let constructor = format_ident!("{}{with_path}", self.attribute.constructor);
-        Ok(quote!(::operator_core::Trigger::<#kind>::#constructor(#path) #calls))
+        Ok(quote!(::operator_core::builder::Trigger::<#kind>::#constructor(#path) #calls))
+    }
+
+    fn path_with_conditions(&self, signature: &Signature<'_>, kind: &Type) -> Result<Option<TokenStream>> {
+        let mut conditions = self.options.values.iter().filter(|(name, _)| name == "from" || name == "to");
+        let Some(path) = &self.path else {
+            let Some((name, _)) = conditions.next() else { return Ok(None) };
+            let message = format!("`{name}` needs a path, as in `#[on_update(spec.size, {name} = 1)]`");
+            return Err(Error::new(name.span(), message));
+        };
+        let (mut expanded, is_named) = (path.reader(kind), matches!(path, Path::Named(_)));
+        for change in signature.taking("Change").filter(|_| !is_named) {
+            expanded = quote_spanned!(change.span()=> __sdk::fits::<#change, _, _>(#expanded));
+        }
+        for (name, value) in conditions {
+            let condition = values::condition(value, is_named);
+            expanded.extend(quote!(.#name(#condition)));
+        }
+        Ok(Some(expanded))
+    }
+}
+
+/// An option of the handler as a whole, which any one of its attributes may carry.
+pub(crate) fn shared<'a>(triggers: &'a [Trigger], name: &str) -> Result<Option<&'a Expr>> {
+    let mut given = triggers.iter().filter_map(|trigger| trigger.options.get(name));
+    let first = given.next();
+    let text = |value: &Expr| value.to_token_stream().to_string();
+    match given.find(|other| first.map(text) != Some(text(other))) {
+        Some(other) => Err(Error::new_spanned(other, format!("one function is one handler, with one `{name}`"))),
+        None => Ok(first),
     }
 }
 
@@ -95,9 +96,12 @@ fn id_of(function: &Expr) -> Result<TokenStream> {
     let Expr::Path(path) = function else {
         return Err(Error::new_spanned(function, "expected the name of a handler's function"));
     };
+    // With this the import cannot fail, which rustc would blame on a missing crate.
+    let stand_in = path.path.get_ident().map(|name| quote!(fn #name() {}));
     Ok(quote_spanned! {path.span()=> {
         struct __Function {}
         {
+            #stand_in
             use #path as __Function;
             <__Function as __sdk::Declared>::ID
         }

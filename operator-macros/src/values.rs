@@ -1,8 +1,10 @@
 //! The values of options. Literals are checked here, or by a constant that the compiler evaluates.
 
+use croner::parser::{CronParser, Seconds, Year};
 use proc_macro2::TokenStream;
-use quote::{quote, quote_spanned};
-use syn::{Error, Expr, ExprLit, Lit, LitStr, Pat, Result, Type, spanned::Spanned};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use std::time::Duration;
+use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Pat, Result, Type, ext::IdentExt, spanned::Spanned};
 
 pub(crate) fn string(value: &Expr) -> Result<&LitStr> {
     match value {
@@ -14,22 +16,52 @@ pub(crate) fn string(value: &Expr) -> Result<&LitStr> {
 }
 
 /// The value as a bare word, if it is one.
-pub(crate) fn word(value: &Expr) -> Option<String> {
+fn word(value: &Expr) -> Option<String> {
     if let Expr::Path(path) = value { path.path.get_ident().map(ToString::to_string) } else { None }
 }
 
-pub(crate) fn id(value: &Expr) -> Result<String> {
-    let id = string(value)?.value();
-    let is_valid =
-        (1..=63).contains(&id.len()) && id.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-' | '.'));
-    if is_valid {
-        Ok(id)
-    } else {
-        Err(Error::new_spanned(value, "an id is up to 63 letters, digits, '_', '-' and '.'"))
+/// The id that is `given`, or else the function's name.
+pub(crate) fn id(given: Option<&Expr>, function: &Ident) -> Result<TokenStream> {
+    let own = LitStr::new(&function.unraw().to_string(), function.span());
+    let id = given.map_or(Ok(&own), string)?;
+    Ok(checked(id, quote!(id_problem(#id))))
+}
+
+/// `value`, once the compiler has found no `problem` with it. That is a call of one of the core's `const fn`s.
+fn checked(value: &impl ToTokens, problem: TokenStream) -> TokenStream {
+    quote_spanned! {value.span()=> {
+        const _: () = if let ::core::option::Option::Some(problem) = ::operator_core::__private::#problem {
+            ::core::panic!("{}", problem)
+        };
+        #value
+    }}
+}
+
+/// The argument of a failure option whose durations are fixed. `None` for any other option.
+pub(crate) fn failure(name: &Ident, value: &Expr) -> Result<Option<TokenStream>> {
+    Ok(Some(match &*name.to_string() {
+        "retries" => attempts(value)?,
+        "backoff" | "timeout" | "deadline" => duration(value)?,
+        "errors" => {
+            let variant = format_ident!("{}", errors(value)?);
+            quote!(::operator_core::builder::Errors::#variant)
+        }
+        "on_failure" => quote!(#value),
+        _ => return Ok(None),
+    }))
+}
+
+/// The argument of a filter. `None` for any other option.
+pub(crate) fn filter(name: &Ident, value: &Expr, kind: &Type) -> Option<TokenStream> {
+    let is_labels = name == "labels";
+    match &*name.to_string() {
+        "labels" | "annotations" => Some(checked(value, quote!(selector_problem(#value, #is_labels)))),
+        "when" => Some(predicate(value, kind).into_token_stream()),
+        _ => None,
     }
 }
 
-pub(crate) fn attempts(value: &Expr) -> Result<TokenStream> {
+fn attempts(value: &Expr) -> Result<TokenStream> {
     match value {
         Expr::Lit(ExprLit { lit: Lit::Int(count), .. }) if count.base10_parse::<u32>()? == 0 => {
             Err(Error::new_spanned(value, "`retries` counts all attempts, so it is at least 1"))
@@ -40,17 +72,32 @@ pub(crate) fn attempts(value: &Expr) -> Result<TokenStream> {
 
 /// A `Duration`, from a literal like "30s" or from any other expression.
 pub(crate) fn duration(value: &Expr) -> Result<TokenStream> {
+    if matches!(value, Expr::Closure(_)) {
+        return Err(Error::new_spanned(value, "this duration cannot depend on the object; write it like \"30s\""));
+    }
+    let Some(duration) = literal_duration(value)? else { return Ok(quote!(#value)) };
+    let (seconds, nanos) = (duration.as_secs(), duration.subsec_nanos());
+    Ok(quote!(::std::time::Duration::new(#seconds, #nanos)))
+}
+
+/// `None` for an expression that is no literal.
+fn literal_duration(value: &Expr) -> Result<Option<Duration>> {
     let bad = || Error::new_spanned(value, "bad duration: write it like \"500ms\", \"30s\" or \"1h 30m\"");
     let text = match string(value) {
         Ok(text) => text.value(),
         Err(_) if matches!(value, Expr::Lit(_)) => return Err(bad()),
-        Err(_) => return Ok(quote!(#value)),
+        Err(_) => return Ok(None),
     };
     let signed =
         text.trim().parse::<jiff::Span>().and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
-    let duration = signed.ok().and_then(|signed| std::time::Duration::try_from(signed).ok()).ok_or_else(bad)?;
-    let (seconds, nanos) = (duration.as_secs(), duration.subsec_nanos());
-    Ok(quote!(::std::time::Duration::new(#seconds, #nanos)))
+    signed.ok().and_then(|signed| signed.try_into().ok()).map(Some).ok_or_else(bad)
+}
+
+pub(crate) fn interval(value: &Expr, kind: &Type) -> Result<TokenStream> {
+    if literal_duration(value)?.is_some_and(|interval| interval.is_zero()) {
+        return Err(Error::new_spanned(value, "an interval cannot be zero; to run without a pause, write a #[daemon]"));
+    }
+    period(value, kind)
 }
 
 /// A duration, or a closure over an object of `kind` that gives one.
@@ -59,23 +106,14 @@ pub(crate) fn period(value: &Expr, kind: &Type) -> Result<TokenStream> {
         return duration(value);
     }
     Ok(quote_spanned! {value.span()=>
-        ::operator_core::Period::<#kind>::from_object(|__object| {
+        ::operator_core::builder::PerObject::<#kind, _>::new(|__object| {
             __sdk::AsDuration::as_duration(&__sdk::over(__object, #value))
         })
     })
 }
 
-pub(crate) fn selector(value: &Expr, is_labels: bool) -> TokenStream {
-    quote_spanned! {value.span()=> {
-        const _: () = if let Some(problem) = ::operator_core::__private::selector_problem(#value, #is_labels) {
-            ::core::panic!("{}", problem)
-        };
-        #value
-    }}
-}
-
 /// A function, or a closure whose first parameter gets the type `&kind` if it names none.
-pub(crate) fn predicate(value: &Expr, kind: &Type) -> Expr {
+fn predicate(value: &Expr, kind: &Type) -> Expr {
     let mut value = value.clone();
     if let Expr::Closure(closure) = &mut value
         && let Some(first) = closure.inputs.first_mut().filter(|first| !matches!(first, Pat::Type(_)))
@@ -93,31 +131,25 @@ pub(crate) fn errors(value: &Expr) -> Result<&'static str> {
         .ok_or_else(|| Error::new_spanned(value, "expected `retry`, `permanent` or `ignore`"))
 }
 
-pub(crate) fn errors_variant(value: &Expr) -> Result<TokenStream> {
-    let variant = quote::format_ident!("{}", errors(value)?);
-    Ok(quote!(::operator_core::Errors::#variant))
-}
-
 /// The value of `from` or `to`. On a path by name the type is JSON, which any literal converts into.
 pub(crate) fn condition(value: &Expr, is_named: bool) -> TokenStream {
     match (word(value).as_deref(), value) {
-        (Some("absent" | "None"), _) => quote!(::operator_core::Is::absent()),
-        (Some("present"), _) => quote!(::operator_core::Is::present()),
-        (_, Expr::Closure(_)) => quote_spanned!(value.span()=> ::operator_core::Is::passing(#value)),
+        (Some("absent" | "None"), _) => quote!(::operator_core::builder::Is::absent()),
+        (Some("present"), _) => quote!(::operator_core::builder::Is::present()),
+        (_, Expr::Closure(_)) => quote_spanned!(value.span()=> ::operator_core::builder::Is::passing(#value)),
         _ if is_named || string(value).is_ok() => {
-            quote_spanned!(value.span()=> ::operator_core::Is::equal(::core::convert::From::from(#value)))
+            quote_spanned!(value.span()=> ::operator_core::builder::Is::equal(::core::convert::From::from(#value)))
         }
-        _ => quote_spanned!(value.span()=> ::operator_core::Is::equal(#value)),
+        _ => quote_spanned!(value.span()=> ::operator_core::builder::Is::equal(#value)),
     }
 }
 
 /// A cron schedule or a time zone, or a closure over an object of `kind` that gives one.
 pub(crate) fn schedule_text(is_cron: bool, value: &Expr, kind: &Type) -> Result<TokenStream> {
-    use croner::parser::{CronParser, Seconds, Year};
     if matches!(value, Expr::Closure(_)) {
         return Ok(quote_spanned! {value.span()=>
-            ::operator_core::Text::<#kind>::from_object(|__object| {
-                ::core::convert::AsRef::<str>::as_ref(&__sdk::over(__object, #value)).to_owned()
+            ::operator_core::builder::PerObject::<#kind, _>::new(|__object| {
+                ::operator_core::Result::Ok(::core::convert::AsRef::<str>::as_ref(&__sdk::over(__object, #value)).to_owned())
             })
         });
     }

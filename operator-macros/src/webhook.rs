@@ -1,44 +1,31 @@
 //! `#[validate]`, `#[mutate]` and `#[convert]`: a function, and the builder call that describes it.
 
 use crate::{
-    global::extractors,
-    handler::{registration, rights},
-    options::{Grammar, Options},
-    signature::Signature,
+    rbac,
+    signature::{Signature, extractors},
+    trigger::Trigger,
     values,
 };
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{Error, Expr, ItemFn, Result, Type, ext::IdentExt, spanned::Spanned};
+use syn::{Error, Expr, Ident, Result, Type, spanned::Spanned};
 
-const ADMISSION_FLAGS: &[&str] = &["ignore_failures", "side_effects"];
-const ADMISSION_OPTIONS: &[&str] =
-    &["id", "labels", "annotations", "when", "operations", "subresource", "timeout", "rbac"];
-
-pub(crate) fn expand(attribute: &str, options: TokenStream, item: TokenStream) -> Result<TokenStream> {
-    let shown = format!("#[{attribute}]");
-    let function: ItemFn =
-        syn::parse2(item).map_err(|_| Error::new(Span::call_site(), format!("{shown} goes on a function")))?;
-    let (flags, known) =
-        if attribute == "convert" { (&[][..], &["id", "rbac"][..]) } else { (ADMISSION_FLAGS, ADMISSION_OPTIONS) };
-    let options = Grammar { attribute: &shown, takes_path: false, flags, options: known }.parse(options)?;
-    let signature = Signature::of(&function)?;
-    let kind = kind(attribute, &signature)?;
-    let id = options.get("id").map_or_else(|| Ok(signature.name.unraw().to_string()), values::id)?;
-    let (closure, calls) = (closure(attribute, &signature, kind)?, calls(attribute, &options, kind)?);
+pub(crate) fn describe(signature: &Signature<'_>, trigger: &Trigger) -> Result<TokenStream> {
+    let attribute = trigger.attribute.name;
+    let kind = kind(attribute, signature)?;
+    let (id, closure) = (quote!(Self::ID), closure(attribute, signature, kind)?);
+    let calls = trigger.options.calls(|name, value| match &*name.to_string() {
+        "operations" => operations(attribute, value).map(Some),
+        "subresource" => Ok(Some(values::string(value)?.to_token_stream())),
+        "timeout" => values::duration(value).map(Some),
+        _ => Ok(values::filter(name, value, kind)),
+    })?;
+    let rights = rbac::calls(&trigger.options)?;
     // The call's place becomes the webhook's source line.
     let at_name = signature.name.span();
-    let builder = match attribute {
-        "convert" => quote_spanned!(at_name=> ::operator_core::Conversion::new(#id, #closure)),
-        "mutate" => quote_spanned!(at_name=> ::operator_core::Webhook::mutate(#id, #closure)),
-        _ => quote_spanned!(at_name=> ::operator_core::Webhook::validate(#id, #closure)),
-    };
-    let registered = registration(&function, &id, &quote!(::core::convert::From::from(#builder #calls)));
-    Ok(quote! {
-        #function
-
-        ::operator_core::__with_webhooks! { #shown, #registered }
-    })
+    let builder = Ident::new(if attribute == "convert" { "Conversion" } else { "Webhook" }, at_name);
+    let constructor = Ident::new(trigger.attribute.constructor, at_name);
+    Ok(quote_spanned!(at_name=> ::operator_core::builder::#builder::#constructor(#id, #closure) #calls #rights))
 }
 
 /// The `K` of the first parameter: `&mut K` for a mutator, and otherwise `&K`.
@@ -85,25 +72,6 @@ fn closure(attribute: &str, signature: &Signature<'_>, kind: &Type) -> Result<To
     let work = if signature.is_async { quote!(async move { #body }) } else { quote!(__sdk::unblock(move || #body)) };
     let request = (attribute != "convert").then(|| quote!(__request: ::operator_core::Admission<#kind>,));
     Ok(quote!(|mut __object: #kind, #request #pattern| #work))
-}
-
-fn calls(attribute: &str, options: &Options, kind: &Type) -> Result<TokenStream> {
-    let mut calls: TokenStream = options.flags.iter().map(|flag| quote!(.#flag())).collect();
-    for (name, value) in &options.values {
-        let argument = match &*name.to_string() {
-            "labels" | "annotations" => values::selector(value, name == "labels"),
-            "when" => values::predicate(value, kind).into_token_stream(),
-            "operations" => operations(attribute, value)?,
-            "subresource" => values::string(value)?.to_token_stream(),
-            "timeout" => values::duration(value)?,
-            _ => continue,
-        };
-        calls.extend(quote!(.#name(#argument)));
-    }
-    for (name, list) in &options.lists {
-        calls.extend(rights(name, list.clone())?);
-    }
-    Ok(calls)
 }
 
 /// From a literal like "create,update".

@@ -16,4 +16,21 @@ async fn schedule(_: &Job) {}
 #[on_create(timeout = "1s")]
 fn blocking(_: &Job) {}
 
+#[on_startup(timeout = "1s")]
+fn blocking_start_up() {}
+
+#[timer(interval = "0s")]
+async fn no_pause(_: &Job) {}
+
+#[on_create(was = "an old name")]
+async fn earlier_id(_: &Job) {}
+
+#[on_create(rbac(kind = Job, verbs = "read"))]
+async fn verb(_: &Job) {}
+
+#[subhandler(backoff = |_| "1s")]
+async fn step_with_a_closure(_: &Context) -> Result<()> {
+    Ok(())
+}
+
 fn main() {}

@@ -1,6 +1,7 @@
 //! Scenarios on a real control plane, in one binary so that they share it.
 
 mod background;
+mod builder;
 mod changes;
 mod chaos;
 mod children;

@@ -2,7 +2,10 @@
 
 use crate::support::*;
 use k8s_openapi::api::core::v1::ConfigMap;
-use operator_core::{Handler, Path, Trigger, prelude::*};
+use operator_core::{
+    builder::{Handler, Path, Trigger},
+    prelude::*,
+};
 use serde_json::json;
 use std::sync::Arc;
 

@@ -1,5 +1,7 @@
 //! What the scenarios and the examples' tests share.
 
+#[cfg(doctest)]
+mod attributes;
 pub mod controllers;
 pub mod library;
 #[cfg(doctest)]

@@ -1,6 +1,8 @@
 //! The `crd` command.
 
-use super::print;
+use super::{print, rbac::Home};
+#[cfg(feature = "webhooks")]
+use crate::webhook::deploy;
 use crate::{
     crd::{compare::compare, yaml::to_yaml},
     engine::blueprint::Blueprint,
@@ -16,7 +18,7 @@ pub(super) struct Crd {
     #[arg(long, value_name = "FILE")]
     check: Option<PathBuf>,
     #[command(flatten)]
-    home: super::rbac::Home,
+    home: Home,
 }
 
 /// The CRDs, with their conversion pointing at the operator in the namespace `home`.
@@ -24,7 +26,7 @@ pub(super) struct Crd {
 pub(super) fn definitions(blueprint: &Blueprint, home: &str) -> Result<Vec<serde_json::Value>, OperatorError> {
     let mut definitions = blueprint.definitions()?;
     #[cfg(feature = "webhooks")]
-    crate::webhook::deploy::add_conversion(&blueprint.webhooks, home, &mut definitions);
+    deploy::add_conversion(&blueprint.webhooks, home, &mut definitions);
     Ok(definitions)
 }
 

@@ -1,6 +1,8 @@
 //! The `handlers` command.
 
 use super::print;
+#[cfg(feature = "webhooks")]
+use crate::webhook::catalog::Listed;
 use crate::{
     engine::blueprint::Blueprint,
     handler::global::Moment,
@@ -64,7 +66,7 @@ impl Handlers {
                 triggers,
                 children: Vec::new(),
                 reads: Vec::new(),
-                source: handler.source(),
+                source: handler.source.to_string(),
             }
         }));
         #[cfg(feature = "webhooks")]
@@ -98,19 +100,19 @@ fn row(spec: &Spec) -> Row {
         triggers: spec.triggers.iter().map(trigger).collect(),
         children: names(&spec.needs.children),
         reads: names(&spec.needs.caches),
-        source: spec.source(),
+        source: spec.source.to_string(),
     }
 }
 
 #[cfg(feature = "webhooks")]
-fn webhook_row(webhook: crate::webhook::catalog::Listed<'_>) -> Row {
+fn webhook_row(webhook: Listed<'_>) -> Row {
     Row {
         id: webhook.origin.id.clone(),
         kind: webhook.origin.kind.name().to_owned(),
         triggers: vec![TriggerRow { on: webhook.on, filters: filters(&webhook.filter).collect(), after: Vec::new() }],
         children: Vec::new(),
         reads: Vec::new(),
-        source: webhook.origin.source(),
+        source: webhook.origin.source.to_string(),
     }
 }
 

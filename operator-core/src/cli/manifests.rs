@@ -1,6 +1,8 @@
 //! The `manifests` command: everything that deploys the operator.
 
 use super::{print, rbac::Installation};
+#[cfg(feature = "webhooks")]
+use crate::webhook::deploy;
 use crate::{
     Operator,
     crd::yaml::to_yaml,
@@ -41,7 +43,7 @@ impl Manifests {
         objects.extend(self.installation.rights(&blueprint)?);
         objects.push(self.deployment(&blueprint, &name, &labels));
         #[cfg(feature = "webhooks")]
-        objects.extend(crate::webhook::deploy::objects(&blueprint.webhooks, home, &labels));
+        objects.extend(deploy::objects(&blueprint.webhooks, home, &labels));
         print(&to_yaml(&objects).map_err(OperatorError)?)
     }
 
@@ -68,7 +70,7 @@ impl Manifests {
             "containers": [container],
         });
         #[cfg(feature = "webhooks")]
-        let pod = crate::webhook::deploy::serving(&blueprint.webhooks, pod);
+        let pod = deploy::serving(&blueprint.webhooks, pod);
         without_nulls(json!({
             "apiVersion": "apps/v1",
             "kind": "Deployment",

@@ -1,14 +1,17 @@
 //! The commands that `Operator::main` gives every operator.
 
+mod cluster;
 mod crd;
 #[cfg(feature = "testing")]
 mod dev;
+mod explain;
 mod flags;
 mod handlers;
 mod lease;
 mod manifests;
-mod objects;
 mod rbac;
+mod release;
+mod retry;
 #[cfg(feature = "webhooks")]
 mod webhooks;
 
@@ -57,11 +60,11 @@ enum Command {
     /// List the handlers
     Handlers(handlers::Handlers),
     /// Say for each handler how it stands with an object, and why
-    Explain(objects::Target),
+    Explain(cluster::Target),
     /// Have an object's unfinished handlers start over
-    Retry(objects::RetryCommand),
+    Retry(retry::RetryCommand),
     /// Remove this operator's finalizers, so that objects can go without cleanup
-    Release(objects::Release),
+    Release(release::Release),
 }
 
 impl Operator {
@@ -112,7 +115,7 @@ impl Operator {
             Command::Rbac(installation) => installation.print_rights(self)?,
             Command::Manifests(manifests) => manifests.run(self)?,
             Command::Handlers(handlers) => handlers.run(&self.blueprint()?)?,
-            Command::Explain(target) => target.explain(&self.blueprint()?).await?,
+            Command::Explain(target) => explain::run(&target, &self.blueprint()?).await?,
             Command::Retry(retry) => retry.run(&self.blueprint()?).await?,
             Command::Release(release) => release.run(&self.blueprint()?).await?,
         }

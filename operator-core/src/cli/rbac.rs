@@ -8,7 +8,11 @@ use crate::{
         blueprint::Blueprint,
         rights::{Grant, Rights},
     },
-    model::error::{OperatorError, fatal},
+    model::{
+        error::{OperatorError, fatal},
+        json::without_nulls,
+        names::is_dns_label,
+    },
 };
 use clap::Args;
 use serde_json::{Value, json};
@@ -33,13 +37,7 @@ pub(super) struct Installation {
 }
 
 fn dns_label(text: &str) -> Result<String, &'static str> {
-    let is_valid =
-        text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')) && text.trim_matches('-') == text;
-    if is_valid && (1..=63).contains(&text.len()) {
-        Ok(text.to_owned())
-    } else {
-        Err("use up to 63 lower-case letters, digits and inner '-'")
-    }
+    if is_dns_label(text) { Ok(text.to_owned()) } else { Err("use up to 63 lower-case letters, digits and inner '-'") }
 }
 
 impl Installation {
@@ -88,6 +86,6 @@ impl Installation {
                 "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": home}],
             }));
         }
-        Ok(objects.into_iter().map(crate::model::json::without_nulls).collect())
+        Ok(objects.into_iter().map(without_nulls).collect())
     }
 }

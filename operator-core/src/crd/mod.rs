@@ -120,7 +120,7 @@ impl Crd {
                 return Err(fatal!(
                     "the result of {id} ({}) would go to status.{id}, which {name} already has. To store it there, add \
                      `result = status.{id}`; otherwise rename the handler",
-                    spec.source(),
+                    spec.source,
                     id = spec.id
                 ));
             }

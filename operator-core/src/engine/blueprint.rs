@@ -6,11 +6,12 @@ use crate::webhook::catalog::{self, Catalog, Setting};
 use crate::{
     api::connection::Access,
     crd::{self, Crd},
-    handler::{Item, ObjectHandler, global::GlobalHandler, index::IndexHandler},
+    handler::{Item, ObjectHandler, global::GlobalHandler, index::AnyIndex},
     lease::Election,
     model::{
         error::{OperatorError, fatal},
         kind::KindRef,
+        kopf::Kopf,
         names::Names,
         rules::Rules,
         scope::Scope,
@@ -39,7 +40,7 @@ pub(crate) struct Options {
     pub(crate) retired: Vec<String>,
     #[cfg(feature = "webhooks")]
     pub(crate) webhooks: catalog::Options,
-    pub(crate) kopf: Option<crate::model::kopf::Kopf>,
+    pub(crate) kopf: Option<Kopf>,
     /// By the kind's id.
     pub(crate) kinds: BTreeMap<String, KindOptions>,
     pub(crate) observers: Vec<Arc<dyn Observer>>,
@@ -61,7 +62,7 @@ pub(crate) struct Blueprint {
     /// In the order in which they run.
     pub(crate) handlers: Vec<ObjectHandler>,
     pub(crate) globals: Vec<GlobalHandler>,
-    pub(crate) indexes: Vec<(IndexHandler, Arc<Rules>)>,
+    pub(crate) indexes: Vec<(AnyIndex, Arc<Rules>)>,
     pub(crate) crds: Vec<Crd>,
     #[cfg(feature = "webhooks")]
     pub(crate) webhooks: Arc<Catalog>,
@@ -97,12 +98,14 @@ impl Blueprint {
                 Item::Webhook(_, webhook) => webhooks.push(webhook),
             }
         }
-        globals.sort_by_key(|handler| (handler.location.file(), handler.location.line()));
+        globals.sort_by_key(|handler| handler.source);
         indexes.retain(|index| !index.described.spec.kind.as_ref().is_some_and(|kind| of(kind).skip));
         handlers.retain(|handler| !handler.spec.kind.as_ref().is_some_and(|kind| of(kind).skip));
         crds.retain(|crd| !of(&crd.kind).skip && !of(&crd.kind).foreign);
-        handlers.sort_by_key(|handler| (handler.spec.location.file(), handler.spec.location.line()));
+        handlers.sort_by_key(|handler| handler.spec.source);
         handlers.iter().chain(indexes.iter().map(|index| &index.described)).try_for_each(checks::check_handler)?;
+        checks::check_globals(&globals)?;
+        checks::check_indexes(&indexes)?;
         #[cfg(feature = "webhooks")]
         let webhooks = Arc::new(Catalog::new(
             &webhooks,

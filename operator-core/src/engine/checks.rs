@@ -2,32 +2,39 @@
 
 use super::blueprint::Blueprint;
 use crate::{
-    handler::{ObjectHandler, global::Moment},
+    handler::{
+        ObjectHandler,
+        global::{GlobalHandler, Moment},
+        id::id_problem,
+        index::AnyIndex,
+    },
     model::{
         error::{OperatorError, fatal},
         needs::Needs,
+        policy::{Errors, Policy},
         rules::{Home, Rules},
-        spec::{On, Spec},
+        source::Source,
+        spec::{On, Spec, TriggerSpec},
     },
     plan::filters::Matches,
 };
 use std::any::TypeId;
 
 fn about(spec: &Spec, problem: &str) -> OperatorError {
-    fatal!("the handler {} ({}): {problem}", spec.id, spec.source())
+    named(&spec.id, spec.source, problem)
+}
+
+fn named(id: &str, source: Source, problem: &str) -> OperatorError {
+    fatal!("the handler {id} ({source}): {problem}")
 }
 
 pub(super) fn check_handler(handler: &ObjectHandler) -> Result<(), OperatorError> {
     let spec = &handler.spec;
-    let is_id = |id: &String| {
-        (1..=63).contains(&id.len()) && id.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-' | '.'))
-    };
     let paths: Vec<_> = spec.watched().collect();
     let has_one_path =
         paths.first().is_some_and(|first| !first.path.is_empty() && paths.iter().all(|other| other.path == first.path));
     let is_child = |on: &On| matches!(on, On::Child(_));
     let problems = [
-        (!is_id(&spec.id) || !spec.was.iter().all(is_id), "an id is up to 63 letters, digits, '_', '-' and '.'"),
         (
             spec.kind.is_none() && spec.resources.is_none(),
             "`DynamicObject` needs to be told its kinds, as in `resource = \"jobs.batch\"`",
@@ -36,10 +43,7 @@ pub(super) fn check_handler(handler: &ObjectHandler) -> Result<(), OperatorError
             spec.kind.is_some() && spec.resources.is_some(),
             "its type names the kind, so `resource` is only for `DynamicObject`",
         ),
-        (
-            spec.triggers.len() > 1 && spec.has(|on| matches!(on, On::Daemon(_) | On::Index)),
-            "a daemon or an index has no other trigger",
-        ),
+        (spec.triggers.len() > 1 && spec.has(|on| matches!(on, On::Daemon(_))), "a daemon has no other trigger"),
         (spec.triggers.is_empty(), "it has no trigger; add one with `on`"),
         (spec.triggers.len() > Matches::MOST_TRIGGERS, "it has more than 64 triggers; split it"),
         (spec.needs.change.is_some() && !has_one_path, "`Change` needs exactly one path; take `Diff` instead"),
@@ -62,15 +66,62 @@ pub(super) fn check_handler(handler: &ObjectHandler) -> Result<(), OperatorError
             "`child` goes with a handler that returns children, and with no other trigger",
         ),
     ];
-    let first = handler
-        .problems
-        .first()
-        .map(String::as_str)
-        .or(problems.iter().find(|(holds, _)| *holds).map(|(_, problem)| *problem));
-    let timing = |trigger: &crate::model::spec::TriggerSpec| {
-        if let On::Timer(timer) = &trigger.on { timer.timing.problem() } else { None }
+    let problem = (handler.problems.first().map(String::as_str))
+        .or([&spec.id].into_iter().chain(&spec.was).find_map(|id| id_problem(id)))
+        .or(problems.iter().find(|(holds, _)| *holds).map(|(_, problem)| *problem))
+        .or(spec.triggers.iter().find_map(trigger_problem));
+    problem.map_or(Ok(()), |problem| Err(about(spec, problem)))
+}
+
+fn trigger_problem(trigger: &TriggerSpec) -> Option<&'static str> {
+    let misfit = match &trigger.on {
+        On::Timer(timer) => timer.timing.problem(),
+        On::Event if shapes_retries(&trigger.policy) || trigger.has_hook || !trigger.after.is_empty() => {
+            Some("an event handler keeps no state, so it takes neither `after` nor a failure option but `timeout`")
+        }
+        _ => None,
     };
-    first.or(spec.triggers.iter().find_map(timing)).map_or(Ok(()), |problem| Err(about(spec, problem)))
+    misfit.or(policy_problem(&trigger.policy))
+}
+
+fn policy_problem<D>(policy: &Policy<D>) -> Option<&'static str> {
+    (policy.retries == Some(0)).then_some("`retries` counts all attempts, so it is at least 1")
+}
+
+fn shapes_retries<D>(policy: &Policy<D>) -> bool {
+    policy.retries.is_some() || policy.backoff.is_some() || policy.deadline.is_some() || policy.errors != Errors::Retry
+}
+
+pub(super) fn check_globals(globals: &[GlobalHandler]) -> Result<(), OperatorError> {
+    let is_probe = |handler: &GlobalHandler| handler.moment == Moment::Probe;
+    for (at, handler) in globals.iter().enumerate() {
+        let refuse = |problem: &str| Err(named(&handler.id, handler.source, problem));
+        if let Some(problem) = id_problem(&handler.id).or(policy_problem(&handler.policy)) {
+            return refuse(problem);
+        }
+        if is_probe(handler) && shapes_retries(&handler.policy) {
+            return refuse("a probe is never retried, so its only failure option is `timeout`");
+        }
+        let is_twin = |other: &&GlobalHandler| is_probe(handler) && is_probe(other) && other.id == handler.id;
+        if let Some(twin) = globals[..at].iter().find(is_twin) {
+            return refuse(&format!("the probe at {} has this id too. Give one another `id`", twin.source));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn check_indexes(indexes: &[AnyIndex]) -> Result<(), OperatorError> {
+    for (at, index) in indexes.iter().enumerate() {
+        let spec = &index.described.spec;
+        if !spec.needs.indexes.is_empty() {
+            return Err(about(spec, "an index cannot read one, as they fill in no order. Read both in the handler"));
+        }
+        if let Some(twin) = indexes[..at].iter().find(|other| other.table == index.table) {
+            let source = twin.described.spec.source;
+            return Err(about(spec, &format!("the index at {source} has the same `Indexer`. Give each its own")));
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn check_kind(rules: &Rules) -> Result<(), OperatorError> {
@@ -81,8 +132,8 @@ pub(super) fn check_kind(rules: &Rules) -> Result<(), OperatorError> {
             if let Some(id) = ids(spec).into_iter().find(|id| ids(other).contains(id)) {
                 return Err(fatal!(
                     "two handlers of {kind} have the id {id}: at {} and at {}. Give one another with `id = \"…\"`",
-                    other.source(),
-                    spec.source()
+                    other.source,
+                    spec.source
                 ));
             }
         }
@@ -91,6 +142,12 @@ pub(super) fn check_kind(rules: &Rules) -> Result<(), OperatorError> {
         }
         if let Some(id) = afters(spec).find(|id| handlers.iter().all(|other| other.id != **id)) {
             return Err(about(spec, &format!("`after` names {id}, which is no handler of {kind} in this operator")));
+        }
+        let never_finishes = |other: &Spec| !other.has(|on| !on.is_background() && !matches!(on, On::Event));
+        if let Some(id) = afters(spec).find(|id| handlers.iter().any(|other| other.id == **id && never_finishes(other)))
+        {
+            let problem = format!("`after` names {id}, but nothing can wait for a timer, a daemon or an event handler");
+            return Err(about(spec, &problem));
         }
         if waits_for_itself(rules, spec) {
             return Err(about(spec, "it waits for itself through `after`; break the circle"));
@@ -133,7 +190,7 @@ fn waits_for_itself(rules: &Rules, spec: &Spec) -> bool {
 
 /// Every `State` and `Index` that a function takes must be there by the time that it runs.
 pub(super) fn check_supplies(blueprint: &Blueprint) -> Result<(), OperatorError> {
-    let check = |id: &str, source: String, needs: &Needs, provided: &[TypeId]| {
+    let check = |id: &str, source: Source, needs: &Needs, provided: &[TypeId]| {
         let is_missing =
             |(state, _): &&(TypeId, &str)| !blueprint.options.states.contains(*state) && !provided.contains(state);
         if let Some((_, name)) = needs.states.iter().find(is_missing) {
@@ -156,14 +213,22 @@ pub(super) fn check_supplies(blueprint: &Blueprint) -> Result<(), OperatorError>
             return Err(fatal!(
                 "the start-up handler {} ({}) runs before any index is filled; use `Client`",
                 handler.id,
-                handler.source()
+                handler.source
             ));
         }
-        check(&handler.id, handler.source(), &handler.needs, &provided)?;
-        provided.extend(&handler.provides);
+        check(&handler.id, handler.source, &handler.needs, &provided)?;
+        for (state, name) in &handler.provides {
+            // One that takes the state may well return a better one.
+            let is_refined = handler.needs.states.iter().any(|(taken, _)| taken == state);
+            if !is_refined && (provided.contains(state) || blueprint.options.states.contains(*state)) {
+                let problem = format!("a State<{name}> is provided already, and would be lost. Wrap one in a new type");
+                return Err(named(&handler.id, handler.source, &problem));
+            }
+            provided.push(*state);
+        }
     }
     #[cfg(feature = "webhooks")]
-    blueprint.webhooks.origins().try_for_each(|hook| check(&hook.id, hook.source(), &hook.needs, &provided))?;
+    blueprint.webhooks.origins().try_for_each(|hook| check(&hook.id, hook.source, &hook.needs, &provided))?;
     let mut specs = blueprint.specs().chain(blueprint.indexes.iter().map(|(index, _)| &index.described.spec));
-    specs.try_for_each(|spec| check(&spec.id, spec.source(), &spec.needs, &provided))
+    specs.try_for_each(|spec| check(&spec.id, spec.source, &spec.needs, &provided))
 }

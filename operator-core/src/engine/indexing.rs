@@ -5,14 +5,14 @@ use crate::{
     api::events::{Event, Poster},
     cache::store::{Listener, Update},
     extract::global::Global,
-    handler::index::IndexHandler,
+    handler::index::AnyIndex,
     model::{object::Object, rules::Rules, scope::Scope, selector::Selector},
     plan::{filters, view::View},
 };
 use std::sync::Arc;
 
 pub(crate) struct Indexing {
-    index: IndexHandler,
+    index: AnyIndex,
     rules: Arc<Rules>,
     scope: Scope,
     global: Global,
@@ -27,7 +27,7 @@ impl Indexing {
         global: &Global,
         poster: &Option<Arc<Poster>>,
     ) -> Vec<Arc<Self>> {
-        let start = |(index, rules): &(IndexHandler, Arc<Rules>)| {
+        let start = |(index, rules): &(AnyIndex, Arc<Rules>)| {
             let (index, rules, scope) = (index.clone(), rules.clone(), blueprint.scope.clone());
             let store = watches.find(&rules.kind, &Selector::default())?;
             let indexing = Arc::new(Self { index, rules, scope, global: global.clone(), poster: poster.clone() });

@@ -27,7 +27,7 @@ impl Blueprint {
                     tracing::warn!(handler = handler.id, "failed, which is ignored: {message}");
                 }
                 Err(message) => {
-                    return Err(fatal!("the start-up handler {} ({}) failed: {message}", handler.id, handler.source()));
+                    return Err(fatal!("the start-up handler {} ({}) failed: {message}", handler.id, handler.source));
                 }
             }
         }

@@ -1,10 +1,14 @@
 //! A look at a running operator from outside, for the health routes, `dev` and the test kit.
 
-use super::term::Term;
+use super::{controller::Controller, term::Term};
 use crate::{
     api::{connection::Connection, objects::Objects},
     cache::{store::Store, subscribers::Topic},
-    model::{conditions::Health, kind::KindRef, object::Key},
+    model::{
+        conditions::Health,
+        kind::KindRef,
+        object::{Key, Object},
+    },
 };
 use parking_lot::Mutex;
 use std::sync::{Arc, Weak};
@@ -34,7 +38,7 @@ impl Monitor {
     pub(crate) async fn is_at_rest(&self, connection: &Connection) -> bool {
         let Some(term) = self.term.lock().upgrade().filter(|term| term.is_idle()) else { return false };
         let stores = Self::stores(&term);
-        let versions = |objects: Vec<Arc<crate::model::object::Object>>| {
+        let versions = |objects: Vec<Arc<Object>>| {
             objects.iter().map(|object| (object.key.clone(), object.version)).collect::<Vec<_>>()
         };
         let snapshot = || stores.iter().map(|store| versions(store.read(&Topic::All))).collect::<Vec<_>>();
@@ -59,7 +63,7 @@ impl Monitor {
     /// The objects whose handlers have not all succeeded.
     pub(crate) fn unwell(&self) -> Vec<(KindRef, Key, Health)> {
         let controllers = self.term.lock().upgrade().map(|term| term.controllers.lock().clone()).unwrap_or_default();
-        let of_kind = |controller: &Arc<super::controller::Controller>| {
+        let of_kind = |controller: &Arc<Controller>| {
             let kind = controller.served.rules.kind.clone();
             controller.unwell().into_iter().map(move |(key, health)| (kind.clone(), key, health))
         };

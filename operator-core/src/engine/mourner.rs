@@ -2,7 +2,7 @@
 
 use crate::{
     cache::{
-        store::{Listener, Update},
+        store::{Listener, Store, Update},
         subscribers::Topic,
     },
     model::{
@@ -23,7 +23,7 @@ pub(super) struct Mourner {
 impl Mourner {
     /// They listen for as long as they are kept.
     pub(super) fn listen(served: &Arc<Served>) -> Vec<Arc<Self>> {
-        let listen = |store: &Arc<crate::cache::store::Store>| {
+        let listen = |store: &Arc<Store>| {
             let mourner = Arc::new(Self { served: served.clone(), kind: store.kind.clone() });
             store.listen(&mourner, |_| {});
             mourner

@@ -1,6 +1,8 @@
 //! The least rights that an operator needs, derived from its handlers.
 
 use super::blueprint::Blueprint;
+#[cfg(feature = "webhooks")]
+use crate::webhook::deploy;
 use crate::{
     lease::place::Place,
     model::{
@@ -55,10 +57,7 @@ impl Rights {
             rights.meet(&index.described.spec.needs);
             rights.post_events(blueprint, &rules.kind, !rules.in_memory);
         }
-        for right in blueprint.globals.iter().flat_map(|handler| &handler.needs.rights) {
-            // Their `Api` is in the operator's own namespace.
-            rights.add(Some(home).filter(|_| right.namespaced), right, None);
-        }
+        blueprint.globals.iter().for_each(|handler| rights.meet_at_home(&handler.needs, home));
         if !blueprint.scope.labels.is_empty() {
             rights.on(&KindRef::of::<Namespace>(), "", &["list", "watch"]);
         }
@@ -127,10 +126,18 @@ impl Rights {
         needs.rights.iter().for_each(|right| self.add_where_served(right));
     }
 
+    /// The `Api` of a webhook, or of a function without an object, is in the operator's own namespace.
+    fn meet_at_home(&mut self, needs: &Needs, home: &str) {
+        needs.rights.iter().for_each(|right| self.add(Some(home).filter(|_| right.namespaced), right, None));
+    }
+
     #[cfg(feature = "webhooks")]
     fn serve_webhooks(&mut self, blueprint: &Blueprint, home: &str) {
-        blueprint.webhooks.origins().for_each(|origin| self.meet(&origin.needs));
-        for rule in crate::webhook::deploy::rights(&blueprint.webhooks) {
+        for origin in blueprint.webhooks.origins() {
+            self.meet(&origin.needs);
+            self.meet_at_home(&origin.needs, home);
+        }
+        for rule in deploy::rights(&blueprint.webhooks) {
             let names: Vec<_> = rule.resource_names.iter().map(|name| Some(&**name)).collect();
             for right in Right::named(rule.group, &rule.resource, rule.in_own_namespace, rule.verbs) {
                 for name in if names.is_empty() { &[None][..] } else { &names } {
@@ -160,5 +167,37 @@ impl Rights {
             name: name.map(Into::into),
             verb,
         });
+    }
+}
+
+#[cfg(all(test, feature = "webhooks"))]
+mod tests {
+    use super::*;
+    use crate::{
+        engine::blueprint::Options,
+        handler::{AnyHandler, global::GlobalHandler, rbac::Rbac},
+        webhook::builder::Webhook,
+    };
+    use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+
+    /// Where an operator in `home` that serves `prod` may use `resource`.
+    fn places(handler: impl Into<AnyHandler>, resource: &str) -> Vec<String> {
+        let options = Options { namespaces: vec!["prod".into()], ..Options::default() };
+        let blueprint = Blueprint::new("op", options, vec![handler.into().item], Vec::new()).unwrap();
+        let grants = Rights::of(&blueprint, "home").grants.into_iter().filter(|grant| grant.resource == resource);
+        grants.map(|grant| grant.namespace.unwrap_or("the cluster".into())).collect()
+    }
+
+    #[test]
+    fn a_webhook_has_its_rights_where_its_api_is_too() {
+        let webhook = Webhook::validate("check", |_: ConfigMap, _, ()| async { Ok(()) });
+        assert_eq!(places(webhook.rbac(Rbac::on::<Pod>(&["get"]).subresource("log")), "pods/log"), ["home", "prod"]);
+    }
+
+    #[test]
+    fn a_right_by_name_is_namespaced_unless_it_is_cluster_wide() {
+        let start_up = |rights| GlobalHandler::startup("count", |()| async { Ok(()) }).rbac(rights);
+        assert_eq!(places(start_up(Rbac::named("nodes", &["list"])), "nodes"), ["home"]);
+        assert_eq!(places(start_up(Rbac::named("nodes", &["list"]).cluster_wide()), "nodes"), ["the cluster"]);
     }
 }

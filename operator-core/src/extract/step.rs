@@ -4,9 +4,10 @@ use super::{Invocation, context::Context, hook::Hook};
 use crate::{
     model::{
         document::Progress,
-        error::Result,
+        error::{Result, caught},
         kind::Kind,
         policy::{Errors, Policy},
+        setters::failure_setters,
     },
     run::step::{LastResort, StepCall, label},
 };
@@ -38,29 +39,7 @@ impl<T> Step<T> {
         self
     }
 
-    /// Allows this many attempts in all.
-    pub fn retries(mut self, attempts: u32) -> Self {
-        self.policy.retries = Some(attempts);
-        self
-    }
-
-    /// Sets a fixed delay after a failure.
-    pub fn backoff(mut self, delay: Duration) -> Self {
-        self.policy.backoff = Some(delay);
-        self
-    }
-
-    /// Cancels an attempt that takes longer.
-    pub fn timeout(mut self, limit: Duration) -> Self {
-        self.policy.timeout = Some(limit);
-        self
-    }
-
-    /// Limits all attempts and waits together.
-    pub fn deadline(mut self, limit: Duration) -> Self {
-        self.policy.deadline = Some(limit);
-        self
-    }
+    failure_setters!(policy, Duration, Duration::from);
 
     /// Makes a plain error permanent.
     pub fn permanent_errors(mut self) -> Self {
@@ -103,7 +82,7 @@ impl Context {
             let called = step.hook.map(|hook| hook(self, failure));
             async {
                 if let Some(called) = called
-                    && let Err(error) = called.await
+                    && let Err(error) = caught(called).await
                 {
                     tracing::error!("the on_failure hook of {label} failed: {}", self.attempt.presentable(&error));
                 }

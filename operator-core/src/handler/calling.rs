@@ -9,7 +9,7 @@ use crate::{
     },
     model::{
         canonical::to_value,
-        error::{Error, Result},
+        error::{Error, Result, guarded},
         kind::Kind,
         needs::Needs,
         spec::On,
@@ -118,10 +118,7 @@ pub async fn on_blocking_pool<K: Kind, V: Send + 'static>(
     work: impl FnOnce(&Invocation<K>) -> Result<V> + Send + 'static,
 ) -> Result<V> {
     let (span, tasks) = (tracing::Span::current(), invocation.attempt.served().env.tasks.clone());
-    match tasks.spawn_blocking(move || span.in_scope(|| work(&invocation))).await {
-        Ok(result) => result,
-        Err(error) => Err(error.try_into_panic().map_or_else(Error::from, |panic| Error::from_panic(&*panic))),
-    }
+    tasks.spawn_blocking(move || span.in_scope(|| guarded(|| work(&invocation)))).await?
 }
 
 #[diagnostic::on_unimplemented(
@@ -152,6 +149,7 @@ pub trait Brood<M> {
 
 macro_rules! broods {
     ($($marker:ident $brood:ty, $children:expr;)*) => {$(
+        #[derive(Debug)]
         pub struct $marker;
 
         #[diagnostic::do_not_recommend]

@@ -1,6 +1,6 @@
 //! Handlers for the operator as a whole: start-up, cleanup and probes.
 
-use super::{AnyHandler, Item};
+use super::{AnyHandler, Item, rbac::rbac_setter};
 use crate::{
     extract::{
         global::{ExtractGlobal, Global},
@@ -8,27 +8,41 @@ use crate::{
     },
     model::{
         canonical::to_value,
-        error::{Error, Result},
-        kind::{Kind, KindRef},
-        needs::{Needs, Right},
+        error::{Result, caught},
+        needs::Needs,
         policy::{Errors, Policy},
+        setters::failure_setters,
+        source::Source,
         values::Values,
     },
 };
 use futures::future::BoxFuture;
 use serde::Serialize;
 use serde_json::Value;
-use std::{any::TypeId, panic::Location, sync::Arc, time::Duration};
+use std::{
+    any::{TypeId, type_name},
+    sync::Arc,
+    time::Duration,
+};
 
 /// A handler that has no object, made without macros.
+///
+/// ```
+/// use operator_core::{builder::GlobalHandler, prelude::*};
+///
+/// let connect = GlobalHandler::startup("connect", |client: Client| async move {
+///     Ok(State::new(client.apiserver_version().await?))
+/// });
+/// let operator = Operator::new("paint.example.com").handler(connect.retries(5));
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct GlobalHandler {
     pub(crate) id: String,
-    pub(crate) location: &'static Location<'static>,
+    pub(crate) source: Source,
     pub(crate) moment: Moment,
     pub(crate) needs: Needs,
-    pub(crate) provides: Vec<TypeId>,
+    pub(crate) provides: Vec<(TypeId, &'static str)>,
     pub(crate) policy: Policy,
     pub(crate) call: Arc<dyn Fn(Global) -> BoxFuture<'static, Result<Yield>> + Send + Sync>,
 }
@@ -48,7 +62,8 @@ pub(crate) struct Yield {
 }
 
 impl GlobalHandler {
-    /// As `#[on_startup]`. `function` gets an extractor or a tuple of them, and may return `State`s.
+    /// As [`#[on_startup]`](macro@crate::on_startup). `function` gets an extractor or a tuple of them, and returns
+    /// `()`, a [`State`] or a tuple of up to four.
     #[track_caller]
     pub fn startup<A: ExtractGlobal, V: Provides, W>(
         id: &str,
@@ -61,7 +76,7 @@ impl GlobalHandler {
         Self { provides: V::types(), ..Self::new(id, Moment::Startup, function, provide) }
     }
 
-    /// As `#[on_cleanup]`.
+    /// As [`#[on_cleanup]`](macro@crate::on_cleanup). It gets one attempt unless [`retries`](Self::retries) allows more.
     #[track_caller]
     pub fn cleanup<A: ExtractGlobal, W>(id: &str, function: impl Fn(A) -> W + Send + Sync + 'static) -> Self
     where
@@ -70,7 +85,7 @@ impl GlobalHandler {
         Self::new(id, Moment::Cleanup, function, |()| Ok(Yield::default())).retries(1)
     }
 
-    /// As `#[probe]`.
+    /// As [`#[probe]`](macro@crate::probe). Of the failure options it takes only [`timeout`](Self::timeout).
     #[track_caller]
     pub fn probe<A: ExtractGlobal, V: Serialize + 'static, W>(
         id: &str,
@@ -102,7 +117,7 @@ impl GlobalHandler {
         };
         Self {
             id: id.into(),
-            location: Location::caller(),
+            source: Source::caller(),
             moment,
             needs,
             provides: Vec::new(),
@@ -111,29 +126,7 @@ impl GlobalHandler {
         }
     }
 
-    /// Allows this many attempts in all.
-    pub fn retries(mut self, attempts: u32) -> Self {
-        self.policy.retries = Some(attempts);
-        self
-    }
-
-    /// Sets a fixed delay after a failure.
-    pub fn backoff(mut self, delay: Duration) -> Self {
-        self.policy.backoff = Some(delay);
-        self
-    }
-
-    /// Gives up on an attempt that takes longer.
-    pub fn timeout(mut self, limit: Duration) -> Self {
-        self.policy.timeout = Some(limit);
-        self
-    }
-
-    /// Limits all attempts together.
-    pub fn deadline(mut self, limit: Duration) -> Self {
-        self.policy.deadline = Some(limit);
-        self
-    }
+    failure_setters!(policy, Duration, Duration::from);
 
     /// Says what a plain error means.
     pub fn errors(mut self, errors: Errors) -> Self {
@@ -141,33 +134,17 @@ impl GlobalHandler {
         self
     }
 
-    /// As [`Handler::rbac`](crate::Handler::rbac).
-    pub fn rbac<T: Kind<DynamicType = ()>>(mut self, subresource: &str, verbs: &[&str]) -> Self {
-        self.needs.rights.extend(Right::on(&KindRef::of::<T>(), subresource, verbs));
-        self
-    }
-
-    /// As [`Handler::rbac_named`](crate::Handler::rbac_named).
-    pub fn rbac_named(mut self, resource: &str, verbs: &[&str]) -> Self {
-        self.needs.rights.extend(Right::parse(resource, verbs));
-        self
-    }
-
-    pub(crate) fn source(&self) -> String {
-        format!("{}:{}", self.location.file(), self.location.line())
-    }
+    rbac_setter!(needs);
 
     /// One attempt, whose panic is its error.
     pub(crate) async fn attempt(&self, global: &Global) -> Result<Yield> {
-        use futures::FutureExt;
-        let call = self.policy.limit(async { (self.call)(global.clone()).await });
-        std::panic::AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
+        caught(self.policy.limit(async { (self.call)(global.clone()).await })).await
     }
 }
 
 impl From<GlobalHandler> for AnyHandler {
     fn from(handler: GlobalHandler) -> Self {
-        Self(Item::Global(handler))
+        Self::new(Item::Global(handler))
     }
 }
 
@@ -177,7 +154,7 @@ impl From<GlobalHandler> for AnyHandler {
     label = "expected `()`, `State<T>` or a tuple of `State`s, or a `Result` of one"
 )]
 pub trait Provides: 'static {
-    fn types() -> Vec<TypeId>;
+    fn types() -> Vec<(TypeId, &'static str)>;
     fn into_states(self) -> Provided;
 }
 
@@ -185,8 +162,8 @@ pub struct Provided(Values);
 
 #[diagnostic::do_not_recommend]
 impl<T: Send + Sync + 'static> Provides for State<T> {
-    fn types() -> Vec<TypeId> {
-        vec![TypeId::of::<T>()]
+    fn types() -> Vec<(TypeId, &'static str)> {
+        vec![(TypeId::of::<T>(), type_name::<T>())]
     }
 
     fn into_states(self) -> Provided {
@@ -200,7 +177,7 @@ macro_rules! tuples {
     ($([$($part:ident $at:tt),*])*) => {$(
         #[diagnostic::do_not_recommend]
         impl<$($part: Provides),*> Provides for ($($part,)*) {
-            fn types() -> Vec<TypeId> {
+            fn types() -> Vec<(TypeId, &'static str)> {
                 std::iter::empty()$(.chain($part::types()))*.collect()
             }
 

@@ -1,8 +1,9 @@
 //! The description of an index.
 
 use super::{
-    AnyHandler, Handler, Item, ObjectHandler,
-    trigger::{Trigger, downcast},
+    AnyHandler, Handler, Item, ObjectHandler, downcast,
+    filters::{Filters, filter_setters},
+    trigger::Trigger,
 };
 use crate::{
     cache::table::Table,
@@ -21,7 +22,6 @@ use crate::{
 };
 use std::{
     any::{Any, TypeId},
-    collections::{BTreeMap, HashMap},
     sync::Arc,
 };
 
@@ -29,7 +29,7 @@ use std::{
 type Update = dyn Fn(&Global, &Object, Option<u64>, Option<&dyn Any>) -> Result<()> + Send + Sync;
 
 #[derive(Clone)]
-pub(crate) struct IndexHandler {
+pub(crate) struct AnyIndex {
     /// Has its kind and its filters. Its function is never called.
     pub(crate) described: ObjectHandler,
     pub(crate) table: TypeId,
@@ -37,19 +37,42 @@ pub(crate) struct IndexHandler {
     pub(crate) update: Arc<Update>,
 }
 
-impl AnyHandler {
-    /// As `#[index]`: keeps what `function` returns for each object that passes `filters`, a [`Trigger::index`].
+/// An index over objects of kind `K`, made without macros.
+///
+/// ```
+/// use k8s_openapi::api::core::v1::Pod;
+/// use operator_core::{Indexer, builder::IndexHandler, prelude::*};
+///
+/// /// Handlers read it as `Index<ByNode>`.
+/// struct ByNode;
+///
+/// impl Indexer for ByNode {
+///     type Key = String;
+///     type Value = String;
+/// }
+///
+/// let by_node = IndexHandler::new::<ByNode, _>("by_node", |pod: &Pod, ()| {
+///     let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
+///     Ok(Vec::from_iter(node.map(|node| (node, pod.name_any()))))
+/// });
+/// let operator = Operator::new("pods.example.com").handler(by_node.labels("app=db"));
+/// ```
+#[must_use]
+pub struct IndexHandler<K> {
+    pub(crate) index: AnyIndex,
+    trigger: Trigger<K>,
+}
+
+impl<K: Kind<DynamicType = ()>> IndexHandler<K> {
+    /// As [`#[index]`](macro@crate::index): keeps what `function` returns for each object, for `Index<I>` to read.
     #[track_caller]
-    pub fn index<I: Indexer, K: Kind<DynamicType = ()>, A: ExtractGlobal>(
+    pub fn new<I: Indexer, A: ExtractGlobal>(
         id: &str,
-        filters: Trigger<K>,
         function: impl Fn(&K, A) -> Result<Vec<(I::Key, I::Value)>> + Send + Sync + 'static,
     ) -> Self {
         let mut needs = Needs::default();
         A::declare(&mut needs);
-        let filters = filters.special("index", |on| matches!(on, On::Index).then_some(()));
-        let described =
-            Handler::<K>::from_parts(id, needs, false, Arc::new(|_| Box::pin(async { Ok(()) }))).on(filters).erased;
+        let described = Handler::<K>::from_parts(id, needs, false, Arc::new(|_| Box::pin(async { Ok(()) }))).erased;
         let update = move |global: &Global, object: &Object, version, typed: Option<&dyn Any>| {
             let table = global.states.get::<TableOf<I>>().ok_or_else(|| Error::permanent("its table is missing"))?;
             let entries = typed
@@ -59,55 +82,20 @@ impl AnyHandler {
             result
         };
         let add_table = |states: &mut Values| states.insert(Arc::new(TableOf::<I>(Table::new())));
-        Self(Item::Index(IndexHandler {
-            described,
-            table: TypeId::of::<TableOf<I>>(),
-            add_table,
-            update: Arc::new(update),
-        }))
+        let index = AnyIndex { described, table: TypeId::of::<TableOf<I>>(), add_table, update: Arc::new(update) };
+        Self { index, trigger: Trigger::new(On::Index) }
     }
+
+    fn filters(&mut self) -> Filters<'_> {
+        self.trigger.filters()
+    }
+
+    filter_setters!();
 }
 
-#[doc(hidden)]
-#[diagnostic::on_unimplemented(
-    message = "an index cannot return `{Self}`",
-    label = "expected `(key, value)`, an `Option` or `Vec` of that, a map, or a `Result` of one"
-)]
-pub trait Entries {
-    type Key;
-    type Value;
-
-    fn entries(self) -> Result<Vec<(Self::Key, Self::Value)>>;
-}
-
-macro_rules! entries {
-    ($([$($more:ident)?] $returned:ty, $entries:expr;)*) => {$(
-        #[diagnostic::do_not_recommend]
-        impl<K, V, $($more)?> Entries for $returned {
-            type Key = K;
-            type Value = V;
-
-            fn entries(self) -> Result<Vec<(K, V)>> {
-                Ok($entries(self))
-            }
-        }
-    )*};
-}
-
-entries! {
-    [] (K, V), |entry| vec![entry];
-    [] Option<(K, V)>, Vec::from_iter;
-    [] Vec<(K, V)>, std::convert::identity;
-    [] BTreeMap<K, V>, Vec::from_iter;
-    [S] HashMap<K, V, S>, Vec::from_iter;
-}
-
-#[diagnostic::do_not_recommend]
-impl<T: Entries, E: Into<Error>> Entries for Result<T, E> {
-    type Key = T::Key;
-    type Value = T::Value;
-
-    fn entries(self) -> Result<Vec<(T::Key, T::Value)>> {
-        self.map_err(Into::into)?.entries()
+impl<K> From<IndexHandler<K>> for AnyHandler {
+    fn from(IndexHandler { mut index, trigger }: IndexHandler<K>) -> Self {
+        index.described.add(trigger);
+        Self::new(Item::Index(index))
     }
 }

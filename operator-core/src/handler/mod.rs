@@ -1,34 +1,45 @@
 //! The builder that describes handlers. The macros expand to it.
 
 pub(crate) mod calling;
+pub(crate) mod filters;
 pub(crate) mod global;
+pub(crate) mod id;
 pub(crate) mod index;
 pub(crate) mod path;
+pub(crate) mod per_object;
+pub(crate) mod rbac;
 pub(crate) mod registry;
-pub(crate) mod timing;
+mod timing;
 pub(crate) mod trigger;
 
 use crate::{
     extract::{Extract, Invocation},
     model::{
-        error::Result,
+        error::{Error, Result},
         kind::{Decoder, Kind, KindRef},
-        needs::{Needs, Right},
+        needs::Needs,
+        resources::Resources,
+        source::Source,
         spec::Spec,
     },
     run::served::{Code, Function},
 };
 use calling::{Brood, Calling, on_blocking_pool};
+use rbac::rbac_setter;
 use schemars::JsonSchema;
 use serde::Serialize;
-use std::{marker::PhantomData, panic::Location, sync::Arc};
+use std::{
+    any::{Any, TypeId},
+    marker::PhantomData,
+    sync::Arc,
+};
 use trigger::Trigger;
 
 /// A handler for objects of kind `K`, made without macros.
 ///
 /// ```
 /// use k8s_openapi::api::core::v1::ConfigMap;
-/// use operator_core::{Handler, Path, Trigger, prelude::*};
+/// use operator_core::{builder::{Handler, Path, Trigger}, prelude::*};
 /// use std::sync::Arc;
 ///
 /// let colour = Path::new("data[\"colour\"]", |map: &ConfigMap| map.data.as_ref()?.get("colour"));
@@ -44,18 +55,29 @@ pub struct Handler<K> {
     kind: PhantomData<fn() -> K>,
 }
 
-/// A handler of any kind. [`handlers!`](crate::handlers) makes a list of them.
+/// A handler, index or webhook, whatever its types. [`handlers!`](crate::handlers) makes a list of them, and each of the
+/// [builders](crate::builder) converts into one.
 #[derive(Clone)]
-pub struct AnyHandler(pub(crate) Item);
+pub struct AnyHandler {
+    pub(crate) item: Item,
+    /// Stands for its annotated function, which an operator takes once however often it is named.
+    pub(crate) function: Option<TypeId>,
+}
+
+impl AnyHandler {
+    pub(crate) fn new(item: Item) -> Self {
+        Self { item, function: None }
+    }
+}
 
 #[derive(Clone)]
 pub(crate) enum Item {
     Object(ObjectHandler),
-    Index(index::IndexHandler),
+    Index(index::AnyIndex),
     Global(global::GlobalHandler),
     /// Its description belongs to a later layer.
     #[cfg(feature = "webhooks")]
-    Webhook(KindRef, Arc<dyn std::any::Any + Send + Sync>),
+    Webhook(KindRef, Arc<dyn Any + Send + Sync>),
 }
 
 impl Item {
@@ -78,6 +100,15 @@ pub(crate) struct ObjectHandler {
     pub(crate) code: Code,
     /// What was wrong with the options. It stops the start-up.
     pub(crate) problems: Vec<String>,
+}
+
+impl ObjectHandler {
+    fn add<K>(&mut self, trigger: Trigger<K>) {
+        self.spec.triggers.push(trigger.spec);
+        self.spec.needs.add(trigger.needs);
+        self.code.hooks.push(trigger.hook);
+        self.problems.extend(trigger.problems);
+    }
 }
 
 impl<K: Kind> Handler<K> {
@@ -132,7 +163,7 @@ impl<K: Kind> Handler<K> {
         let spec = Spec {
             id: id.to_owned(),
             was: Vec::new(),
-            location: Location::caller(),
+            source: Source::caller(),
             kind: KindRef::if_known::<K>(),
             resources: None,
             metadata_only: K::metadata_api(),
@@ -151,16 +182,12 @@ impl<K: Kind> Handler<K> {
 
     /// Adds a trigger. The handler runs once for an occurrence that matches several.
     pub fn on(mut self, trigger: Trigger<K>) -> Self {
-        let ObjectHandler { spec, code, problems } = &mut self.erased;
-        spec.triggers.push(trigger.spec);
-        spec.needs.add(trigger.needs);
-        code.hooks.push(trigger.hook);
-        problems.extend(trigger.problems);
+        self.erased.add(trigger);
         self
     }
 
     /// Chooses the kinds of a `DynamicObject` handler.
-    pub fn resources(mut self, resources: crate::model::resources::Resources) -> Self {
+    pub fn resources(mut self, resources: Resources) -> Self {
         self.erased.spec.resources = Some(resources);
         self
     }
@@ -171,17 +198,11 @@ impl<K: Kind> Handler<K> {
         self
     }
 
-    /// Asks for rights on `T`, for what the handler does through a raw client.
-    pub fn rbac<T: Kind<DynamicType = ()>>(mut self, subresource: &str, verbs: &[&str]) -> Self {
-        self.erased.spec.needs.rights.extend(Right::on(&KindRef::of::<T>(), subresource, verbs));
-        self
-    }
+    rbac_setter!(erased.spec.needs);
+}
 
-    /// Asks for rights on a resource by name, like `jobs.batch` or `pods/log`.
-    pub fn rbac_named(mut self, resource: &str, verbs: &[&str]) -> Self {
-        self.erased.spec.needs.rights.extend(Right::parse(resource, verbs));
-        self
-    }
+pub(crate) fn downcast<K: 'static>(object: &dyn Any) -> Result<&K> {
+    object.downcast_ref().ok_or_else(|| Error::permanent("the object has another type"))
 }
 
 fn needs_of<K, A: Extract<K>>() -> Needs {
@@ -204,6 +225,6 @@ where
 
 impl<K> From<Handler<K>> for AnyHandler {
     fn from(handler: Handler<K>) -> Self {
-        Self(Item::Object(handler.erased))
+        Self::new(Item::Object(handler.erased))
     }
 }

@@ -1,5 +1,6 @@
 //! Paths into an object, and conditions on their values.
 
+use super::downcast;
 use crate::model::{
     canonical::to_value,
     error::Error,
@@ -9,7 +10,11 @@ use crate::model::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use std::{any::TypeId, marker::PhantomData, sync::Arc};
+use std::{
+    any::{Any, TypeId},
+    marker::PhantomData,
+    sync::Arc,
+};
 
 /// The place of a `T` in a `K`, for update and field triggers.
 #[must_use]
@@ -20,7 +25,8 @@ pub struct Path<K, T> {
 }
 
 impl<K: Kind, T: Serialize + 'static> Path<K, T> {
-    /// `text` names the path in the stored state. It must start with the object's own field, like `spec`.
+    /// The place that `read` finds. `text` is the key of its baseline in the stored state, so keep it as it is. It must
+    /// start with the object's own field, as `spec.size` does.
     pub fn new(text: &str, read: fn(&K) -> Option<&T>) -> Self {
         Self::reading(text, Some(TypeId::of::<T>()), move |object| Ok(read(object).map(to_value).transpose()?))
     }
@@ -30,7 +36,7 @@ impl<K: Kind, T: Serialize + 'static> Path<K, T> {
         value_type: Option<TypeId>,
         read: impl Fn(&K) -> Result<Option<Value>, Error> + Send + Sync + 'static,
     ) -> Self {
-        let read = Arc::new(move |object: &dyn std::any::Any| read(super::trigger::downcast(object)?));
+        let read = Arc::new(move |object: &dyn Any| read(downcast(object)?));
         let problems = Vec::from_iter(text.is_empty().then(|| "a path cannot be empty".to_owned()));
         Self {
             watched: Watched { path: text.to_owned(), read: Some(read), value_type, from: None, to: None },
@@ -86,7 +92,8 @@ pub(crate) fn parse(mut text: &str) -> Option<Vec<String>> {
     Some(keys)
 }
 
-/// A condition for `from` or `to`.
+/// A condition for [`Path::from`] or [`Path::to`].
+#[must_use]
 pub struct Is<T>(Result<Wanted, String>, PhantomData<fn(T)>);
 
 impl<T: 'static> Is<T> {

@@ -1,22 +1,26 @@
 //! Triggers: when a handler runs, on which objects, and how its failures are treated.
 
-use super::path::Path;
+use super::{
+    filters::{Filters, filter_setters},
+    path::Path,
+    per_object::PerObject,
+};
 use crate::{
-    extract::{Invocation, hook::Hook, state::State},
+    extract::{Invocation, hook::Hook},
     model::{
-        error::{Error, Result},
         kind::Kind,
         needs::Needs,
-        policy::{Errors, PerObject, Policy},
-        selector::Selector,
+        policy::{Errors, Policy},
+        setters::failure_setters,
         spec::{ChildOptions, Filter, On, TriggerSpec, Watched},
-        values::Values,
     },
     run::served::Function,
 };
-use std::{any::Any, marker::PhantomData, sync::Arc, time::Duration};
+use std::{marker::PhantomData, sync::Arc, time::Duration};
 
-/// One attribute's worth of a [`Handler`](crate::Handler). The reference explains each trigger and option.
+/// When a [`Handler`](super::Handler) runs, on which objects, and what its failures mean: one attribute's worth.
+///
+/// Each attribute explains its trigger and its options. An option that does not fit the trigger stops the start-up.
 #[must_use]
 pub struct Trigger<K> {
     pub(crate) spec: TriggerSpec,
@@ -24,10 +28,6 @@ pub struct Trigger<K> {
     pub(crate) needs: Needs,
     pub(crate) problems: Vec<String>,
     kind: PhantomData<fn() -> K>,
-}
-
-pub(crate) fn downcast<K: 'static>(object: &dyn Any) -> Result<&K> {
-    object.downcast_ref().ok_or_else(|| Error::permanent("the object has another type"))
 }
 
 impl<K: Kind> Trigger<K> {
@@ -42,88 +42,66 @@ impl<K: Kind> Trigger<K> {
         Self { spec, hook: None, needs: Needs::default(), problems: Vec::new(), kind: PhantomData }
     }
 
-    /// As `#[on_create]`.
+    /// As [`#[on_create]`](macro@crate::on_create).
     pub fn create() -> Self {
         Self::new(On::Create)
     }
 
-    /// As a plain `#[on_update]`.
+    /// As a plain [`#[on_update]`](macro@crate::on_update).
     pub fn update() -> Self {
         Self::new(On::Update(Watched::default()))
     }
 
-    /// As `#[on_update(path)]`.
+    /// As [`#[on_update(path)]`](macro@crate::on_update).
     pub fn update_of<T>(path: Path<K, T>) -> Self {
         Self { problems: path.problems, ..Self::new(On::Update(path.watched)) }
     }
 
-    /// As `#[on_field(path)]`.
+    /// As [`#[on_field(path)]`](macro@crate::on_field).
     pub fn field<T>(path: Path<K, T>) -> Self {
         Self { problems: path.problems, ..Self::new(On::Field(path.watched)) }
     }
 
-    /// As `#[on_delete]`.
+    /// As [`#[on_delete]`](macro@crate::on_delete).
     pub fn delete() -> Self {
         Self::new(On::Delete { optional: false, unmatched: false })
     }
 
-    /// As `#[on_resume]`.
+    /// As [`#[on_resume]`](macro@crate::on_resume).
     pub fn resume() -> Self {
         Self::new(On::Resume { deleted: false })
     }
 
-    /// As `#[on_reconcile]`.
+    /// As [`#[on_reconcile]`](macro@crate::on_reconcile).
     pub fn reconcile() -> Self {
         Self::new(On::Reconcile)
     }
 
-    /// As `#[on_event]`.
+    /// As [`#[on_event]`](macro@crate::on_event).
     pub fn event() -> Self {
         Self::new(On::Event)
     }
 
-    /// As `#[child]`, for [`Handler::with_children`](crate::Handler::with_children).
+    /// As [`#[child]`](macro@crate::child), for [`Handler::with_children`](super::Handler::with_children).
     pub fn child() -> Self {
         Self::new(On::Child(ChildOptions::default()))
     }
 
-    /// As `#[timer]`. It needs `interval`, `cron` or `idle`.
+    /// As [`#[timer]`](macro@crate::timer). It needs `interval`, `cron` or `idle`.
     pub fn timer() -> Self {
         Self::new(On::Timer(Default::default()))
     }
 
-    /// As `#[daemon]`.
+    /// As [`#[daemon]`](macro@crate::daemon).
     pub fn daemon() -> Self {
         Self::new(On::Daemon(Default::default()))
     }
 
-    /// Carries the filters of an [index](crate::AnyHandler::index).
-    pub fn index() -> Self {
-        Self::new(On::Index)
+    pub(super) fn filters(&mut self) -> Filters<'_> {
+        Filters { filter: &mut self.spec.filter, needs: &mut self.needs, problems: &mut self.problems }
     }
 
-    /// Only objects whose labels match a selector like `app=db,!canary`.
-    pub fn labels(mut self, selector: &str) -> Self {
-        self.spec.filter.labels = self.selector(selector, true);
-        self
-    }
-
-    /// Only objects whose annotations match a selector.
-    pub fn annotations(mut self, selector: &str) -> Self {
-        self.spec.filter.annotations = self.selector(selector, false);
-        self
-    }
-
-    fn selector(&mut self, text: &str, labels: bool) -> Selector {
-        Selector::parse(text, labels).map_err(|problem| self.problems.push(problem)).unwrap_or_default()
-    }
-
-    /// Only objects that pass `predicate`.
-    pub fn when<M, P: Predicate<K, M>>(mut self, predicate: P) -> Self {
-        P::declare(&mut self.needs);
-        self.spec.filter.when = Some(Arc::new(move |object, states| predicate.test(downcast(object)?, States(states))));
-        self
-    }
+    filter_setters!();
 
     /// Holds this handler back while the one with this id is unfinished or has failed.
     pub fn after(mut self, id: &str) -> Self {
@@ -131,30 +109,7 @@ impl<K: Kind> Trigger<K> {
         self
     }
 
-    /// Allows this many attempts in all.
-    pub fn retries(mut self, attempts: u32) -> Self {
-        self.problems.extend((attempts == 0).then(|| "`retries` counts all attempts, so it is at least 1".into()));
-        self.spec.policy.retries = Some(attempts);
-        self
-    }
-
-    /// Sets a fixed delay after a failure.
-    pub fn backoff(mut self, delay: impl Into<Period<K>>) -> Self {
-        self.spec.policy.backoff = Some(delay.into().0);
-        self
-    }
-
-    /// Cancels an attempt that takes longer. Only for async handlers.
-    pub fn timeout(mut self, limit: impl Into<Period<K>>) -> Self {
-        self.spec.policy.timeout = Some(limit.into().0);
-        self
-    }
-
-    /// Limits all attempts and waits of a run together.
-    pub fn deadline(mut self, limit: impl Into<Period<K>>) -> Self {
-        self.spec.policy.deadline = Some(limit.into().0);
-        self
-    }
+    failure_setters!(spec.policy, impl Into<PerObject<K, Duration>>, PerObject::erase);
 
     /// Says what a plain error means.
     pub fn errors(mut self, errors: Errors) -> Self {
@@ -162,7 +117,7 @@ impl<K: Kind> Trigger<K> {
         self
     }
 
-    /// Calls `hook` when a run fails for good.
+    /// Calls `hook` when a run fails for good. It is an `async fn` that takes `&K` and up to eight extractors.
     pub fn on_failure<A, H: Hook<K, A>>(mut self, hook: H) -> Self {
         H::declare(&mut self.needs);
         self.hook = Some(Arc::new(move |attempt| Box::pin(async move { hook.run(Invocation::new(attempt)?).await })));
@@ -214,54 +169,3 @@ flags! {
     /// For `child`: allows pruning and recreating claims, volumes, Namespaces and CRDs.
     delete_data: On::Child(options) => options.delete_data;
 }
-
-/// A duration that is fixed, or read from the object.
-pub struct Period<K>(pub(crate) PerObject<Duration>, PhantomData<fn(&K)>);
-
-impl<K: Kind> Period<K> {
-    /// An error from `read` is that object's permanent failure.
-    pub fn from_object(read: fn(&K) -> Result<Duration>) -> Self {
-        Self(PerObject::Computed(Arc::new(move |object| read(downcast(object)?))), PhantomData)
-    }
-}
-
-impl<K> From<Duration> for Period<K> {
-    fn from(duration: Duration) -> Self {
-        Self(PerObject::Fixed(duration), PhantomData)
-    }
-}
-
-/// A function for `when`: it takes `&K` and up to two [`State`]s, and returns `bool`.
-#[diagnostic::on_unimplemented(
-    message = "this is not a predicate for `{K}`",
-    label = "expected a function that takes `&{K}`, then `State`s if it likes, and returns `bool`"
-)]
-pub trait Predicate<K, M>: Send + Sync + 'static {
-    #[doc(hidden)]
-    fn declare(needs: &mut Needs);
-    #[doc(hidden)]
-    fn test(&self, object: &K, states: States<'_>) -> Result<bool>;
-}
-
-#[derive(Clone, Copy)]
-pub struct States<'a>(pub(crate) &'a Values);
-
-macro_rules! predicates {
-    ($([$($state:ident),*])*) => {$(
-        #[diagnostic::do_not_recommend]
-        impl<K, F, $($state: Send + Sync + 'static),*> Predicate<K, ($($state,)*)> for F
-        where
-            F: Fn(&K, $(State<$state>),*) -> bool + Send + Sync + 'static,
-        {
-            fn declare(_needs: &mut Needs) {
-                $(_needs.state::<$state>();)*
-            }
-
-            fn test(&self, object: &K, _states: States<'_>) -> Result<bool> {
-                Ok(self(object, $(State::<$state>::find(_states.0)?),*))
-            }
-        }
-    )*};
-}
-
-predicates!([] [A] [A, B]);

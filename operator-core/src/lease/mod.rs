@@ -5,7 +5,7 @@ pub(crate) mod elector;
 pub(crate) mod place;
 mod record;
 
-use crate::model::clock::show;
+use crate::model::{clock::show, names::is_dns_label};
 use std::time::Duration;
 
 /// What the builder and the flags say about the election.
@@ -44,14 +44,9 @@ impl Timing {
 impl Election {
     pub(crate) fn problem(&self) -> Option<String> {
         let Timing { duration, renew_deadline, retry } = self.timing;
-        let is_label = |text: &str| {
-            !text.is_empty()
-                && text.trim_matches('-') == text
-                && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-        };
-        if let Some(name) = self.name.as_ref().filter(|name| name.len() > 253 || !name.split('.').all(is_label)) {
+        if let Some(name) = self.name.as_ref().filter(|name| name.len() > 253 || !name.split('.').all(is_dns_label)) {
             Some(format!("{name:?} cannot be the Lease's name: use up to 253 lower-case letters, digits, '-' and '.'"))
-        } else if let Some(name) = self.namespace.as_ref().filter(|name| name.len() > 63 || !is_label(name)) {
+        } else if let Some(name) = self.namespace.as_ref().filter(|name| !is_dns_label(name)) {
             Some(format!("{name:?} cannot be the Lease's namespace: use up to 63 lower-case letters, digits and '-'"))
         } else if retry.is_zero() || retry >= renew_deadline || renew_deadline >= duration || duration.as_secs() > 3600
         {

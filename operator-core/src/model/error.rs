@@ -1,5 +1,6 @@
 //! The errors of handlers, and of the operator as a whole.
 
+use futures::FutureExt;
 use std::{any::Any, fmt, panic::AssertUnwindSafe, time::Duration};
 
 type Source = Box<dyn std::error::Error + Send + Sync>;
@@ -116,6 +117,11 @@ pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
 /// Calls a user's closure, whose panic must stay with one object.
 pub(crate) fn guarded<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
+}
+
+/// The same for a user's future.
+pub(crate) fn caught<T>(work: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
+    AssertUnwindSafe(work).catch_unwind().map(|ended| ended.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))))
 }
 
 /// Why an operator could not start or go on. The message names the cause and the cure.

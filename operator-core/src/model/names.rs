@@ -28,13 +28,7 @@ pub(crate) struct Names {
 
 impl Names {
     pub(crate) fn new(operator: &str) -> Result<Self, OperatorError> {
-        let part_is_valid = |part: &str| {
-            !part.is_empty()
-                && !part.starts_with('-')
-                && !part.ends_with('-')
-                && part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-        };
-        if operator.len() > 63 || !operator.split('.').all(part_is_valid) {
+        if operator.len() > 63 || !operator.split('.').all(is_dns_label) {
             return Err(fatal!(
                 "{operator:?} cannot be an operator's name: use up to 63 lower-case letters, digits, '-' and '.', \
                  like \"databases.example.com\""
@@ -55,6 +49,13 @@ impl Names {
             claim: key("claim"),
         })
     }
+}
+
+/// Whether `text` can be a namespace's name, or a part of a dotted name.
+pub(crate) fn is_dns_label(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && text.trim_matches('-') == text
+        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
 /// Whether a label or annotation is the bookkeeping of any operator built on this SDK.

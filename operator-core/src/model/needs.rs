@@ -1,12 +1,12 @@
 //! What a handler's signature asks of the engine.
 
-use super::kind::{Kind, KindRef};
+use super::kind::KindRef;
 use std::any::{TypeId, type_name};
 
 /// What a handler needs before it can run: what to watch, what to store and which rights to ask for.
 ///
 /// Extractors fill it in through [`Extract::declare`](crate::Extract::declare).
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Needs {
     pub(crate) caches: Vec<KindRef>,
     pub(crate) children: Vec<KindRef>,
@@ -33,11 +33,6 @@ pub(crate) struct Right {
 }
 
 impl Needs {
-    /// Asks for the right to use `verbs` on `T`.
-    pub fn rights<T: Kind<DynamicType = ()>>(&mut self, verbs: &[&str]) {
-        self.rights.extend(Right::on(&KindRef::of::<T>(), "", verbs));
-    }
-
     pub(crate) fn state<T: 'static>(&mut self) {
         self.states.push((TypeId::of::<T>(), type_name::<T>()));
     }

@@ -8,13 +8,13 @@ use super::{
     resources::Resources,
     schedule::Timing,
     selector::Selector,
+    source::Source,
     values::Values,
 };
 use serde_json::Value;
 use std::{
     any::{Any, TypeId},
     fmt,
-    panic::Location,
     sync::Arc,
     time::Duration,
 };
@@ -65,7 +65,7 @@ pub enum WatchEvent {
 pub(crate) struct Spec {
     pub(crate) id: String,
     pub(crate) was: Vec<String>,
-    pub(crate) location: &'static Location<'static>,
+    pub(crate) source: Source,
     /// `None` for `DynamicObject`.
     pub(crate) kind: Option<KindRef>,
     /// The kinds of a `DynamicObject` handler.
@@ -166,10 +166,6 @@ impl Spec {
     pub(crate) fn target(&self) -> String {
         let named = self.resources.as_ref().map(Resources::to_string);
         named.or(self.kind.as_ref().map(|kind| kind.name().to_owned())).unwrap_or_default()
-    }
-
-    pub(crate) fn source(&self) -> String {
-        format!("{}:{}", self.location.file(), self.location.line())
     }
 
     /// Whether old values are kept for `path`, and not only their digests.

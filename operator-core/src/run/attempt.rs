@@ -12,7 +12,7 @@ use crate::{
         child::parent_label,
         clock,
         document::{Baseline, Progress, Purpose},
-        error::{Error, Next, Result},
+        error::{Error, Next, Result, caught},
         json::Difference,
         kind::Typed,
         object::Object,
@@ -27,7 +27,6 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
-    panic::AssertUnwindSafe,
     sync::Arc,
     time::Duration,
 };
@@ -138,8 +137,7 @@ pub(crate) async fn attempt(session: &Arc<Session>, job: &Job, setting: Setting<
     };
     let code = &served.code[job.handler];
     let function = code.hooks[job.trigger].as_ref().filter(|_| job.is_hook).unwrap_or(&code.function);
-    let call = AssertUnwindSafe(policy.limit(async { function(attempt.clone()).await })).catch_unwind();
-    let call = call.map(|ended| ended.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))));
+    let call = caught(policy.limit(async { function(attempt.clone()).await }));
     let end = |result| {
         let again_after = attempt.scratch.lock().again_after;
         end(result, again_after)

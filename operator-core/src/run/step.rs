@@ -5,14 +5,13 @@ use crate::model::{
     canonical::{fingerprint, to_value},
     clock,
     document::{DEPTH_LIMIT, Progress, State, Step, depth},
-    error::{Error, Next, Result},
+    error::{Error, Next, Result, caught},
     kind::decode,
     policy::{Errors, Policy},
     text::shorten,
 };
-use futures::FutureExt;
 use serde::{Serialize, de::DeserializeOwned};
-use std::{panic::AssertUnwindSafe, time::Duration};
+use std::time::Duration;
 use tracing::Instrument;
 
 const RESULT_LIMIT: usize = 16 * 1024;
@@ -83,8 +82,7 @@ impl StepCall<'_> {
         let span = tracing::error_span!("step", step = self.label);
         let work = CURRENT.scope(self.id.to_owned(), work(progress.failures.saturating_add(1)));
         let work = self.attempt.served().env.while_leading(work);
-        let call = AssertUnwindSafe(self.policy.limit(work)).catch_unwind().instrument(span);
-        let mut error = match call.await.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))) {
+        let mut error = match caught(self.policy.limit(work)).instrument(span).await {
             Ok(value) => return self.store(value).await,
             Err(error) => error,
         };

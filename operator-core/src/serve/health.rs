@@ -3,11 +3,14 @@
 use super::Subject;
 use crate::{
     cache::store::Store,
-    model::{clock::show, error::Error},
+    model::{
+        clock::show,
+        error::{Error, caught},
+    },
 };
-use futures::{FutureExt, future::join_all};
+use futures::future::join_all;
 use serde_json::{Map, Value, json};
-use std::{panic::AssertUnwindSafe, time::Duration};
+use std::time::Duration;
 use tokio::time::timeout;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -42,8 +45,8 @@ pub(super) async fn check(subject: Option<&Subject>, question: Question) -> (boo
 
 async fn run_probes(subject: &Subject) -> (Map<String, Value>, Vec<String>) {
     let outcomes = join_all(subject.probes.iter().map(|(_, probe)| async move {
-        match timeout(PROBE_TIMEOUT, AssertUnwindSafe(async { probe().await }).catch_unwind()).await {
-            Ok(ended) => ended.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))),
+        match timeout(PROBE_TIMEOUT, caught(async { probe().await })).await {
+            Ok(ended) => ended,
             Err(_) => Err(Error::retry(format!("no answer within {}", show(PROBE_TIMEOUT)))),
         }
     }));
@@ -76,6 +79,7 @@ fn watch_problems(store: &Store) -> Vec<String> {
 mod tests {
     use super::*;
     use crate::model::kind::KindRef;
+    use futures::FutureExt;
     use k8s_openapi::api::core::v1::Pod;
     use std::sync::Arc;
 

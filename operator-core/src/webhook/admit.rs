@@ -3,13 +3,14 @@
 use super::{
     admission::{Facts, Operation},
     bookkeeping::is_bookkeeping,
-    site::{Site, caught},
+    site::Site,
     spec::{Admitter, Role},
 };
 use crate::model::{
     clock,
-    error::{Error, Result, guarded},
+    error::{Error, Result, caught, guarded},
     json,
+    names::is_dns_label,
     text::{MESSAGE_LIMIT, redact, shorten},
     values::Values,
 };
@@ -128,7 +129,7 @@ async fn judge(site: &Site, admitter: &Admitter, request: &Request, facts: &Arc<
         return Ok(None);
     }
     let typed_old = if old.is_null() { None } else { decode(old)?.ok() };
-    let edit = caught(|| (admitter.function)(typed, typed_old, facts.clone(), &global)).await?;
+    let edit = caught(async { (admitter.function)(typed, typed_old, facts.clone(), &global)?.await }).await?;
     edit.map_or(Ok(None), |(before, after)| patch(object, &before, &after))
 }
 
@@ -158,10 +159,9 @@ async fn serves(site: &Site, namespace: &str) -> bool {
     }
     // Not from a cache, which would let the first objects of a new namespace pass unseen. In doubt, the API server's
     // choice to ask us stands.
-    let is_name = namespace.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
     let url = format!("/api/v1/namespaces/{namespace}");
     let found = async || site.connection.get::<Value>(&url).await.ok();
-    is_name && found().await.is_none_or(|found| scope.labels.matches(&found["metadata"]["labels"]))
+    is_dns_label(namespace) && found().await.is_none_or(|found| scope.labels.matches(&found["metadata"]["labels"]))
 }
 
 /// The patch that does to `raw` what a mutator did to its Rust value.

@@ -8,28 +8,30 @@ use crate::{
     extract::global::{ExtractGlobal, Global},
     handler::{
         AnyHandler, Item,
-        trigger::{Predicate, States, downcast},
+        filters::{Filters, filter_setters},
+        id::id_problem,
+        rbac::rbac_setter,
     },
     model::{
         canonical::to_value,
         error::{Error, Result},
         json,
         kind::{Decoder, Kind, KindRef, Typed, decode},
-        needs::{Needs, Right},
-        selector::Selector,
+        needs::Needs,
+        source::Source,
         spec::Filter,
     },
 };
 use futures::FutureExt;
 use serde::Serialize;
 use serde_json::Value;
-use std::{marker::PhantomData, panic::Location, sync::Arc, time::Duration};
+use std::{marker::PhantomData, sync::Arc, time::Duration};
 
 /// A validator or a mutator for objects of kind `K`, made without macros.
 ///
 /// ```
 /// use k8s_openapi::api::core::v1::ConfigMap;
-/// use operator_core::{Webhook, prelude::*};
+/// use operator_core::{builder::Webhook, prelude::*};
 ///
 /// let has_data = Webhook::validate("has_data", |map: ConfigMap, _request, ()| async move {
 ///     map.data.map(drop).ok_or(Error::permanent("it has no data"))
@@ -43,7 +45,8 @@ pub struct Webhook<K> {
 }
 
 impl<K: Kind<DynamicType = ()>> Webhook<K> {
-    /// As `#[validate]`. The function gets the object, the request, and an extractor or a tuple of them.
+    /// As [`#[validate]`](macro@crate::validate). The function gets the object, the request, and an extractor or a
+    /// tuple of them.
     #[track_caller]
     pub fn validate<A: ExtractGlobal, W>(
         id: &str,
@@ -57,7 +60,7 @@ impl<K: Kind<DynamicType = ()>> Webhook<K> {
         })
     }
 
-    /// As `#[mutate]`. The function returns the object as it should be stored.
+    /// As [`#[mutate]`](macro@crate::mutate). The function returns the object as it should be stored.
     #[track_caller]
     pub fn mutate<A: ExtractGlobal, W>(
         id: &str,
@@ -103,29 +106,14 @@ impl<K: Kind<DynamicType = ()>> Webhook<K> {
         Self { admitter, kind: PhantomData }
     }
 
-    /// Only objects whose labels match a selector like `app=db,!canary`.
-    pub fn labels(mut self, selector: &str) -> Self {
-        self.admitter.filter.labels = self.selector(selector, true);
-        self
+    fn filters(&mut self) -> Filters<'_> {
+        let Admitter { filter, origin, .. } = &mut self.admitter;
+        Filters { filter, needs: &mut origin.needs, problems: &mut origin.problems }
     }
 
-    /// Only objects whose annotations match a selector.
-    pub fn annotations(mut self, selector: &str) -> Self {
-        self.admitter.filter.annotations = self.selector(selector, false);
-        self
-    }
+    filter_setters!();
 
-    fn selector(&mut self, text: &str, labels: bool) -> Selector {
-        Selector::parse(text, labels).map_err(|problem| self.admitter.origin.problems.push(problem)).unwrap_or_default()
-    }
-
-    /// Only objects that pass `predicate`.
-    pub fn when<M, P: Predicate<K, M>>(mut self, predicate: P) -> Self {
-        P::declare(&mut self.admitter.origin.needs);
-        self.admitter.filter.when =
-            Some(Arc::new(move |object, states| predicate.test(downcast(object)?, States(states))));
-        self
-    }
+    rbac_setter!(admitter.origin.needs);
 
     /// Which requests it is asked about. The default is creations and updates.
     pub fn operations(mut self, operations: impl IntoIterator<Item = Operation>) -> Self {
@@ -165,7 +153,7 @@ pub struct Conversion {
 }
 
 impl Conversion {
-    /// As `#[convert]`. The function gets the object, and an extractor or a tuple of them.
+    /// As [`#[convert]`](macro@crate::convert). The function gets the object, and an extractor or a tuple of them.
     #[track_caller]
     pub fn new<From, To, A: ExtractGlobal, W>(id: &str, function: impl Fn(From, A) -> W + Send + Sync + 'static) -> Self
     where
@@ -181,44 +169,30 @@ impl Conversion {
         let (origin, to) = (origin::<From, A>(id), KindRef::of::<To>());
         Self { converter: Converter { origin, to, result: Decoder::of::<To>(), function: Arc::new(function) } }
     }
+
+    rbac_setter!(converter.origin.needs);
 }
 
-macro_rules! shared_methods {
-    ($([$($generics:tt)*] $builder:ty, $field:ident, $sort:ident;)*) => {$(
-        impl<$($generics)*> $builder {
-            /// Asks for rights on `T`, for what the function does through a raw client.
-            pub fn rbac<T: Kind<DynamicType = ()>>(mut self, subresource: &str, verbs: &[&str]) -> Self {
-                self.$field.origin.needs.rights.extend(Right::on(&KindRef::of::<T>(), subresource, verbs));
-                self
-            }
-
-            /// Asks for rights on a resource by name, like `jobs.batch` or `pods/log`.
-            pub fn rbac_named(mut self, resource: &str, verbs: &[&str]) -> Self {
-                let (name, subresource) = resource.split_at(resource.find('/').unwrap_or(resource.len()));
-                let (plural, group) = name.split_once('.').unwrap_or((name, ""));
-                let rights = Right::named(group, &format!("{plural}{subresource}"), true, verbs);
-                self.$field.origin.needs.rights.extend(rights);
-                self
-            }
-        }
-
-        impl<$($generics)*> From<$builder> for AnyHandler {
-            fn from(builder: $builder) -> Self {
-                let kind = builder.$field.origin.kind.clone();
-                Self(Item::Webhook(kind, Arc::new(AnyWebhook::$sort(builder.$field))))
-            }
-        }
-    )*};
+impl<K> From<Webhook<K>> for AnyHandler {
+    fn from(webhook: Webhook<K>) -> Self {
+        erase(AnyWebhook::Admitter(webhook.admitter))
+    }
 }
 
-shared_methods! {
-    [K] Webhook<K>, admitter, Admitter;
-    [] Conversion, converter, Converter;
+impl From<Conversion> for AnyHandler {
+    fn from(conversion: Conversion) -> Self {
+        erase(AnyWebhook::Converter(conversion.converter))
+    }
+}
+
+fn erase(webhook: AnyWebhook) -> AnyHandler {
+    AnyHandler::new(Item::Webhook(webhook.origin().kind.clone(), Arc::new(webhook)))
 }
 
 #[track_caller]
 fn origin<K: Kind<DynamicType = ()>, A: ExtractGlobal>(id: &str) -> Origin {
     let mut needs = Needs::default();
     A::declare(&mut needs);
-    Origin { id: id.to_owned(), location: Location::caller(), kind: KindRef::of::<K>(), needs, problems: Vec::new() }
+    let problems = Vec::from_iter(id_problem(id).map(str::to_owned));
+    Origin { id: id.to_owned(), source: Source::caller(), kind: KindRef::of::<K>(), needs, problems }
 }

@@ -4,6 +4,8 @@ use super::{
     convert::Versions,
     spec::{Admitter, AnyWebhook, Origin, Role},
 };
+#[cfg(feature = "cli")]
+use crate::model::{spec::Filter, text::listing};
 use crate::{
     crd::Crd,
     model::{
@@ -62,7 +64,7 @@ pub(crate) struct Catalog {
 pub(crate) struct Listed<'a> {
     pub(crate) origin: &'a Origin,
     pub(crate) on: String,
-    pub(crate) filter: crate::model::spec::Filter,
+    pub(crate) filter: Filter,
 }
 
 impl Catalog {
@@ -73,7 +75,7 @@ impl Catalog {
     ) -> Result<Self, OperatorError> {
         options.check()?;
         let mut hooks: Vec<&AnyWebhook> = hooks.iter().filter_map(|hook| hook.downcast_ref()).collect();
-        hooks.sort_by_key(|hook| (hook.origin().location.file(), hook.origin().location.line()));
+        hooks.sort_by_key(|hook| hook.origin().source);
         let (mut admitters, mut converters, mut sensitive) = (Vec::<Admitter>::new(), Vec::new(), Vec::new());
         for hook in hooks {
             let origin = hook.origin();
@@ -89,7 +91,7 @@ impl Catalog {
                         return Err(admitter.origin.error(problem));
                     }
                     if let Some(other) = admitters.iter().find(|other| other.path() == admitter.path()) {
-                        let (name, source) = (other.name(), other.origin.source());
+                        let (name, source) = (other.name(), other.origin.source);
                         let problem = format!("the one at {source} is named {name} too. Give one another `id`");
                         return Err(admitter.origin.error(problem));
                     }
@@ -124,7 +126,7 @@ impl Catalog {
         let admitters = self.admitters.iter().map(|admitter| {
             let operations = admitter.operations.iter().map(|operation| operation.name().to_ascii_lowercase());
             let of = if admitter.subresource.is_empty() { "" } else { " of " };
-            let operations = crate::model::text::listing(operations);
+            let operations = listing(operations);
             let on = format!("{}({operations}{of}{})", admitter.role.verb(), admitter.subresource);
             Listed { origin: &admitter.origin, on, filter: admitter.filter.clone() }
         });

@@ -1,16 +1,11 @@
 //! Conversion between the versions of a kind: the way from one to another, and what survives it.
 
-use super::{
-    catalog::Setting,
-    fragment,
-    site::{Site, caught},
-    spec::Converter,
-};
+use super::{catalog::Setting, fragment, site::Site, spec::Converter};
 use crate::{
     crd::{self, Crd},
     model::{
         document,
-        error::{Error, OperatorError, Result, fatal},
+        error::{Error, OperatorError, Result, caught, fatal},
         json,
         kind::KindRef,
         names::is_sdk_key,
@@ -63,7 +58,7 @@ impl Versions {
                 let version = &foreign.resource.version;
                 return Err(origin.error(format!("this operator does not own {version} of {id}. Put #[crd] on it")));
             } else if let Some(twin) = converters[..at].iter().find(is_twin) {
-                let (other, source) = (&twin.origin.id, twin.origin.source());
+                let (other, source) = (&twin.origin.id, twin.origin.source);
                 return Err(origin.error(format!("{other} ({source}) converts in the same direction. Keep one")));
             } else if !origin.needs.caches.is_empty() || !origin.needs.indexes.is_empty() {
                 return Err(origin.error("watches wait for conversion, so it cannot read a cache or an index"));
@@ -166,7 +161,7 @@ impl Versions {
         for converter in route {
             let (origin, is_sensitive) = (&converter.origin, site.catalog.is_sensitive(&converter.to));
             let global = site.global(&origin.needs).await?;
-            let converted = caught(|| (converter.function)(&object, is_sensitive, &global)).await;
+            let converted = caught(async { (converter.function)(&object, is_sensitive, &global)?.await }).await;
             let mut converted = converted.map_err(|error| error.prefixed(&origin.id))?;
             json::set(&mut converted, &["apiVersion"], Some(converter.to.resource.api_version.as_str().into()));
             json::set(&mut converted, &["kind"], Some(converter.to.name().into()));

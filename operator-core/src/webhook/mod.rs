@@ -8,7 +8,6 @@ pub(crate) mod catalog;
 mod configuration;
 mod convert;
 pub(crate) mod deploy;
-pub(crate) mod expansion;
 mod fragment;
 #[cfg(feature = "testing")]
 pub(crate) mod local;

@@ -1,6 +1,11 @@
 //! HTTPS: takes connections, and turns requests into reviews.
 
-use super::{admit, site::Site, tls::Identity};
+use super::{
+    admit,
+    configuration::{ECHO, ECHO_PATH},
+    site::Site,
+    tls::Identity,
+};
 use crate::{
     api::trouble::Trouble,
     model::error::{OperatorError, fatal},
@@ -117,9 +122,9 @@ async fn answer(site: &Site, request: Request<Incoming>, known: &CancellationTok
         Ok(admit::review(admit::admit(site, admitter, &request).await))
     } else if let Some(versions) = catalog.conversions.iter().find(|versions| versions.path() == path) {
         Ok(versions.review(site, read(request, CONVERSION_LIMIT, known).await?).await)
-    } else if catalog.options.local.is_some() && path == super::configuration::ECHO_PATH {
+    } else if catalog.options.local.is_some() && path == ECHO_PATH {
         let request: admit::Request = read(request, ADMISSION_LIMIT, known).await?;
-        Ok(admit::review(admit::denial(&request.uid, super::configuration::ECHO)))
+        Ok(admit::review(admit::denial(&request.uid, ECHO)))
     } else {
         Err((StatusCode::NOT_FOUND, "this build has no such webhook; apply the output of its `manifests`".into()))
     }

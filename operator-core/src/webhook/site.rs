@@ -1,4 +1,4 @@
-//! What all requests share, and the call of a user's function.
+//! What all requests share.
 
 use super::catalog::Catalog;
 use crate::{
@@ -6,13 +6,13 @@ use crate::{
     cache::store::Store,
     extract::global::Global,
     model::{
-        error::{Error, Result, guarded},
+        error::{Error, Result},
         needs::Needs,
     },
 };
-use futures::{FutureExt, future::BoxFuture};
+use futures::FutureExt;
 use serde_json::{Value, json};
-use std::{any::TypeId, panic::AssertUnwindSafe, sync::Arc};
+use std::{any::TypeId, sync::Arc};
 use tokio::sync::{OnceCell, watch};
 
 pub(super) struct Site {
@@ -58,9 +58,4 @@ impl Site {
         }
         Ok(supplies.global)
     }
-}
-
-/// Begins a user's function and awaits it. A panic in either is its error.
-pub(super) async fn caught<T>(begin: impl FnOnce() -> Result<BoxFuture<'static, Result<T>>>) -> Result<T> {
-    AssertUnwindSafe(guarded(begin)?).catch_unwind().await.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
 }

@@ -7,12 +7,13 @@ use crate::{
         error::{OperatorError, Result, fatal},
         kind::{Decoder, KindRef, Typed},
         needs::Needs,
+        source::Source,
         spec::Filter,
     },
 };
 use futures::future::BoxFuture;
 use serde_json::Value;
-use std::{panic::Location, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 #[derive(Clone)]
 pub(super) enum AnyWebhook {
@@ -24,7 +25,7 @@ pub(super) enum AnyWebhook {
 #[derive(Clone)]
 pub(crate) struct Origin {
     pub(crate) id: String,
-    pub(super) location: &'static Location<'static>,
+    pub(crate) source: Source,
     /// For a converter, the version that it takes.
     pub(crate) kind: KindRef,
     pub(crate) needs: Needs,
@@ -78,12 +79,8 @@ impl AnyWebhook {
 }
 
 impl Origin {
-    pub(crate) fn source(&self) -> String {
-        format!("{}:{}", self.location.file(), self.location.line())
-    }
-
     pub(super) fn error(&self, problem: impl std::fmt::Display) -> OperatorError {
-        fatal!("the webhook {} ({}): {problem}", self.id, self.source())
+        fatal!("the webhook {} ({}): {problem}", self.id, self.source)
     }
 }
 
@@ -129,7 +126,6 @@ impl Admitter {
         let is_subresource =
             self.subresource.bytes().all(|byte| byte.is_ascii_lowercase()) && !FOREIGN.contains(&&*self.subresource);
         let problems = [
-            (!(1..=63).contains(&self.origin.id.len()), "an id is up to 63 letters, digits, '_', '-' and '.'"),
             (self.operations.is_empty(), "it has no operation; name at least one"),
             (
                 self.role == Role::Mutate && self.operations.contains(&Operation::Delete),

@@ -4,7 +4,7 @@ use super::tools::{configuration, configuration_name, kubectl};
 use crate::support::{Journal, OPERATOR, Widget, config_map, labelled, only, start, this_module, widget};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use kube::api::{ObjectMeta, PostParams};
-use operator_core::{Webhook, prelude::*, testing::Harness};
+use operator_core::{builder::Webhook, prelude::*, testing::Harness};
 use serde_json::{Value, json};
 use std::time::Duration;
 

@@ -4,7 +4,7 @@ use super::tools::{address, bundle, certificate, configuration_name};
 use crate::support::{OPERATOR, config_map};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::{ListParams, PostParams};
-use operator_core::{Webhook, prelude::*, testing::Harness};
+use operator_core::{builder::Webhook, prelude::*, testing::Harness};
 use serde_json::json;
 use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
 use tokio::net::{TcpListener, TcpStream};

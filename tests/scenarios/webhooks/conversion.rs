@@ -2,7 +2,7 @@
 
 use super::tools::kubectl;
 use crate::support::{OPERATOR, ready, start, this_module};
-use operator_core::{Conversion, prelude::*};
+use operator_core::{builder::Conversion, prelude::*};
 use serde_json::{Value, json};
 
 macro_rules! versions {

@@ -24,7 +24,7 @@ const NO_SERVER: &str = "an `Offline` test has none, so test this with `Harness`
 
 /// The `#[index]` functions behind the indexes that a handler takes.
 pub(super) fn indexes_for(needs: &Needs) -> impl Iterator<Item = AnyHandler> {
-    let is_taken = |handler: &AnyHandler| match &handler.0 {
+    let is_taken = |handler: &AnyHandler| match &handler.item {
         Item::Index(index) => needs.indexes.iter().any(|(table, _)| *table == index.table),
         _ => false,
     };

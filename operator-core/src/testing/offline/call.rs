@@ -2,8 +2,9 @@
 
 use super::{Offline, assembly, callable::Callable};
 use crate::{
-    Extract, Handler, Invocation, Old, Operator, Trigger,
+    Extract, Invocation, Old, Operator,
     api::events::Poster,
+    builder::{Handler, Trigger},
     cache::reads::Reads,
     model::{
         canonical::digest,

@@ -2,8 +2,9 @@
 
 use super::*;
 use crate::{
-    Conversion, Error, Operator, Webhook,
+    Error, Operator,
     api::connection::{Access, Connection},
+    builder::{Conversion, Webhook},
     testing::{Harness, apply::apply},
 };
 use k8s_openapi::api::core::v1::Secret;

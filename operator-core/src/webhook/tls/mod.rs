@@ -3,6 +3,7 @@
 mod chain;
 pub(super) mod keeper;
 
+use crate::api::connection::choose_tls_provider;
 use parking_lot::RwLock;
 use rustls::{
     crypto::CryptoProvider,
@@ -21,7 +22,7 @@ pub(super) struct Identity {
 
 impl Identity {
     pub(super) fn new() -> Option<Self> {
-        crate::api::connection::choose_tls_provider();
+        choose_tls_provider();
         Some(Self { provider: CryptoProvider::get_default()?.clone(), current: RwLock::default() })
     }
 

@@ -1,0 +1,134 @@
+//! How the commands that act on objects find them: by the names that kubectl takes.
+
+use crate::{
+    api::{connection::Connection, discovery, error::ApiError, objects::Objects},
+    engine::blueprint::Blueprint,
+    explain,
+    model::{
+        error::{OperatorError, fatal},
+        kind::KindRef,
+        object::{Key, Object},
+        rules::Rules,
+        text::listing,
+    },
+};
+use clap::Args;
+use serde_json::Value;
+use std::sync::Arc;
+
+pub(super) struct Cluster {
+    pub(super) connection: Arc<Connection>,
+    pub(super) handled: Vec<Arc<Rules>>,
+}
+
+impl Cluster {
+    pub(super) async fn connect(blueprint: &Blueprint) -> Result<Self, OperatorError> {
+        let options = &blueprint.options;
+        let connection = Connection::new(options.access.clone(), blueprint.names.clone(), &options.settings).await?;
+        connection.check().await?;
+        let handled = blueprint.discover(&connection).await?;
+        Ok(Self { connection, handled: handled.into_iter().map(|kind| kind.rules).collect() })
+    }
+
+    pub(super) fn objects<'a>(&'a self, kind: &'a KindRef) -> Objects<'a> {
+        Objects { connection: &self.connection, kind }
+    }
+
+    pub(super) async fn list(&self, kind: &KindRef, namespace: Option<&str>) -> Result<Vec<Arc<Object>>, ApiError> {
+        let (kind, mut found) = (KindRef { metadata_only: true, ..kind.clone() }, Vec::new());
+        self.objects(&kind).list(namespace, "", |object| found.push(object)).await.map(|_| found)
+    }
+
+    /// Finds a kind among `kinds` by any of the names that kubectl takes.
+    pub(super) async fn kind<'a>(&self, kinds: &'a [KindRef], given: &str) -> Result<&'a KindRef, OperatorError> {
+        let is_named = |kind: &&KindRef| {
+            let qualified = format!("{}.{}", kind.name(), kind.resource.group);
+            [kind.name(), &kind.resource.plural, &kind.id(), &qualified]
+                .iter()
+                .any(|name| name.eq_ignore_ascii_case(given))
+        };
+        let mut found: Vec<_> = kinds.iter().filter(is_named).collect();
+        if found.is_empty() {
+            for kind in kinds {
+                let listed =
+                    discovery::resources(&self.connection, &kind.resource.api_version).await.unwrap_or_default();
+                let mut short_names = listed
+                    .iter()
+                    .filter(|listed| listed.name == kind.resource.plural)
+                    .flat_map(|listed| listed.short_names.iter().flatten());
+                found.extend(short_names.any(|name| name == given).then_some(kind));
+            }
+        }
+        match found[..] {
+            [kind] => Ok(kind),
+            [] => Err(fatal!(
+                "this operator has no kind {given:?}. Its kinds are: {}",
+                listing(kinds.iter().map(KindRef::name))
+            )),
+            _ => Err(fatal!(
+                "{given:?} could be several kinds. Choose one of: {}",
+                listing(found.iter().map(|kind| kind.id()))
+            )),
+        }
+    }
+
+    pub(super) async fn object(
+        &self,
+        kind: &KindRef,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Result<(Key, Value), OperatorError> {
+        const MOST_NAMED: usize = 20;
+        let client = self.connection.client();
+        let key = Key::new(namespace.or(Some(client.default_namespace())).filter(|_| kind.namespaced), name);
+        match explain::fetch(&self.connection, kind, &key).await {
+            Ok(object) => Ok((key, object)),
+            Err(error) if error.is(404) => {
+                let everywhere = self.list(kind, None).await;
+                let others = if everywhere.is_ok() { everywhere } else { self.list(kind, key.namespace()).await };
+                let mut others =
+                    others.map_err(|error| fatal!("cannot list {}: {error}. Is its CRD installed?", kind.id()))?;
+                others.sort_by_key(|other| (other.key.name() != name, other.key.namespace() != key.namespace()));
+                let more = others
+                    .len()
+                    .checked_sub(MOST_NAMED)
+                    .filter(|more| *more > 0)
+                    .map(|more| format!(", and {more} more"));
+                let named = listing(others.iter().take(MOST_NAMED).map(|other| &other.key));
+                Err(fatal!("there is no {} {key}. These exist: {named}{}", kind.name(), more.unwrap_or_default()))
+            }
+            Err(error) => Err(fatal!("cannot get {} {key}: {error}", kind.name())),
+        }
+    }
+}
+
+#[derive(Args)]
+pub(super) struct Target {
+    /// The object, like database/main
+    #[arg(value_name = "KIND/NAME")]
+    object: String,
+    /// Its namespace [default: the kubeconfig's]
+    #[arg(short, long)]
+    namespace: Option<String>,
+}
+
+impl Target {
+    pub(super) async fn find(&self, cluster: &Cluster) -> Result<(Arc<Rules>, Key, Value), OperatorError> {
+        let kinds: Vec<_> = cluster.handled.iter().map(|rules| rules.kind.clone()).collect();
+        let Some((kind, name)) = self.object.split_once('/').filter(|(_, name)| !name.is_empty()) else {
+            return Err(fatal!(
+                "{:?} is not of the form KIND/NAME. The kinds are: {}",
+                self.object,
+                listing(kinds.iter().map(KindRef::name))
+            ));
+        };
+        let kind = cluster.kind(&kinds, kind).await?;
+        let (key, object) = cluster.object(kind, self.namespace.as_deref(), name).await?;
+        let rules = cluster
+            .handled
+            .iter()
+            .find(|rules| rules.kind == *kind)
+            .ok_or_else(|| fatal!("{} has no handlers", kind.name()))?;
+        Ok((rules.clone(), key, object))
+    }
+}

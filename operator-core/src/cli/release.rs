@@ -1,0 +1,106 @@
+//! The `release` command.
+
+use super::{cluster::Cluster, print};
+use crate::{
+    api::{error::ApiError, objects::Endpoint},
+    engine::blueprint::Blueprint,
+    model::{
+        error::{OperatorError, fatal},
+        json,
+        kind::KindRef,
+        object::Key,
+    },
+};
+use clap::Args;
+use serde_json::{Value, json};
+
+#[derive(Args)]
+pub(super) struct Release {
+    /// One object, or with --all a kind
+    #[arg(value_name = "KIND[/NAME]", required_unless_present = "all")]
+    what: Option<String>,
+    /// Release every object of the kind, or without one of all kinds, protected children included
+    #[arg(long)]
+    all: bool,
+    /// The namespace [default: the kubeconfig's; with --all, every one]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// Only say what would be released
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Release {
+    pub(super) async fn run(&self, blueprint: &Blueprint) -> Result<(), OperatorError> {
+        let cluster = Cluster::connect(blueprint).await?;
+        let mut kinds: Vec<KindRef> = Vec::new();
+        for kind in cluster
+            .handled
+            .iter()
+            .map(|rules| &rules.kind)
+            .chain(blueprint.specs().flat_map(|spec| &spec.needs.children))
+        {
+            if kinds.iter().all(|known| known.id() != kind.id()) {
+                kinds.push(KindRef { metadata_only: true, ..kind.clone() });
+            }
+        }
+        let (kind, name) = match self.what.as_deref().map(|what| (what, what.split_once('/'))) {
+            None => (None, None),
+            Some((_, Some((kind, name)))) => (Some(cluster.kind(&kinds, kind).await?), Some(name)),
+            Some((kind, None)) => (Some(cluster.kind(&kinds, kind).await?), None),
+        };
+        if name.is_some() == self.all {
+            return Err(fatal!("name one object as KIND/NAME, or all of them with --all"));
+        }
+        let (namespace, mut released) = (self.namespace.as_deref(), 0);
+        // A namespace narrows the release, so it must not reach cluster-scoped objects unasked.
+        let is_meant = |other: &&KindRef| kind.map_or(other.namespaced || namespace.is_none(), |kind| kind == *other);
+        for kind in kinds.iter().filter(is_meant) {
+            let objects = match name {
+                Some(name) => vec![cluster.object(kind, namespace, name).await?],
+                None => match cluster.list(kind, namespace).await {
+                    Ok(listed) => {
+                        listed.iter().filter_map(|object| Some((object.key.clone(), object.value().ok()?))).collect()
+                    }
+                    Err(error) if error.is(404) => Vec::new(),
+                    Err(error) => return Err(fatal!("cannot list {}: {error}", kind.id())),
+                },
+            };
+            for (key, object) in objects {
+                let (name, is_secret) = (kind.name(), kind.is_secret());
+                let refused = |error: ApiError| fatal!("cannot release {name} {key}: {}", error.describe(is_secret));
+                if self.release(&cluster, kind, &key, object).await.map_err(refused)? {
+                    print(&format!("{} {name} {key}\n", if self.dry_run { "would release" } else { "released" }))?;
+                    released += 1;
+                }
+            }
+        }
+        if released == 0 { print("nothing there has this operator's finalizers\n") } else { Ok(()) }
+    }
+
+    /// Returns whether the object had any of our finalizers.
+    async fn release(&self, cluster: &Cluster, kind: &KindRef, key: &Key, mut object: Value) -> Result<bool, ApiError> {
+        let (names, uid) = (&cluster.connection.names, object["metadata"]["uid"].clone());
+        let mut conflicts = 0;
+        loop {
+            let finalizers = json::items(&object["metadata"]["finalizers"]);
+            let others: Vec<_> =
+                finalizers.iter().filter(|name| **name != names.finalizer && **name != names.protection).collect();
+            let is_held = others.len() < finalizers.len() && object["metadata"]["uid"] == uid;
+            if !is_held || self.dry_run {
+                return Ok(is_held);
+            }
+            let patch =
+                json!({"metadata": {"resourceVersion": object["metadata"]["resourceVersion"], "finalizers": others}});
+            match cluster.objects(kind).merge(key, Endpoint::Main, &patch, false).await {
+                Err(error) if error.is(409) && conflicts < 10 => {
+                    let Some(newer) = cluster.objects(kind).get(key).await? else { return Ok(false) };
+                    object = newer.value().map_err(ApiError::Unanswered)?;
+                }
+                Err(error) if error.is(404) => return Ok(false),
+                written => return written.map(|_| true),
+            }
+            conflicts += 1;
+        }
+    }
+}

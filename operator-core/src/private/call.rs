@@ -1,0 +1,34 @@
+//! The call of an annotated function.
+
+use crate::{
+    extract::{Extract, Invocation},
+    handler::Handler,
+    model::{
+        error::{Result, guarded},
+        needs::Needs,
+        source::Source,
+    },
+};
+use futures::future::BoxFuture;
+
+/// The only mention of a parameter's type, so that a wrong one gives one error.
+pub fn parameter<K, T: Extract<K>>(needs: &mut Needs) -> fn(&Invocation<K>) -> Result<T> {
+    T::declare(needs);
+    T::extract
+}
+
+#[track_caller]
+pub fn located<K>(mut handler: Handler<K>) -> Handler<K> {
+    handler.erased.spec.source = Source::caller();
+    handler
+}
+
+/// Runs a plain function that has no object.
+pub async fn unblock<V: Send + 'static>(work: impl FnOnce() -> Result<V> + Send + 'static) -> Result<V> {
+    let span = tracing::Span::current();
+    tokio::task::spawn_blocking(move || span.in_scope(|| guarded(work))).await?
+}
+
+pub fn sendable<'a, W: Future + Send + 'a>(work: W) -> BoxFuture<'a, W::Output> {
+    Box::pin(work)
+}
