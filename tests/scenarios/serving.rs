@@ -209,6 +209,9 @@ async fn both_routes_show_a_probes_value_and_fail_with_it() {
         journal.close("the pool");
         let (code, body) = ask(&test, route).await;
         assert_eq!((code, &body["problems"]), (503, &json!(["the probe pool failed: the pool is closed"])));
+        ask(&test, route).await;
         journal.open("the pool");
     }
+    let warnings = test.log().matches("/healthz fails: the probe pool failed: the pool is closed").count();
+    assert_eq!(warnings, 2, "one for each time that it began to fail:\n{}", test.log());
 }

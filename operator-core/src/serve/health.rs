@@ -2,6 +2,7 @@
 
 use super::Subject;
 use crate::{
+    api::trouble::Trouble,
     cache::store::Store,
     model::{
         clock::show,
@@ -9,6 +10,7 @@ use crate::{
     },
 };
 use futures::future::join_all;
+use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use std::time::Duration;
 use tokio::time::timeout;
@@ -23,15 +25,17 @@ pub(super) enum Question {
 }
 
 /// The verdict, and the body that explains it. There is no `subject` while the operator starts.
-pub(super) async fn check(subject: Option<&Subject>, question: Question) -> (bool, Value) {
+pub(super) async fn check(subject: Option<&Subject>, question: Question, trouble: &Mutex<Trouble>) -> (bool, Value) {
     let Some(subject) = subject else {
         let is_ok = question == Question::IsAlive;
-        return (is_ok, json!({"ok": is_ok, "role": "starting", "problems": [], "probes": {}}));
+        let problems = ["the operator is connecting, or running its start-up handlers"];
+        return (is_ok, json!({"ok": is_ok, "role": "starting", "problems": problems, "probes": {}}));
     };
     let (probes, mut problems) = run_probes(subject).await;
     let stores = (subject.stores)();
     problems.extend(stores.iter().filter_map(|store| stall(store, subject.stall_limit)));
     let is_alive = problems.is_empty();
+    log_liveness(&mut trouble.lock(), &problems);
     problems.extend(stores.iter().flat_map(|store| watch_problems(store)));
     problems.extend(subject.seat.as_ref().and_then(|seat| seat.problem.lock().clone()));
     let is_ok = if question == Question::IsAlive { is_alive } else { problems.is_empty() };
@@ -41,6 +45,17 @@ pub(super) async fn check(subject: Option<&Subject>, question: Question) -> (boo
         Some(_) => "standby",
     };
     (is_ok, json!({"ok": is_ok, "role": role, "problems": problems, "probes": probes}))
+}
+
+/// The kubelet drops the reply's body, so only the log can tell why a pod was restarted.
+fn log_liveness(trouble: &mut Trouble, problems: &[String]) {
+    if problems.is_empty() {
+        if trouble.recover() {
+            tracing::info!("/healthz passes again");
+        }
+    } else if trouble.is_news(None) {
+        tracing::warn!("/healthz fails: {}", problems.join("; "));
+    }
 }
 
 async fn run_probes(subject: &Subject) -> (Map<String, Value>, Vec<String>) {
@@ -91,7 +106,10 @@ mod tests {
     }
 
     async fn verdicts(subject: Option<&Subject>) -> (bool, bool) {
-        (check(subject, Question::IsAlive).await.0, check(subject, Question::IsReady).await.0)
+        (
+            check(subject, Question::IsAlive, &Mutex::default()).await.0,
+            check(subject, Question::IsReady, &Mutex::default()).await.0,
+        )
     }
 
     #[tokio::test(start_paused = true)]
@@ -104,13 +122,19 @@ mod tests {
         assert_eq!(verdicts(Some(&subject)).await, (false, false));
     }
 
+    #[tokio::test]
+    async fn a_starting_operator_says_why_it_is_not_ready() {
+        let (_, body) = check(None, Question::IsReady, &Mutex::default()).await;
+        assert!(body["problems"][0].as_str().unwrap().contains("start-up handlers"), "{body}");
+    }
+
     #[tokio::test(start_paused = true)]
     async fn a_probe_that_hangs_or_panics_fails_alone() {
         let (mut subject, _) = subject();
         subject.probes.push(("hangs".into(), Arc::new(|| std::future::pending().boxed())));
         subject.probes.push(("panics".into(), Arc::new(|| panic!("on purpose"))));
         subject.probes.push(("works".into(), Arc::new(|| async { Ok(json!(7)) }.boxed())));
-        let (is_ok, body) = check(Some(&subject), Question::IsAlive).await;
+        let (is_ok, body) = check(Some(&subject), Question::IsAlive, &Mutex::default()).await;
         assert_eq!((is_ok, &body["probes"]), (false, &json!({"works": 7})));
         assert_eq!(body["problems"][0], "the probe hangs failed: no answer within 3s");
         assert!(body["problems"][1].as_str().unwrap().contains("on purpose"));

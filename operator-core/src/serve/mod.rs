@@ -5,6 +5,7 @@ mod listener;
 pub(crate) mod runs;
 
 use crate::{
+    api::trouble::Trouble,
     cache::store::Store,
     lease::elector::Seat,
     metrics::Metrics,
@@ -46,6 +47,7 @@ struct Site {
     subject: OnceLock<Subject>,
     /// One scrape must not see the gauges that another is replacing.
     scraping: Mutex<()>,
+    liveness: Mutex<Trouble>,
 }
 
 impl Server {
@@ -54,7 +56,12 @@ impl Server {
         let listener = Listener::bind(address).await?;
         tracing::info!(address = %listener.address, "serving /healthz, /readyz and /metrics");
         let metrics = Arc::new(Metrics::new(operator));
-        let site = Arc::new(Site { metrics, subject: OnceLock::new(), scraping: Mutex::default() });
+        let site = Arc::new(Site {
+            metrics,
+            subject: OnceLock::new(),
+            scraping: Mutex::default(),
+            liveness: Mutex::default(),
+        });
         let served = site.clone();
         let accepting = listener.serve(move |request| {
             let (site, (head, _)) = (served.clone(), request.into_parts());
@@ -85,7 +92,7 @@ impl Site {
             "/metrics" => return reply(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", self.scrape()),
             _ => return reply(StatusCode::NOT_FOUND, "text/plain", "try /healthz, /readyz or /metrics\n".into()),
         };
-        let (is_ok, body) = health::check(self.subject.get(), question).await;
+        let (is_ok, body) = health::check(self.subject.get(), question, &self.liveness).await;
         let status = if is_ok { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
         reply(status, "application/json", format!("{body:#}\n"))
     }
