@@ -128,3 +128,30 @@ pub fn files(bytes: &[u8]) {
         Err(error) => assert!(error.to_string().starts_with("file")),
     }
 }
+
+/// Keeps the targets building and true between runs of the fuzzer.
+#[test]
+fn every_target_has_seeds_and_passes_them() {
+    let fuzz = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../fuzz");
+    let list = |folder| std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect::<Vec<_>>();
+    for target in list(fuzz.join("fuzz_targets")) {
+        let name = target.file_stem().unwrap().to_str().unwrap();
+        let check: fn(&str) = match name {
+            "document" => document,
+            "files" => |text| files(text.as_bytes()),
+            "kopf" => kopf,
+            "managed_fields" => managed_fields,
+            "namespaces" => namespaces,
+            "object" => object,
+            "origin" => origin,
+            "path" => path,
+            "resources" => resources,
+            "retry" => retry,
+            "selector" => selector,
+            _ => panic!("add the target {name} here"),
+        };
+        let seeds = list(fuzz.join("seeds").join(name));
+        assert!(!seeds.is_empty(), "{name} has no seeds");
+        seeds.iter().for_each(|seed| check(&std::fs::read_to_string(seed).unwrap()));
+    }
+}

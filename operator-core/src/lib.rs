@@ -72,7 +72,7 @@ pub mod testing;
 #[cfg(feature = "cli")]
 mod cli;
 
-#[cfg(fuzzing)]
+#[cfg(any(fuzzing, all(test, feature = "cli")))]
 #[doc(hidden)]
 pub mod fuzzing;
 
