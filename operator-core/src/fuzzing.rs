@@ -2,7 +2,6 @@
 
 use crate::{
     Kopf,
-    builder::Resources,
     files::parse_objects,
     handler::path::parse,
     model::{
@@ -12,6 +11,7 @@ use crate::{
         kind::KindRef,
         names::Names,
         object::Scanned,
+        resources::Resources,
         retry::Retry,
         scope::Scope,
         selector::{Selector, selector_problem},

@@ -13,6 +13,7 @@ mod deletion;
 mod dynamic;
 mod failures;
 mod kit;
+mod layers;
 mod leadership;
 mod operators;
 mod outages;

@@ -4,8 +4,8 @@ use super::{Offline, assembly, callable::Callable};
 use crate::{
     Extract, Invocation, Old, Operator,
     api::events::Poster,
-    builder::{Handler, Trigger},
     cache::reads::Reads,
+    handler::{Handler, trigger::Trigger},
     model::{
         canonical::digest,
         document::{Baseline, Purpose},
