@@ -9,6 +9,7 @@ macro_rules! pages {
 
 pages! {
     readme "README.md"
+    contributing "CONTRIBUTING.md"
     background "docs/background.md"
     children "docs/children.md"
     deploying "docs/deploying.md"
@@ -20,5 +21,6 @@ pages! {
     reconcile "docs/reconcile.md"
     steps "docs/steps.md"
     testing "docs/testing.md"
+    tutorial "docs/tutorial.md"
     webhooks "docs/webhooks.md"
 }
