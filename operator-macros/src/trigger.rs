@@ -70,7 +70,7 @@ impl Trigger {
         };
         let (mut expanded, is_named) = (path.reader(kind), matches!(path, Path::Named(_)));
         for change in signature.taking("Change").filter(|_| !is_named) {
-            expanded = quote_spanned!(change.span()=> __sdk::fits::<#change, _, _>(#expanded));
+            expanded = quote_spanned!(change.span()=> __sdk::Typed(#expanded).fits::<#change>());
         }
         for (name, value) in conditions {
             let condition = values::condition(value, is_named);

@@ -86,8 +86,13 @@ pub trait ChangeOf<T> {}
 #[diagnostic::do_not_recommend]
 impl<T> ChangeOf<T> for Change<T> {}
 
-pub fn fits<C: ChangeOf<T>, K, T>(path: Path<K, T>) -> Path<K, T> {
-    path
+/// With a method, the path's type is settled before the `Change` is held against it, so the error is at the `Change`.
+pub struct Typed<K, T>(pub Path<K, T>);
+
+impl<K, T> Typed<K, T> {
+    pub fn fits<C: ChangeOf<T>>(self) -> Path<K, T> {
+        self.0
+    }
 }
 
 #[diagnostic::on_unimplemented(message = "the result `{Self}` does not fit a field of type `{Field}`")]
