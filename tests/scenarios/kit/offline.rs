@@ -139,6 +139,10 @@ async fn a_change_lasts_over_retries_and_another_starts_the_run_over() {
         test.call(resize).await.unwrap();
         assert_eq!(journal.take(), [expected, "step"]);
     }
+    let other = |_: &Widget, change: Change<i32>| change == Change::new(Old::Value(2), Some(4));
+    test.set_change(Old::Value(2), Some(4));
+    test.call(resize).await.unwrap();
+    assert!(test.call(other).await.unwrap() && test.call(other).await.unwrap());
 }
 
 #[tokio::test]
@@ -150,7 +154,39 @@ async fn a_diff_is_from_the_previous_object_or_else_from_nothing() {
     let mut test = Offline::new(&sized(2));
     assert_eq!(test.call(sizes).await.unwrap(), json!([null, 2, true]));
     test.set_previous(&sized(1));
-    assert_eq!(test.call(sizes).await.unwrap(), json!([1, 2, false]));
+    for _ in 0..2 {
+        assert_eq!(test.call(sizes).await.unwrap(), json!([1, 2, false]));
+    }
+}
+
+#[tokio::test]
+async fn the_diff_of_a_retry_is_still_from_the_previous_object() {
+    fn marks(_: &Widget, diff: Diff, edit: Edit<Widget>) -> Result<()> {
+        edit.set_label("marked", "yes");
+        Err(Error::retry(format!("{diff:?}")))
+    }
+    let mut test = Offline::new(&sized(2));
+    test.set_previous(&sized(1));
+    for expected in ["Diff(spec.size)", "Diff(metadata.labels.marked, spec.size)"] {
+        assert_eq!(test.call(marks).await.unwrap_err().to_string(), expected);
+    }
+}
+
+#[tokio::test]
+async fn any_error_type_is_a_failure() {
+    async fn boxed(_: &Widget) -> Result<(), Box<dyn std::error::Error>> {
+        Err("boxed".into())
+    }
+    fn text(_: &Widget) -> Result<(), String> {
+        Err("text".into())
+    }
+    let mut test = Offline::new(&sized(1));
+    let errors = [
+        test.call(boxed).await.unwrap_err(),
+        test.call(|_: &Widget| anyhow::Result::<()>::Err(anyhow::anyhow!("anyhow"))).await.unwrap_err(),
+        test.call(|widget: &Widget| text(widget).map_err(Error::from)).await.unwrap_err(),
+    ];
+    assert_eq!(errors.map(|error| error.to_string()), ["boxed", "anyhow", "text"]);
 }
 
 #[tokio::test]

@@ -36,7 +36,8 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
     /// Calls a handler, async or plain, with the object and its extractors, and returns what it returned.
     ///
     /// To call a step, pass a closure such as `async |db: &Database, cx: Context| my_step(&cx, db).await`. Progress
-    /// is kept by the function's name, and all closures count as one function.
+    /// is kept by the function's name, and all closures count as one function. A function whose error is a
+    /// `String` needs a closure too, which maps it with `Error::from`.
     ///
     /// # Panics
     ///
@@ -81,10 +82,10 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
     fn operator_with<A: Extract<K>>(&self, id: &str, function: Function) -> Operator {
         let mut needs = Needs::default();
         A::declare(&mut needs);
-        let on = match self.changed_to.clone() {
+        let on = match self.change.clone() {
             _ if needs.change.is_none() => On::Create,
             None => panic!("{id} takes a `Change`; give it one with `set_change`"),
-            Some(new) => On::Field(Watched {
+            Some((_, new)) => On::Field(Watched {
                 path: PATH.into(),
                 read: Some(Arc::new(move |_| Ok(Some(new.clone())))),
                 ..Watched::default()
@@ -95,7 +96,7 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
     }
 
     /// Does the plan's part: it makes the handler due, whatever became of its last attempt.
-    fn open(&mut self, served: &Arc<Served>) -> Result<(Arc<Session>, Job), String> {
+    fn open(&self, served: &Arc<Served>) -> Result<(Arc<Session>, Job), String> {
         let object = served.store.get(&self.seeds[0].key).ok_or("an earlier call has renamed the object")?;
         // Writes to an object that is gone end in its draft, and no request is sent.
         let mut ledger = Ledger::new(served, Role::Guest, Draft::new(object)?, None, Presence::Gone);
@@ -106,12 +107,12 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
         ledger.document = self.document.clone();
         let record = ledger.document.record(&spec.id);
         let baseline = |digest, value| Baseline { digest, value, ..Baseline::default() };
-        if let Some(old) = self.changed_from.take_if(|_| spec.needs.change.is_some()) {
+        if let Some((old, _)) = &self.change {
             let digest =
-                if old == Old::Absent { String::new() } else { digest(view.uid(), &old.value().cloned().into()) };
+                if *old == Old::Absent { String::new() } else { digest(view.uid(), &old.value().cloned().into()) };
             record.seen.insert(PATH.into(), baseline(digest, old.value().cloned()));
         }
-        if let Some(previous) = self.previous.take_if(|_| spec.needs.diff) {
+        if let Some(previous) = self.previous.clone() {
             let essence = View::new(&served.rules, Arc::new(previous), false).essence(spec);
             record.seen.insert(String::new(), baseline(essence.digest.clone(), essence.value.clone()));
         }

@@ -2,7 +2,7 @@
 
 use crate::{
     extract::for_each_tuple,
-    model::error::{Error, Result},
+    model::error::{Error, Result, describe},
 };
 use serde::Serialize;
 
@@ -28,6 +28,7 @@ pub trait Returned<M> {
 
 pub struct Plain;
 pub struct Fallible;
+pub struct Boxed;
 pub struct Async;
 
 impl<V: Serialize> Returned<Plain> for V {
@@ -43,6 +44,15 @@ impl<V, E: Into<Error>> Returned<Fallible> for Result<V, E> {
 
     fn into_result(self) -> Result<V> {
         self.map_err(Into::into)
+    }
+}
+
+/// It is not `Send`, so `?` does not take it.
+impl<V> Returned<Boxed> for Result<V, Box<dyn std::error::Error>> {
+    type Value = V;
+
+    fn into_result(self) -> Result<V> {
+        self.map_err(|error| Error::retry(describe(&*error)))
     }
 }
 

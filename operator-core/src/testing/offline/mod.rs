@@ -60,10 +60,9 @@ pub struct Offline<K> {
     document: Document,
     memos: Arc<Mutex<Values>>,
     cause: Cause,
-    /// The new value of a `Change`.
-    changed_to: Option<Value>,
-    /// For the next call: the old value of a `Change`, and the old object of a `Diff`.
-    changed_from: Option<Old<Value>>,
+    /// The old and the new value of a `Change`.
+    change: Option<(Old<Value>, Value)>,
+    /// The old object of a `Diff`.
     previous: Option<Value>,
     stop_after: Option<Duration>,
     events: Vec<Event>,
@@ -110,8 +109,7 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
             seeds: vec![seed],
             memos: Arc::default(),
             cause: Cause::Create,
-            changed_to: None,
-            changed_from: None,
+            change: None,
             previous: None,
             stop_after: None,
             events: Vec::new(),
@@ -130,19 +128,19 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
         self.cause = cause;
     }
 
-    /// Gives the next call and its retries this `Change<T>`, with [`Cause::Field`]. The object stays as it is.
+    /// Gives the next calls this `Change<T>`, with [`Cause::Field`]. The object stays as it is.
     #[track_caller]
     pub fn set_change<T: Serialize>(&mut self, old: Old<T>, new: Option<T>) {
-        self.changed_to = Some(must("encode the new value", to_value(&new)));
-        self.changed_from = Some(match old {
+        let old = match old {
             Old::Value(old) => Old::Value(must("encode the old value", to_value(&old))),
             Old::Absent => Old::Absent,
             Old::Unknown => Old::Unknown,
-        });
+        };
+        self.change = Some((old, must("encode the new value", to_value(&new))));
         self.cause = Cause::Field;
     }
 
-    /// Gives the next call and its retries the `Diff` from `previous` to the object, with [`Cause::Update`].
+    /// Gives the next calls the `Diff` from `previous` to the object, with [`Cause::Update`].
     #[track_caller]
     pub fn set_previous(&mut self, previous: &K) {
         self.previous = Some(self.seed(previous).value);
