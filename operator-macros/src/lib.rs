@@ -1,6 +1,8 @@
 //! The attribute macros of `operator-core`, which re-exports them. They parse, check and describe; the logic is there.
 
 #![warn(missing_docs)]
+// The examples need the core, so the tests package compiles them. `cargo test --doc` would try them here too.
+#![cfg(not(doctest))]
 
 mod attribute;
 mod crd;
