@@ -1,0 +1,102 @@
+//! The measured programs: how each is built and started, and the CRD that it needs.
+
+use crate::progress;
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+const KOPF: &str = "kopf==1.45.2";
+const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Contender {
+    Sdk,
+    ByHand,
+    Kopf,
+    /// One of `contenders/variants.rs`.
+    Variant(&'static str),
+}
+
+impl Contender {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Sdk => "operator-core",
+            Self::ByHand => "kube-runtime",
+            Self::Kopf => "Kopf",
+            Self::Variant(name) => name,
+        }
+    }
+}
+
+pub(crate) struct Programs {
+    pub(crate) workspace: PathBuf,
+    pub(crate) target: PathBuf,
+    /// For logs, the report and generated code.
+    pub(crate) folder: PathBuf,
+}
+
+impl Programs {
+    pub(crate) fn build(with_kopf: bool) -> Result<Self> {
+        let driver = std::env::current_exe()?;
+        let target = driver.ancestors().nth(2).context("the driver is not in cargo's target folder")?.to_owned();
+        let workspace = Path::new(PACKAGE).join("../..").canonicalize()?;
+        let programs = Self { workspace, folder: target.join("bench"), target };
+        fs::create_dir_all(&programs.folder)?;
+
+        progress("building the contenders");
+        let arguments = ["build", "--release", "--package", "operator-bench", "--no-default-features"];
+        run(programs.cargo(&programs.workspace).args(arguments))?;
+        if with_kopf {
+            progress(format_args!("installing {KOPF}"));
+            run(Command::new("python3").args(["-m", "venv"]).arg(programs.target.join("python")))
+                .context("Kopf needs Python 3 with venv. Install that, or pass --no-kopf")?;
+            run(Command::new(programs.target.join("python/bin/pip")).args(["install", "--quiet", KOPF]))?;
+        }
+        Ok(programs)
+    }
+
+    pub(crate) fn cargo(&self, folder: &Path) -> Command {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.current_dir(folder).env("CARGO_TARGET_DIR", &self.target);
+        cargo
+    }
+
+    fn program(&self, contender: Contender) -> Command {
+        let mut command = Command::new(self.target.join(match contender {
+            Contender::Sdk => "release/bench-sdk",
+            Contender::ByHand => "release/bench-by-hand",
+            Contender::Kopf => "python/bin/kopf",
+            Contender::Variant(_) => "release/bench-variants",
+        }));
+        // No proxy, log filter or setting of this shell may reach a contender.
+        command.env_clear().env("HOME", &self.folder).env("BENCH_VARIANT", contender.name());
+        command
+    }
+
+    pub(crate) fn operator(&self, contender: Contender) -> Command {
+        let mut command = self.program(contender);
+        command.arg("run");
+        if contender == Contender::Kopf {
+            let source = Path::new(PACKAGE).join("contenders/kopf_operator.py");
+            command.args(["--all-namespaces", "--standalone"]).arg(source);
+        }
+        command
+    }
+
+    /// The SDK's has the fields that it adds to the status, and so it pays for their validation.
+    pub(crate) fn crd(&self, contender: Contender) -> Result<Value> {
+        let source = if contender == Contender::Kopf { Contender::ByHand } else { contender };
+        Ok(serde_saphyr::from_str(&run(self.program(source).arg("crd"))?)?)
+    }
+}
+
+/// Returns the standard output.
+pub(crate) fn run(command: &mut Command) -> Result<String> {
+    let output = command.stderr(Stdio::inherit()).output().with_context(|| format!("cannot start {command:?}"))?;
+    ensure!(output.status.success(), "{command:?} failed with {}", output.status);
+    Ok(String::from_utf8(output.stdout)?)
+}
