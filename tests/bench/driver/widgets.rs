@@ -18,7 +18,7 @@ use tokio::{sync::watch, task::JoinSet};
 const FIRST_SIZE: i64 = 1;
 
 /// The spec and the status, less what would only cost the driver time.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Size {
     size: Option<i64>,
 }
