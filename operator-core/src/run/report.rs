@@ -15,6 +15,7 @@ use std::time::Duration;
 /// How an attempt ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[cfg_attr(not(feature = "testing"), expect(unreachable_pub, reason = "only the test kit exports it"))]
 pub enum Outcome {
     /// The handler returned without an error.
     Succeeded,
@@ -31,6 +32,7 @@ pub enum Outcome {
 /// One finished attempt of a handler.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[cfg_attr(not(feature = "testing"), expect(unreachable_pub, reason = "only the test kit exports it"))]
 pub struct Report {
     /// The object's kind, like `Database`.
     pub kind: String,
