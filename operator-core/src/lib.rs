@@ -18,7 +18,7 @@
 
 #![warn(missing_docs)]
 // The engine has windows that only the commands and the test kit look through. A full build checks them all.
-#![cfg_attr(not(all(feature = "cli", feature = "testing")), allow(dead_code, unreachable_pub))]
+#![cfg_attr(not(all(feature = "cli", feature = "testing")), allow(dead_code))]
 
 // The layers, from the bottom. Each uses only those above it in this list.
 mod model;
