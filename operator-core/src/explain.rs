@@ -36,7 +36,7 @@ pub(crate) fn explain(rules: &Arc<Rules>, object: Value, states: &Values) -> Str
     if rules.in_memory {
         return text + "  Its state is kept in the operator's memory, so only the operator's log can tell.\n";
     }
-    let mut document = match load(rules, &view.object, None) {
+    let mut document = match load(rules, &view.object, None, clock::now()) {
         Ok(loaded) => loaded.document,
         Err(problem) => return format!("{text}  parked: {problem}\n"),
     };

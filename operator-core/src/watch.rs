@@ -12,7 +12,12 @@ use crate::{
         trouble::Trouble,
     },
     cache::store::{Store, Watching},
-    model::{kind::KindRef, object::Scanned, settings::Backoff, spec::WatchEvent},
+    model::{
+        kind::KindRef,
+        object::{Object, Scanned},
+        settings::Backoff,
+        spec::WatchEvent,
+    },
 };
 use http_body_util::BodyExt;
 use kube::core::{Status, params::WatchParams};
@@ -200,7 +205,7 @@ impl Watch {
         self.store.begin_listing(self.part);
         let mut listed = HashSet::new();
         let selector = self.store.selector.to_string();
-        let each = |object: Arc<crate::model::object::Object>| {
+        let each = |object: Arc<Object>| {
             listed.insert(object.key.clone());
             self.store.listed(self.part, object);
             self.note_heard();
@@ -239,21 +244,13 @@ impl Watch {
     }
 
     fn take_in(&self, line: &[u8], version: &mut String) -> Result<(), ApiError> {
-        #[derive(Deserialize)]
-        struct Line<'a> {
-            r#type: &'a str,
-            #[serde(borrow)]
-            object: &'a RawValue,
-        }
-        let line: Line<'_> = serde_json::from_slice(line)?;
-        let event = match line.r#type {
+        let (r#type, scanned) = read_event(line)?;
+        let event = match r#type {
             "ADDED" => Some(WatchEvent::Added),
             "MODIFIED" => Some(WatchEvent::Modified),
             "DELETED" => Some(WatchEvent::Deleted),
-            "ERROR" => return Err(ApiError::Refused(serde_json::from_str::<Box<Status>>(line.object.get())?)),
             _ => None,
         };
-        let scanned = Scanned::new(line.object.get())?;
         scanned.resource_version().clone_into(version);
         if let Some(event) = event {
             let object = scanned.into_object(&self.store.kind, &self.connection.names);
@@ -308,5 +305,53 @@ impl Watch {
         self.set_health(|health| (health.usable, health.problem) = (health.usable && !is_paused, Some(problem)));
         // After etcd was restored, our version lies in the server's future.
         is_paused || matches!(failure, Failure::Api(error) if error.to_string().contains("Too large resource version"))
+    }
+}
+
+/// A line of a watch as its type and its object.
+fn read_event(line: &[u8]) -> Result<(&str, Scanned<'_>), ApiError> {
+    #[derive(Deserialize)]
+    struct Line<'a> {
+        r#type: &'a str,
+        #[serde(borrow)]
+        object: &'a RawValue,
+    }
+    // Spelled as the API server does, the object is found without a scan of its own.
+    let as_usual = || {
+        let rest = std::str::from_utf8(line).ok()?.trim_end().strip_prefix(r#"{"type":""#)?.strip_suffix('}')?;
+        let (r#type, rest) = rest.split_once('"').filter(|(r#type, _)| *r#type != "ERROR")?;
+        Some((r#type, Scanned::new(rest.strip_prefix(r#","object":"#)?).ok()?))
+    };
+    if let Some(event) = as_usual() {
+        return Ok(event);
+    }
+    match serde_json::from_slice(line)? {
+        Line { r#type: "ERROR", object } => Err(ApiError::Refused(serde_json::from_str::<Box<Status>>(object.get())?)),
+        Line { r#type, object } => Ok((r#type, Scanned::new(object.get())?)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_is_read_however_it_is_spelled() {
+        let object = r#"{"metadata":{"resourceVersion":"7"}}"#;
+        for line in [
+            format!("{{\"type\":\"ADDED\",\"object\":{object}}}\n"),
+            format!("{{\"type\":\"ADDED\",\"object\":{object},\"more\":{{}}}}\n"),
+            format!("{{ \"object\": {object}, \"type\": \"ADDED\" }}\r\n"),
+        ] {
+            let (r#type, scanned) = read_event(line.as_bytes()).unwrap();
+            assert_eq!((r#type, scanned.resource_version()), ("ADDED", "7"), "{line}");
+        }
+    }
+
+    #[test]
+    fn an_error_or_a_broken_line_is_no_event() {
+        let expired = br#"{"type":"ERROR","object":{"kind":"Status","metadata":{},"code":410}}"#;
+        assert!(read_event(expired).is_err_and(|error| error.is(410)));
+        assert!(read_event(br#"{"type":"ADDED","object":{"metadata":{}}"#).is_err());
     }
 }

@@ -1,6 +1,6 @@
 //! The client, with the deadline, the limit and the fresh credentials that kube's own lacks.
 
-use super::{error::ApiError, mandate::Mandate};
+use super::{error::ApiError, line::Line, mandate::Mandate};
 use crate::metrics::Metrics;
 use crate::model::{
     clock,
@@ -18,7 +18,7 @@ use std::{
     sync::{Arc, OnceLock},
     time::Duration,
 };
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::time::Instant;
 
 /// Where the client comes from.
 #[derive(Clone, Default)]
@@ -46,8 +46,7 @@ struct Link {
     client: RwLock<Client>,
     config: Option<Config>,
     renewed: tokio::sync::Mutex<Option<Instant>>,
-    /// HTTP/1 takes a connection per request, and a burst of handshakes would swamp the server.
-    in_flight: Semaphore,
+    line: Line,
     metrics: OnceLock<Arc<Metrics>>,
 }
 
@@ -108,7 +107,7 @@ impl Connection {
             client: RwLock::new(client),
             config,
             renewed: tokio::sync::Mutex::default(),
-            in_flight: Semaphore::new(settings.concurrency.clamp(8, 512) * 2),
+            line: Line::new(settings.concurrency),
             metrics: OnceLock::new(),
         });
         Ok(Arc::new(Self { names, timeout: settings.request_timeout, link, mandate: None, guarded: None }))
@@ -169,7 +168,7 @@ impl Connection {
     }
 
     pub(crate) async fn send(&self, request: Request<Vec<u8>>) -> Result<Reply, ApiError> {
-        let _permit = self.link.in_flight.acquire().await;
+        let _place = self.link.line.enter().await;
         self.send_at_once(request).await
     }
 

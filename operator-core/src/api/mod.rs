@@ -5,6 +5,7 @@ pub(crate) mod connection;
 pub(crate) mod discovery;
 pub(crate) mod error;
 pub(crate) mod events;
+mod line;
 pub(crate) mod mandate;
 pub(crate) mod objects;
 pub(crate) mod trouble;

@@ -22,6 +22,7 @@ use crate::{
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use flags::{LogFlags, RunFlags};
 use std::{io::Write, process::ExitCode, sync::Arc};
+use tokio::runtime::{Builder, Runtime};
 
 /// A Kubernetes operator
 #[derive(Parser)]
@@ -90,8 +91,7 @@ impl Operator {
             ));
         }
         arguments.log.install()?;
-        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
-        let runtime = runtime.map_err(|error| fatal!("cannot start the runtime: {error}"))?;
+        let runtime = runtime()?;
         let ended = runtime.block_on(self.dispatch(arguments.command));
         // A blocking handler that outlasted the limit must not keep the process alive.
         runtime.shutdown_background();
@@ -121,6 +121,17 @@ impl Operator {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// An operator mostly waits, and each thread keeps memory of its own. The second carries on while a handler blocks.
+fn runtime() -> Result<Runtime, OperatorError> {
+    let threads = match std::env::var_os("TOKIO_WORKER_THREADS") {
+        None => 2,
+        Some(text) => (text.to_str().and_then(|text| text.parse().ok()).filter(|count| (1..=1024).contains(count)))
+            .ok_or_else(|| fatal!("TOKIO_WORKER_THREADS is {text:?}; choose a number from 1 to 1024, or unset it"))?,
+    };
+    let built = Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    built.map_err(|error| fatal!("cannot start the runtime: {error}"))
 }
 
 /// Writes to standard output. A reader that has seen enough, like `head`, is no error.

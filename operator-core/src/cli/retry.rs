@@ -8,6 +8,7 @@ use crate::{
     api::objects::Endpoint,
     engine::blueprint::Blueprint,
     model::{
+        clock,
         document::{Record, State},
         error::{OperatorError, fatal},
         retry::Retry,
@@ -37,7 +38,7 @@ impl RetryCommand {
         if let Some(id) = self.id.as_ref().filter(|id| !ids().any(|known| known == *id)) {
             return Err(fatal!("{kind} has no handler {id:?}. Its handlers are: {}", listing(ids())));
         }
-        let (request, said) = match (load(&rules, &object, None), self.as_new) {
+        let (request, said) = match (load(&rules, &object, None, clock::now()), self.as_new) {
             (Err(problem), false) => return Err(fatal!("{kind} {key} is parked: {problem}")),
             (Ok(_), true) => {
                 return Err(fatal!(

@@ -69,7 +69,14 @@ impl Controller {
             return;
         }
         let mut slots = self.slots.lock();
-        let slot = slots.entry(object.key.clone()).or_insert_with(|| Slot::new(self, object.key.clone()));
+        let slot = match slots.get(&object.key) {
+            Some(slot) => slot,
+            None => {
+                // The object's own key lies amid memory that its next version frees, and would keep that in pieces.
+                let key = Key::new(object.key.namespace(), object.key.name());
+                slots.entry(key.clone()).or_insert(Slot::new(self, key))
+            }
+        };
         tell(slot);
         self.queue.push(slot, lane);
     }

@@ -72,7 +72,8 @@ pub(crate) async fn run(
     let grants = rights::Rights::of(&blueprint, connection.client().default_namespace()).grants;
     let _reviewing = AbortOnDropHandle::new(tokio::spawn(review::name_missing_rights(connection.clone(), grants)));
     let watches = Watches::new(&blueprint);
-    let _watching = watches.start(&blueprint, &connection);
+    let has_begun = CancellationToken::new();
+    let _watching = watches.start(&blueprint, &connection, has_begun.clone());
     let poster = options.settings.events.then(Arc::<Poster>::default);
     let posting = poster.clone().map(|poster| AbortOnDropHandle::new(tokio::spawn(poster.deliver(connection.clone()))));
     let _indexing = indexing::Indexing::start(&blueprint, &watches, &global, &poster);
@@ -91,6 +92,7 @@ pub(crate) async fn run(
         tasks: TaskTracker::new(),
     };
     let begin = || {
+        has_begun.cancel();
         let working = Working::begin(&blueprint, &watches, env());
         *monitor.term.lock() = Arc::downgrade(&working.term);
         working

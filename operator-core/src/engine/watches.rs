@@ -15,8 +15,9 @@ use crate::{
 };
 use k8s_openapi::api::core::v1::Namespace;
 use kube::core::PartialObjectMeta;
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 use tokio::task::JoinSet;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 #[derive(Clone)]
 pub(crate) struct Watches {
@@ -83,8 +84,25 @@ impl Watches {
         self.stores.all.iter().find(serves)
     }
 
-    /// Dropping the tasks ends the watches.
-    pub(crate) fn start(&self, blueprint: &Blueprint, connection: &Arc<Connection>) -> JoinSet<()> {
+    /// Begins when the first term has, or once this looks like a standby. Dropping the task ends the watches.
+    ///
+    /// A list from before the Lease was won has to be checked by a second one, which a free Lease can spare.
+    pub(super) fn start(
+        &self,
+        blueprint: &Arc<Blueprint>,
+        connection: &Arc<Connection>,
+        has_begun: CancellationToken,
+    ) -> AbortOnDropHandle<()> {
+        const ELECTION: Duration = Duration::from_millis(250);
+        let (watches, blueprint, connection) = (self.clone(), blueprint.clone(), connection.clone());
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            let _ = tokio::time::timeout(ELECTION, has_begun.cancelled()).await;
+            let _tasks = watches.follow_all(&blueprint, &connection);
+            std::future::pending().await
+        }))
+    }
+
+    fn follow_all(&self, blueprint: &Blueprint, connection: &Arc<Connection>) -> JoinSet<()> {
         let mut tasks = JoinSet::new();
         for store in &self.stores.all {
             let is_served_here = |rules: &&Rules| {

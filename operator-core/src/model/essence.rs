@@ -1,11 +1,17 @@
 //! What counts as a change of an object: everything but the bookkeeping of tools and operators.
 
-use super::{conditions, document, json, names::is_sdk_key, rules::Rules};
+use super::{
+    conditions, document, json,
+    names::{is_sdk_key, is_state_key},
+    rules::Rules,
+};
 use serde_json::{Map, Value, json};
 
-/// The object less its type, status and metadata, plus its labels and annotations.
-pub(crate) fn essence(object: &Value, metadata_only: bool) -> Value {
-    let is_content = |key: &str| !metadata_only && !matches!(key, "apiVersion" | "kind" | "status" | "metadata");
+/// The object less its type, status and metadata, plus its labels and annotations. That is the essence, once the spec
+/// is added: it is most of an object, and seldom has to be copied.
+pub(crate) fn essence_beside_spec(object: &Value, metadata_only: bool) -> Value {
+    let is_content =
+        |key: &str| !metadata_only && !matches!(key, "apiVersion" | "kind" | "status" | "metadata" | "spec");
     let content = json::members(object).filter(|(key, _)| is_content(key));
     let mut essence: Map<_, _> = content.map(|(key, value)| (key.clone(), value.clone())).collect();
     let metadata = &object["metadata"];
@@ -28,23 +34,28 @@ pub(crate) fn without_bookkeeping(object: &Value, rules: &Rules) -> Value {
     for key in ["resourceVersion", "managedFields"] {
         json::set(&mut clean, &["metadata", key], None);
     }
-    for key in document::keys_in(&object["status"]) {
-        json::set(&mut clean, &["status", key], None);
+    let status = Some(status_without_bookkeeping(&object["status"], rules)).filter(|status| !status.is_null());
+    json::set(&mut clean, &["status"], status);
+    clean
+}
+
+pub(crate) fn status_without_bookkeeping(status: &Value, rules: &Rules) -> Value {
+    let mut clean = status.clone();
+    for key in document::keys_in(status) {
+        json::set(&mut clean, &[key], None);
     }
-    if let Some(owned) = &rules.owned {
-        json::set(&mut clean, &["status", "observedGeneration"], None);
-        let theirs =
-            json::items(&object["status"]["conditions"]).iter().filter(|condition| !conditions::is_ours(condition));
-        let theirs = Some(theirs.cloned().collect::<Vec<_>>()).filter(|theirs| !theirs.is_empty());
-        json::set(&mut clean, &["status", "conditions"], theirs.map(Value::from));
-        // The first write will add the defaults, and that must not look like a change.
-        let defaults = if object["status"].is_null() { &owned.default_status } else { &owned.required_status };
-        let mut status = Some(clean["status"].take()).filter(Value::is_object).unwrap_or(json!({}));
-        json::fill(&mut status, defaults);
-        if status["conditions"] == json!([]) && owned.required_status["conditions"].is_null() {
-            json::set(&mut status, &["conditions"], None);
-        }
-        clean["status"] = status;
+    let Some(owned) = &rules.owned else { return clean };
+    if !clean.is_object() {
+        clean = json!({});
+    }
+    json::set(&mut clean, &["observedGeneration"], None);
+    let theirs = json::items(&status["conditions"]).iter().filter(|condition| !conditions::is_ours(condition));
+    let theirs = Some(theirs.cloned().collect::<Vec<_>>()).filter(|theirs| !theirs.is_empty());
+    json::set(&mut clean, &["conditions"], theirs.map(Value::from));
+    // The first write will add the defaults, and that must not look like a change.
+    json::fill(&mut clean, if status.is_null() { &owned.default_status } else { &owned.required_status });
+    if clean["conditions"] == json!([]) && owned.required_status["conditions"].is_null() {
+        json::set(&mut clean, &["conditions"], None);
     }
     clean
 }
@@ -54,7 +65,7 @@ pub(crate) fn differ_for_readers(old: &Value, new: &Value) -> bool {
     json::differences(old, new).iter().any(|difference| match &difference.path[..] {
         [root, key] if root == "status" => !document::keys_in(&new["status"]).any(|document| document == key),
         [root, key] if root == "metadata" => key != "resourceVersion",
-        [root, _, key] if root == "metadata" => !key.ends_with("/operator-core.state"),
+        [root, _, key] if root == "metadata" => !is_state_key(key),
         _ => true,
     })
 }
@@ -94,7 +105,7 @@ mod tests {
         let object =
             json!({"kind": "A", "metadata": {"name": "a", "annotations": annotations}, "data": 1, "status": 2});
         let metadata = json!({"labels": {}, "annotations": {"note": "kept"}});
-        assert_eq!(essence(&object, false), json!({"data": 1, "metadata": metadata}));
-        assert_eq!(essence(&object, true), json!({"metadata": metadata}));
+        assert_eq!(essence_beside_spec(&object, false), json!({"data": 1, "metadata": metadata}));
+        assert_eq!(essence_beside_spec(&object, true), json!({"metadata": metadata}));
     }
 }

@@ -74,9 +74,17 @@ pub(crate) struct Difference {
     pub(crate) new: Option<Value>,
 }
 
+impl Difference {
+    /// For a difference between two whole objects.
+    pub(crate) fn is_of_status(&self) -> bool {
+        self.path.first().is_some_and(|root| root == "status")
+    }
+}
+
 pub(crate) fn differences(old: &Value, new: &Value) -> Vec<Difference> {
     fn walk<'a>(old: &'a Value, new: &'a Value, path: &mut Vec<&'a str>, found: &mut Vec<Difference>) {
-        if old == new {
+        // Two whole objects are seldom the same, and comparing them here would compare most members twice.
+        if !(path.is_empty() && old.is_object() && new.is_object()) && old == new {
             return;
         }
         // A new map is listed member by member, so that applying it keeps what others put there meanwhile.

@@ -62,3 +62,8 @@ pub(crate) fn is_dns_label(text: &str) -> bool {
 pub(crate) fn is_sdk_key(key: &str) -> bool {
     key.split_once('/').is_some_and(|(_, name)| name.starts_with(MARK))
 }
+
+/// Whether an annotation is the state of any operator built on this SDK.
+pub(crate) fn is_state_key(key: &str) -> bool {
+    key.split_once('/').is_some_and(|(_, name)| name.strip_prefix(MARK) == Some("state"))
+}

@@ -10,16 +10,14 @@ use crate::model::{
     error::guarded,
     spec::{On, Spec, Wanted, Watched},
 };
+use std::sync::LazyLock;
 
 /// Each path once, and the essence if a `Diff` needs its old value.
-pub(super) fn followed(spec: &Spec) -> Vec<Watched> {
-    let mut paths: Vec<Watched> = Vec::new();
-    for watched in spec.watched().chain(spec.needs.diff.then_some(&Watched::default())) {
-        if paths.iter().all(|known| known.path != watched.path) {
-            paths.push(watched.clone());
-        }
-    }
-    paths
+pub(super) fn followed(spec: &Spec) -> impl Iterator<Item = &Watched> {
+    static ESSENCE: LazyLock<Watched> = LazyLock::new(Watched::default);
+    let all = || spec.watched().chain(spec.needs.diff.then(|| &*ESSENCE));
+    let is_first = move |(at, watched): &(usize, &Watched)| all().take(*at).all(|earlier| earlier.path != watched.path);
+    all().enumerate().filter(is_first).map(|(_, watched)| watched)
 }
 
 pub(super) fn baseline(view: &View, spec: &Spec, path: &str, input: &Input) -> Baseline {
@@ -51,7 +49,7 @@ pub(super) fn fired(
         if !record.seen.contains_key(path) && !is_matched && !is_claimed && !matches.any_selected() {
             continue;
         }
-        let input = match view.input(spec, &watched) {
+        let input = match view.input(spec, watched) {
             Err(_) if !is_matched => continue,
             input => input?,
         };
@@ -68,7 +66,7 @@ pub(super) fn fired(
             seen => seen.unwrap_or(&nothing),
         };
         let is_half_done = record.run.as_ref().is_some_and(|run| run.fired.contains(path));
-        let is_unchanged = seen.digest == input.digest || is_new_default(view, &watched, seen, &input);
+        let is_unchanged = seen.digest == input.digest || is_new_default(view, watched, seen, &input);
         let mut accepting = Vec::new();
         for (at, trigger) in on_path().filter(|(at, _)| matches.passes(*at) && (is_half_done || !is_unchanged)) {
             if accepts(view, &trigger.from, &seen.digest, seen.value.as_ref())?

@@ -7,7 +7,9 @@ use crate::model::{
     retry::Retry,
     rules::{Home, Rules},
 };
+use jiff::Timestamp;
 use serde_json::Value;
+use std::sync::Arc;
 
 pub(crate) struct Loaded {
     pub(crate) document: Document,
@@ -52,7 +54,12 @@ fn is_renewed(rules: &Rules, object: &Value) -> bool {
 }
 
 /// `remembered` is the document as this process last had it.
-pub(crate) fn load(rules: &std::sync::Arc<Rules>, object: &Value, remembered: Option<&str>) -> Result<Loaded, String> {
+pub(crate) fn load(
+    rules: &Arc<Rules>,
+    object: &Value,
+    remembered: Option<&str>,
+    now: Timestamp,
+) -> Result<Loaded, String> {
     let uid = json::text(&object["metadata"]["uid"]);
     let stored = read(rules, object, rules.home())?;
     let remembered = remembered.and_then(|text| Document::parse(text, uid).ok()?);
@@ -73,7 +80,7 @@ pub(crate) fn load(rules: &std::sync::Arc<Rules>, object: &Value, remembered: Op
     }
     // Among equals the last wins: memory also has the values that are not stored.
     let newest = [moved, stored.clone(), remembered].into_iter().flatten().max_by_key(|document| document.seq.0);
-    let newest = newest.or_else(|| super::takeover::document(rules, object, crate::model::clock::now()));
+    let newest = newest.or_else(|| super::takeover::document(rules, object, now));
     Ok(Loaded { document: newest.unwrap_or_else(|| Document::new(uid)), stored, wiped })
 }
 

@@ -11,17 +11,17 @@ pub(crate) mod view;
 
 use crate::model::{
     conditions::Health,
-    document::{Document, Purpose, State},
+    document::{Document, Progress, Purpose, Record, State},
     retry::Retry,
     settings::Backoff,
-    spec::{Cause, On},
+    spec::{Cause, On, Spec},
     values::Values,
 };
 use filters::Matches;
 use jiff::Timestamp;
 use recall::Recall;
 use standing::Subject;
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 use view::View;
 
 #[derive(Clone, Copy)]
@@ -122,7 +122,7 @@ pub(crate) struct Background {
     /// False while it waits for creation or for `after`. That does not stop one that runs.
     pub(crate) may_start: bool,
     /// How its last run went wrong.
-    pub(crate) trouble: Option<Box<crate::model::document::Progress>>,
+    pub(crate) trouble: Option<Box<Progress>>,
 }
 
 /// Also moves `document` and `recall` on wherever that takes no handler.
@@ -177,7 +177,12 @@ pub(crate) fn plan(situation: &Situation<'_>, document: &mut Document, recall: &
                     owes_cleanup,
                     stranger: stranger.as_deref(),
                 };
-                subject.standing(document.record(&spec.id), recall).unwrap_or_else(Standing::Parked)
+                let mut blank = Record::default();
+                let standing = subject.standing(document.handlers.get_mut(&spec.id).unwrap_or(&mut blank), recall);
+                if blank != Record::default() {
+                    *document.record(&spec.id) = blank;
+                }
+                standing.unwrap_or_else(Standing::Parked)
             }
         });
     }
@@ -203,7 +208,7 @@ fn background(
     document: &mut Document,
 ) -> Vec<Background> {
     let handlers = &situation.view.rules.handlers;
-    let is_uncreated = |(standing, spec): (&Standing, &std::sync::Arc<crate::model::spec::Spec>)| match standing {
+    let is_uncreated = |(standing, spec): (&Standing, &Arc<Spec>)| match standing {
         Standing::Parked(_) => spec.has(|on| matches!(on, On::Create)),
         _ => standing.job().is_some_and(|job| job.purpose == Purpose::Create),
     };
@@ -265,7 +270,7 @@ fn carry_out_retry(situation: &Situation<'_>, document: &mut Document, recall: &
         // Delete handlers read an unfinished creation's steps, so on the way out only the cleanup starts over.
         let run = if situation.is_alive() && record.cleanup.is_none() { &mut record.run } else { &mut record.cleanup };
         if let Some(run) = run {
-            (run.progress, run.notified) = (crate::model::document::Progress::new(situation.now), false);
+            (run.progress, run.notified) = (Progress::new(situation.now), false);
             run.steps.clear();
         }
     }
@@ -317,7 +322,7 @@ impl Plan {
             let trouble = wanted.trouble.as_ref()?;
             Some(stopped(trouble.state, &view.rules.handlers[wanted.handler].id, &trouble.message))
         });
-        let judge = |(standing, spec): (&Standing, &std::sync::Arc<crate::model::spec::Spec>)| match standing {
+        let judge = |(standing, spec): (&Standing, &Arc<Spec>)| match standing {
             Standing::Idle { .. } => (Health::Succeeded, String::new()),
             Standing::Due(_) | Standing::Held { .. } => (Health::Running, format!("{} is at work", spec.id)),
             Standing::Stopped { state, message, .. } => stopped(*state, &spec.id, message),

@@ -9,7 +9,7 @@ use super::{
 use crate::model::{
     canonical::fingerprint,
     document::{Progress, Purpose, Record, Run, State, Step},
-    spec::{On, Spec},
+    spec::{Cause, On, Spec},
 };
 use jiff::Timestamp;
 use std::collections::BTreeMap;
@@ -88,8 +88,7 @@ pub(crate) fn succeed(view: &View, spec: &Spec, job: &Job, record: &mut Record, 
         Purpose::Create => record.created = true,
         Purpose::Change => record.runs += 1,
         Purpose::Delete => {
-            (record.armed, record.cleaned) =
-                (false, view.is_terminating() || job.cause == crate::model::spec::Cause::Delete);
+            (record.armed, record.cleaned) = (false, view.is_terminating() || job.cause == Cause::Delete);
             record.runs += 1;
             return;
         }
@@ -98,7 +97,7 @@ pub(crate) fn succeed(view: &View, spec: &Spec, job: &Job, record: &mut Record, 
     for watched in followed(spec) {
         let is_trigger = spec.watched().any(|other| other.path == watched.path);
         if (!is_trigger || passed().any(|on| on.watched().is_some_and(|other| other.path == watched.path)))
-            && let Ok(input) = view.input(spec, &watched)
+            && let Ok(input) = view.input(spec, watched)
         {
             record.seen.insert(watched.path.clone(), baseline(view, spec, &watched.path, &input));
         }
@@ -109,7 +108,7 @@ pub(crate) fn succeed(view: &View, spec: &Spec, job: &Job, record: &mut Record, 
 /// has now seen as in `after`.
 pub(crate) fn absorb(before: &View, after: &View, spec: &Spec, record: &mut Record, notes: &mut Notes) {
     for watched in followed(spec) {
-        let (Ok(old), Ok(new)) = (before.input(spec, &watched), after.input(spec, &watched)) else { continue };
+        let (Ok(old), Ok(new)) = (before.input(spec, watched), after.input(spec, watched)) else { continue };
         if old.digest == new.digest {
             continue;
         }

@@ -68,9 +68,12 @@ fn as_last_handled(kopf: &Kopf, object: &Value, mut old: Value) -> Value {
 fn take_baselines(spec: &Spec, handled: Option<&View>, record: &mut Record) {
     for watched in followed(spec) {
         let known =
-            handled.and_then(|view| Some(baseline(view, spec, &watched.path, &*view.input(spec, &watched).ok()?)));
+            handled.and_then(|view| Some(baseline(view, spec, &watched.path, &*view.input(spec, watched).ok()?)));
         // A digest that nothing matches: the handler runs, with an unknown old value.
-        record.seen.insert(watched.path, known.unwrap_or(Baseline { digest: "unknown".into(), ..Baseline::default() }));
+        record.seen.insert(
+            watched.path.clone(),
+            known.unwrap_or(Baseline { digest: "unknown".into(), ..Baseline::default() }),
+        );
     }
 }
 

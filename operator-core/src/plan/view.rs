@@ -4,7 +4,7 @@ use crate::model::{
     canonical::digest,
     child::has_finalizer,
     error::guarded,
-    essence::{essence, without_bookkeeping},
+    essence::{essence_beside_spec, status_without_bookkeeping, without_bookkeeping},
     json,
     kind::{Decoder, Typed},
     rules::Rules,
@@ -37,8 +37,8 @@ pub(crate) struct View {
     /// By type, and whether the bookkeeping was left out.
     typed: Memo<(TypeId, bool), Typed>,
     inputs: Memo<(TypeId, String), Arc<Input>>,
-    /// Of the whole object, and of its metadata alone.
-    essences: [OnceLock<Arc<Input>>; 2],
+    /// By whether it is of the metadata alone, and whether it has a value.
+    essences: [[OnceLock<Arc<Input>>; 2]; 2],
     whole: OnceLock<String>,
 }
 
@@ -53,6 +53,20 @@ impl View {
             typed: Mutex::default(),
             inputs: Mutex::default(),
             essences: Default::default(),
+            whole: OnceLock::new(),
+        })
+    }
+
+    /// The view of `object`, which differs from this one's in nothing but the status.
+    pub(crate) fn with_status_of(&self, object: Arc<Value>) -> Arc<Self> {
+        Arc::new(Self {
+            rules: self.rules.clone(),
+            object,
+            generation: self.generation,
+            clean: OnceLock::new(),
+            typed: Mutex::default(),
+            inputs: Mutex::default(),
+            essences: self.essences.clone(),
             whole: OnceLock::new(),
         })
     }
@@ -123,7 +137,8 @@ impl View {
             &self.inputs,
             |(type_id, path)| *type_id == spec.decoder.type_id && *path == watched.path,
             || {
-                let has_bookkeeping = watched.starts_with("metadata") || watched.starts_with("status");
+                // A hand-written kind can give its metadata and its status any name.
+                let has_bookkeeping = !watched.starts_with("spec") && !watched.starts_with("data");
                 let input = self.decode(&spec.decoder, has_bookkeeping).and_then(|typed| {
                     let value = guarded(|| read(&*typed))
                         .map_err(|error| self.presentable(format!("cannot read {}: {error}", watched.path)))?;
@@ -138,16 +153,19 @@ impl View {
         )
     }
 
+    /// It has a value only for a handler that takes a `Diff`.
     pub(crate) fn essence(&self, spec: &Spec) -> Arc<Input> {
         let compute = || {
-            let mut value = essence(&self.object, spec.metadata_only);
-            let spec = value.as_object_mut().and_then(|members| members.remove("spec"));
-            let digest =
-                format!("{}.{}", digest(self.uid(), spec.as_ref().unwrap_or(&Value::Null)), digest(self.uid(), &value));
-            json::set(&mut value, &["spec"], spec);
-            Arc::new(Input { digest, value: Some(value) })
+            let mut rest = essence_beside_spec(&self.object, spec.metadata_only);
+            let its_spec = json::get(&self.object, &["spec"]).filter(|_| !spec.metadata_only);
+            let digest = [its_spec.unwrap_or(&Value::Null), &rest].map(|part| digest(self.uid(), part)).join(".");
+            let value = spec.needs.diff.then(|| {
+                json::set(&mut rest, &["spec"], its_spec.cloned());
+                rest
+            });
+            Arc::new(Input { digest, value })
         };
-        self.essences[usize::from(spec.metadata_only)].get_or_init(compute).clone()
+        self.essences[usize::from(spec.metadata_only)][usize::from(spec.needs.diff)].get_or_init(compute).clone()
     }
 
     /// The digest of all that a level-triggered handler reacts to.
@@ -161,7 +179,7 @@ impl View {
     }
 
     pub(crate) fn status_digest(&self) -> String {
-        digest(self.uid(), &self.clean()["status"])
+        digest(self.uid(), &status_without_bookkeeping(&self.object["status"], &self.rules))
     }
 }
 

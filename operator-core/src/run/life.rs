@@ -4,12 +4,15 @@ use super::session::Session;
 use crate::{
     api::trouble::Trouble,
     cache::reads::Reads,
-    model::{conditions::Health, object::Object, spec::Spec, values::Values},
-    plan::recall::Recall,
+    model::{conditions::Health, object::Object, rules::Rules, spec::Spec, values::Values},
+    plan::{load::stored_text, recall::Recall},
 };
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use std::sync::{Arc, Weak};
+use std::{
+    borrow::Cow,
+    sync::{Arc, Weak},
+};
 
 pub(crate) struct Life {
     pub(crate) uid: Arc<str>,
@@ -20,14 +23,31 @@ pub(crate) struct Life {
     pub(crate) wake_at: Option<Timestamp>,
     pub(crate) orphan: bool,
     pub(crate) was_in_scope: bool,
-    /// As text, which takes a fraction of the room.
-    pub(super) document: Option<Box<str>>,
+    pub(super) document: Option<Remembered>,
     pub(super) recall: Recall,
     pub(crate) was_held: bool,
     /// The server has said so, and the watch has yet to.
     pub(super) seems_gone: bool,
     /// Boxed, because most objects at rest need none of it.
     pub(super) extras: Option<Box<Extras>>,
+}
+
+/// The document as the last pass left it.
+pub(super) enum Remembered {
+    /// This version has all of it. At rest that is the cache's version, and so costs no room.
+    On(Arc<Object>),
+    Text(Box<str>),
+}
+
+impl Remembered {
+    /// `None` if it is what `object` has anyway.
+    pub(super) fn text_beside(&self, object: &Arc<Object>, rules: &Rules) -> Option<Cow<'_, str>> {
+        match self {
+            Self::On(version) if Arc::ptr_eq(version, object) => None,
+            Self::On(version) => Some(stored_text(rules, &version.value().ok()?, rules.home())?.to_owned().into()),
+            Self::Text(text) => Some(Cow::Borrowed(text)),
+        }
+    }
 }
 
 #[derive(Default)]

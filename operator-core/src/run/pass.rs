@@ -3,7 +3,7 @@
 use super::{
     attempt::{Setting, attempt},
     ledger::{Ledger, Role, Scope},
-    life::{Life, Pause},
+    life::{Life, Pause, Remembered},
     report::Outcome,
     served::Served,
     session::{Session, Unstored},
@@ -15,7 +15,10 @@ use crate::{
         child::has_finalizer, clock, conditions::Health, document::Purpose, object::Object, retry::Retry,
         settings::Backoff, spec::On,
     },
-    plan::{Job, Plan, Presence, Standing, load::load},
+    plan::{
+        Job, Plan, Presence, Standing,
+        load::{load, stored_text},
+    },
     write::draft::Draft,
 };
 use serde_json::json;
@@ -49,10 +52,15 @@ impl Visit<'_> {
 
         let ledger = session.ledger.lock();
         let object = ledger.object();
-        self.life.settled = Arc::downgrade(&object);
+        // The same UID, but the earlier version's copy of it can go.
+        (self.life.settled, self.life.uid) = (Arc::downgrade(&object), object.uid.clone());
         if ledger.role == Role::Keeper {
             let is_worth_keeping = !ledger.document.unclaimed || !ledger.document.is_blank();
-            self.life.document = is_worth_keeping.then(|| ledger.document.to_text().into());
+            self.life.document = is_worth_keeping.then(|| {
+                let (rules, text) = (&self.served.rules, ledger.document.to_text());
+                let is_stored = stored_text(rules, &ledger.draft.base, rules.home()) == Some(&text);
+                if is_stored { Remembered::On(object.clone()) } else { Remembered::Text(text.into()) }
+            });
             self.life.recall = ledger.recall.clone();
             self.life.was_held = has_finalizer(&ledger.draft.base, &self.served.rules.names.finalizer);
         }
@@ -75,7 +83,8 @@ impl Visit<'_> {
         let draft =
             Draft::new(object.clone()).inspect_err(|problem| self.report_parked(object, vec![problem.clone()])).ok()?;
         let rules = &self.served.rules;
-        let loaded = match load(rules, &draft.base, self.life.document.as_deref()) {
+        let remembered = self.life.document.as_ref().and_then(|document| document.text_beside(object, rules));
+        let loaded = match load(rules, &draft.base, remembered.as_deref(), clock::now()) {
             Ok(loaded) => loaded,
             Err(problem) => {
                 return Some(Session::new(

@@ -59,6 +59,10 @@ impl Draft {
         self.edits.first().is_some_and(|edit| edit.serial <= staged)
     }
 
+    pub(crate) fn edits_status_alone(&self) -> bool {
+        self.edits.iter().all(|edit| edit.change.is_of_status())
+    }
+
     pub(crate) fn has_stored_spec(&self) -> bool {
         self.edits.iter().all(|edit| edit.change.path.first().is_none_or(|root| root != "spec"))
     }
@@ -76,13 +80,7 @@ impl Draft {
 
     /// Forgets the first `staged` edits, or only those that went to `endpoint`.
     pub(crate) fn confirm(&mut self, staged: u64, endpoint: Option<Endpoint>) {
-        let endpoint_of = |edit: &Edit| {
-            if edit.change.path.first().is_some_and(|root| root == "status") {
-                Endpoint::Status
-            } else {
-                Endpoint::Main
-            }
-        };
+        let endpoint_of = |edit: &Edit| if edit.change.is_of_status() { Endpoint::Status } else { Endpoint::Main };
         self.edits
             .retain(|edit| edit.serial > staged || endpoint.is_some_and(|endpoint| endpoint != endpoint_of(edit)));
     }

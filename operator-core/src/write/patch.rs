@@ -71,7 +71,7 @@ pub(crate) fn next_write(draft: &Draft, rules: &Rules, has_subresource: bool, bo
 
 fn main_patch(draft: &Draft, rules: &Rules, book: &Bookkeeping) -> Value {
     let mut patch =
-        if draft.has_edits(u64::MAX) { json::merge_patch(&draft.base, &draft.current) } else { Value::Null };
+        if draft.edits_status_alone() { Value::Null } else { json::merge_patch(&draft.base, &draft.current) };
     json::set(&mut patch, &["status"], None);
     let metadata = &draft.current["metadata"];
     let finalizers = json::items(&metadata["finalizers"]);

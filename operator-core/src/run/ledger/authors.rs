@@ -85,9 +85,13 @@ impl Ledger {
             (Stage::Open, Ok(changes)) if changes.is_empty() => {}
             (Stage::Open, Ok(changes)) => {
                 self.authors[author].unseen.extend(changes.iter().cloned());
+                let before = self.view.take().filter(|_| changes.iter().all(Difference::is_of_status));
                 self.draft_changed();
                 self.dirty_since.get_or_insert_with(Instant::now);
                 let clashes = self.draft.stage(author, changes);
+                // A clash takes back its author's other edits, too.
+                let before = before.filter(|_| clashes.is_empty());
+                self.view = before.map(|before| before.with_status_of(self.draft.current.clone()));
                 self.fail_clashes(clashes);
             }
         }

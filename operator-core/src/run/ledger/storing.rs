@@ -5,12 +5,12 @@ use crate::{
     model::{
         clock,
         conditions::{self, Health},
-        document::Document,
+        document::{Document, Record},
         json::{self, Difference},
         object::Object,
         rules::Home,
     },
-    plan::{Presence, load},
+    plan::{Presence, load, takeover},
     write::{
         draft::{Author, Draft},
         patch::{Bookkeeping, Readiness, Write, next_write},
@@ -37,10 +37,9 @@ impl Ledger {
     pub(crate) fn prepare(&mut self, scope: Scope) -> Option<Prepared> {
         self.absorb_edits();
         let home = self.served.rules.home();
-        let is_kept = self.presence == Presence::Here
-            && home != Home::Memory
-            // Staged edits go out in any scope, and a result must not go without its "done".
-&& (scope == Scope::Everything || home != Home::Status || self.draft.has_edits(u64::MAX));
+        // Staged edits go out in any scope, and a result must not go without its "done".
+        let is_in_scope = scope == Scope::Everything || home != Home::Status || self.draft.has_edits(u64::MAX);
+        let is_kept = self.presence == Presence::Here && home != Home::Memory && is_in_scope;
         let mut document =
             (is_kept && self.role == Role::Keeper && !self.document.unclaimed).then(|| self.document.stored_form());
         document.take_if(|document| home != Home::Status && self.stored.is_none() && document.is_blank());
@@ -81,7 +80,7 @@ impl Ledger {
         self.role == Role::Keeper
             && !self.document.unclaimed
             && !rules.in_memory
-            && crate::plan::takeover::applies(rules, &self.draft.base)
+            && takeover::applies(rules, &self.draft.base)
     }
 
     fn write_for(&self, draft: &Draft, book: &Bookkeeping) -> Option<Write> {
@@ -184,7 +183,7 @@ impl Ledger {
         let ours = self.document.stored_form();
         for (id, record) in &theirs.handlers {
             let known = self.stored.as_ref().and_then(|stored| stored.handlers.get(id));
-            let has_run = |record: &crate::model::document::Record| record.run.is_some() || record.cleanup.is_some();
+            let has_run = |record: &Record| record.run.is_some() || record.cleanup.is_some();
             let is_untouched = ours.handlers.get(id) == known
                 || !self.authors.iter().any(|author| self.served.rules.handlers[author.handler()].id == *id);
             let mine = self.document.record(id);
