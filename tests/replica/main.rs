@@ -62,6 +62,14 @@ fn stuck(_map: &ConfigMap) {
     }
 }
 
+/// A newcomer's mistake: an async handler that blocks its thread.
+#[on_create(labels = "mode=blocking")]
+async fn blocking(map: &ConfigMap) {
+    tracing::info!(note = "blocking");
+    let seconds = map.data.as_ref().and_then(|data| data.get("seconds")?.parse().ok());
+    std::thread::sleep(seconds.map_or(Duration::MAX, Duration::from_secs));
+}
+
 #[on_create(labels = "mode=failing")]
 async fn failing(_map: &ConfigMap) -> Result<()> {
     Err(Error::permanent("on purpose"))

@@ -138,6 +138,28 @@ async fn a_leader_that_was_frozen_past_its_lease_starts_no_work_and_no_write() {
 }
 
 #[tokio::test]
+async fn a_handler_that_blocks_the_thread_for_longer_than_the_lease_is_named_and_does_not_cost_it() {
+    let test = cluster().await;
+    let first = leader(&test, Timing::Brisk, &[]).await;
+    let second = standby(&test, Timing::Brisk, &[]).await;
+    test.apply(&labelled(config_map("a", json!({"seconds": "8"})), json!({"mode": "blocking"}))).await;
+    test.wait_for("a", |map: &ConfigMap| map.annotations().contains_key(STATE)).await;
+    assert_eq!((first.count("blocking"), first.count("lost the Lease"), second.count("leading")), (1, 0, 0));
+    assert_eq!(first.entries("it blocked the thread for")[0]["span"]["handler"], "blocking");
+}
+
+#[tokio::test]
+async fn a_leader_whose_thread_is_blocked_exits_when_it_is_cut_off() {
+    let test = cluster().await;
+    give_work(&test, "blocking").await;
+    let mut first = leader(&test, Timing::Brisk, &[]).await;
+    first.wait_for(&test, "blocking").await;
+    cut_off(&first);
+    assert_eq!(first.exit(&test).await.code(), Some(1));
+    assert!(first.log().contains("keep blocking calls out of async ones"));
+}
+
+#[tokio::test]
 async fn a_leader_that_cannot_stop_a_handler_exits_before_another_starts() {
     let test = cluster().await;
     give_work(&test, "stuck").await;

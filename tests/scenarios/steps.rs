@@ -2,6 +2,7 @@
 
 use crate::support::{Journal, OPERATOR, Widget, event, only, ready, start, widget};
 use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::Secret;
 use operator_core::{
     prelude::*,
     testing::{Harness, Outcome},
@@ -211,6 +212,25 @@ async fn results_that_are_too_large_alone_or_together_are_a_permanent_error() {
     }
     test.settle().await;
     assert_eq!(outcomes(&test), [Outcome::Failed; 2]);
+}
+
+#[on_create]
+async fn smuggle(_: &Widget, cx: Context) -> Result<()> {
+    #[subhandler]
+    async fn make(cx: &Context) -> Result<(Secret, u8)> {
+        Ok((Secret { string_data: Some([("password".into(), "hunter2".into())].into()), ..Secret::default() }, 1))
+    }
+    make(&cx).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_secret_inside_a_result_is_refused_and_not_stored() {
+    let (test, _) = start(only![smuggle]).await;
+    test.apply(&widget("a", json!({}))).await;
+    let message = event(&test, "a", "HandlerFailed").await;
+    assert!(message.contains("holds a Secret") && message.contains("Return its name"), "{message}");
+    let stored = test.wait_for_json::<Widget>("a", |a| ready(a)["reason"] == "HandlerFailed").await;
+    assert!(!format!("{stored}{}", test.log()).contains("hunter2"));
 }
 
 async fn gave_up(_: &Widget, failure: Failure, journal: State<Journal>) {

@@ -1,12 +1,14 @@
 //! The client, with the deadline, the limit and the fresh credentials that kube's own lacks.
 
 use super::{error::ApiError, line::Line, mandate::Mandate};
-use crate::metrics::Metrics;
-use crate::model::{
-    clock,
-    error::{OperatorError, describe, fatal},
-    names::Names,
-    settings::Settings,
+use crate::{
+    metrics::Metrics,
+    model::{
+        clock,
+        error::{OperatorError, describe, fatal},
+        names::Names,
+        settings::Settings,
+    },
 };
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, header};
@@ -53,6 +55,11 @@ struct Link {
 const NO_MANDATE: &str = "the write was not sent, as this replica does not hold the Lease";
 
 impl Link {
+    fn new(client: Client, config: Option<Config>, concurrency: usize) -> Arc<Self> {
+        let (renewed, metrics) = Default::default();
+        Arc::new(Self { client: RwLock::new(client), config, renewed, line: Line::new(concurrency), metrics })
+    }
+
     async fn send(&self, request: Request<Body>) -> kube::Result<Response<Body>> {
         let client = self.client.read().clone();
         let Some(metrics) = self.metrics.get() else { return client.send(request).await };
@@ -103,14 +110,17 @@ impl Connection {
             Access::Config(config) => configure(*config, &names).await?,
             Access::Inferred => configure(infer().await?, &names).await?,
         };
-        let link = Arc::new(Link {
-            client: RwLock::new(client),
-            config,
-            renewed: tokio::sync::Mutex::default(),
-            line: Line::new(settings.concurrency),
-            metrics: OnceLock::new(),
-        });
+        let link = Link::new(client, config, settings.concurrency);
         Ok(Arc::new(Self { names, timeout: settings.request_timeout, link, mandate: None, guarded: None }))
+    }
+
+    /// The same, with a client that lives on the current runtime. A client that the user gave us has to be shared.
+    pub(crate) async fn with_own_sockets(self: &Arc<Self>) -> Result<Arc<Self>, OperatorError> {
+        let Some(config) = &self.link.config else { return Ok(self.clone()) };
+        let link = Link::new(build(config.clone()).await?, Some(config.clone()), 1);
+        let other = Self { names: self.names.clone(), timeout: self.timeout, link, mandate: None, guarded: None };
+        self.metrics().into_iter().for_each(|metrics| other.measure(metrics));
+        Ok(Arc::new(other))
     }
 
     /// The connection for handlers. It sends no write while `mandate` is not valid, and neither does its client.

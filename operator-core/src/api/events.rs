@@ -9,6 +9,7 @@ use crate::model::{
     clock,
     kind::KindRef,
     object::{Key, Object},
+    settings::Backoff,
     text::{MESSAGE_LIMIT, shorten},
 };
 use kube::core::{
@@ -135,7 +136,7 @@ impl Poster {
                 if error.is_rejection() {
                     break;
                 }
-                tokio::time::sleep(crate::model::settings::Backoff::REQUESTS.delay(failures, fastrand::f64())).await;
+                tokio::time::sleep(Backoff::REQUESTS.delay(failures, fastrand::f64())).await;
             }
         }
     }

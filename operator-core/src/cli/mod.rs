@@ -84,17 +84,19 @@ impl Operator {
         })
     }
 
-    fn execute(self, arguments: Arguments) -> Result<ExitCode, OperatorError> {
+    fn execute(mut self, arguments: Arguments) -> Result<ExitCode, OperatorError> {
         if tokio::runtime::Handle::try_current().is_ok() {
             return Err(fatal!(
                 "`Operator::main` starts its own runtime. Remove #[tokio::main], or use `Operator::run`"
             ));
         }
         arguments.log.install()?;
-        let runtime = runtime()?;
+        let (runtime, for_lease) = (runtime(worker_threads()?)?, runtime(1)?);
+        self.options.election.runtime = Some(for_lease.handle().clone());
         let ended = runtime.block_on(self.dispatch(arguments.command));
         // A blocking handler that outlasted the limit must not keep the process alive.
         runtime.shutdown_background();
+        for_lease.shutdown_background();
         ended
     }
 
@@ -123,13 +125,14 @@ impl Operator {
     }
 }
 
-/// An operator mostly waits, and each thread keeps memory of its own. The second carries on while a handler blocks.
-fn runtime() -> Result<Runtime, OperatorError> {
-    let threads = match std::env::var_os("TOKIO_WORKER_THREADS") {
-        None => 2,
-        Some(text) => (text.to_str().and_then(|text| text.parse().ok()).filter(|count| (1..=1024).contains(count)))
-            .ok_or_else(|| fatal!("TOKIO_WORKER_THREADS is {text:?}; choose a number from 1 to 1024, or unset it"))?,
-    };
+/// An operator mostly waits, so one thread carries it. More would pass each object between their caches and heaps.
+fn worker_threads() -> Result<usize, OperatorError> {
+    let Some(text) = std::env::var_os("TOKIO_WORKER_THREADS") else { return Ok(1) };
+    let count = text.to_str().and_then(|text| text.parse().ok()).filter(|count| (1..=1024).contains(count));
+    count.ok_or_else(|| fatal!("TOKIO_WORKER_THREADS is {text:?}; choose a number from 1 to 1024, or unset it"))
+}
+
+fn runtime(threads: usize) -> Result<Runtime, OperatorError> {
     let built = Builder::new_multi_thread().worker_threads(threads).enable_all().build();
     built.map_err(|error| fatal!("cannot start the runtime: {error}"))
 }

@@ -15,15 +15,21 @@ use crate::{
 };
 use futures::{FutureExt, future::FusedFuture};
 use std::{pin::pin, sync::Arc};
-use tokio_util::sync::CancellationToken;
+use tokio::runtime::Handle;
+use tokio_util::{context::TokioContext, sync::CancellationToken};
 
-pub(super) struct Leadership(Option<Elector>);
+pub(super) struct Leadership {
+    elector: Option<Elector>,
+    /// Has the timers and sockets of the election. Its future is polled by whoever runs the operator.
+    runtime: Handle,
+}
 
 impl Leadership {
-    pub(super) async fn new(blueprint: &Blueprint, connection: &Arc<Connection>) -> Self {
+    pub(super) async fn new(blueprint: &Blueprint, connection: &Arc<Connection>) -> Result<Self, OperatorError> {
         let election = &blueprint.options.election;
+        let runtime = election.runtime.clone().unwrap_or_else(Handle::current);
         if election.standalone {
-            return Self(None);
+            return Ok(Self { elector: None, runtime });
         }
         let home = connection.client().default_namespace().to_owned();
         let mut place =
@@ -31,11 +37,15 @@ impl Leadership {
         if election.priority > 0 && election.namespace.is_none() {
             place.follow_deployment(connection).await;
         }
-        Self(Some(Elector::new(connection.clone(), election, place)))
+        let connection = match election.runtime {
+            Some(_) => TokioContext::new(connection.with_own_sockets(), runtime.clone()).await?,
+            None => connection.clone(),
+        };
+        Ok(Self { elector: Some(Elector::new(connection, election, place)), runtime })
     }
 
     pub(super) fn seat(&self) -> Option<Arc<Seat>> {
-        self.0.as_ref().map(|elector| elector.seat.clone())
+        self.elector.as_ref().map(|elector| elector.seat.clone())
     }
 
     /// The connection for handlers, which writes only while this process leads.
@@ -50,8 +60,22 @@ impl Leadership {
         mut begin: impl FnMut() -> Working,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), OperatorError> {
+        let (for_handlers, for_lease) = (Handle::current(), self.runtime.clone());
+        let begin = || {
+            let _inside = for_handlers.enter();
+            begin()
+        };
+        TokioContext::new(self.serve_terms(stores, begin, shutdown), for_lease).await
+    }
+
+    async fn serve_terms(
+        self,
+        stores: &[Arc<Store>],
+        mut begin: impl FnMut() -> Working,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), OperatorError> {
         let mut shutdown = pin!(shutdown.map(|()| tracing::info!("stopping")).fuse());
-        let Some(mut elector) = self.0 else {
+        let Some(mut elector) = self.elector else {
             let mut working = begin();
             shutdown.await;
             working.wind_up().await;

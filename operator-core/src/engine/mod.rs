@@ -58,7 +58,7 @@ pub(crate) async fn run(
         let connection = Connection::new(options.access.clone(), blueprint.names.clone(), &options.settings).await?;
         server.iter().for_each(|server| connection.measure(server.metrics()));
         connection.check().await?;
-        let leadership = Leadership::new(&blueprint, &connection).await;
+        let leadership = Leadership::new(&blueprint, &connection).await?;
         let mut global = Global { states: options.states.clone(), connection };
         blueprint.indexes.iter().for_each(|(index, _)| (index.add_table)(&mut global.states));
         let webhooks = webhooks::Webhooks::start(&blueprint, &global).await?;

@@ -11,7 +11,7 @@ use crate::{
         needs::Needs,
         object::{Key, Object},
     },
-    run::{attempt::Attempt, env::Stores},
+    run::{attempt::Attempt, env::Stores, served::Advice},
 };
 use kube::core::GroupVersion;
 use std::{marker::PhantomData, sync::Arc};
@@ -42,14 +42,9 @@ impl<T: Kind> Cache<T> {
         }
     }
 
-    /// The object of this name in another namespace.
+    /// The object of this name in another namespace. Fails if the operator does not watch that.
     pub fn get_in(&self, namespace: &str, name: &str) -> Result<Option<T>> {
-        let key = Key::new(Some(namespace).filter(|_| self.store.kind.namespaced), name);
-        if !self.store.watches(&key) {
-            return Err(Error::permanent(format_args!(
-                "this operator does not watch the namespace {namespace}; add it with -n"
-            )));
-        }
+        let key = self.watched(namespace, name)?;
         self.attempt
             .read(&self.store, &Topic::Object(key))
             .first()
@@ -64,16 +59,28 @@ impl<T: Kind> Cache<T> {
         self.read(&Topic::All)
     }
 
-    /// Every object in one namespace.
-    pub fn list_in(&self, namespace: &str) -> Vec<T> {
-        self.read(&Topic::Namespace(namespace.into()))
+    /// Every object in one namespace. Fails if the operator does not watch that.
+    pub fn list_in(&self, namespace: &str) -> Result<Vec<T>> {
+        self.watched(namespace, "")?;
+        Ok(self.read(&Topic::Namespace(namespace.into())))
+    }
+
+    /// What is not watched would look absent, and a `#[child]` would prune on that.
+    fn watched(&self, namespace: &str, name: &str) -> Result<Key> {
+        let key = Key::new(Some(namespace).filter(|_| self.store.kind.namespaced), name);
+        if !self.store.watches(&key) {
+            return Err(Error::permanent(format_args!(
+                "this operator does not watch the namespace {namespace}; add it with -n"
+            )));
+        }
+        Ok(key)
     }
 
     fn read(&self, topic: &Topic) -> Vec<T> {
         let (attempt, served) = (&self.attempt, self.attempt.served());
         let skip = |object: &Object, error: &Error| {
             attempt.scratch.lock().is_incomplete = true;
-            if served.is_first(&format!("skipped {} {}", object.uid, object.version)) {
+            if served.is_first(Advice::Skipped, &format!("{} {error}", object.uid)) {
                 let message = &format!("left out of a listing: {error}");
                 tracing::warn!("{message}");
                 served.post(&Event {

@@ -66,7 +66,8 @@ impl<T: Kind + Serialize> Children<T> {
         self.read(&Topic::Parent(self.family.parent().label()))
     }
 
-    /// Deletes our child of this name. It is no error if there is none.
+    /// Deletes our child of this name. It is no error if there is none. An object of that name which is not ours is left
+    /// alone: that is an error, except in a delete handler.
     pub async fn delete(&self, name: &str) -> Result<()> {
         match self.family.find(&self.family.key(name)?).await? {
             Some((child, _)) => self.family.delete(&child).await,

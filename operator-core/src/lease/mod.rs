@@ -11,6 +11,8 @@ use std::time::Duration;
 /// What the builder and the flags say about the election.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Election {
+    /// Where the Lease is kept, apart from handlers that may block their runtime. Without it, beside them.
+    pub(crate) runtime: Option<tokio::runtime::Handle>,
     pub(crate) standalone: bool,
     pub(crate) name: Option<String>,
     pub(crate) namespace: Option<String>,

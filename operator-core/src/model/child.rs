@@ -5,7 +5,7 @@ use super::{
     essence::users_entries,
     json,
     kind::KindRef,
-    names::{Names, is_sdk_key},
+    names::{Names, is_dns_label, is_sdk_key},
     object::Key,
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -102,7 +102,8 @@ impl Parent<'_> {
     }
 
     fn is_namesake(&self, reference: &Value) -> bool {
-        reference["kind"] == self.kind.name() && reference["name"] == self.meta("name")
+        let group = json::text(&reference["apiVersion"]).split_once('/').map_or("", |(group, _)| group);
+        self.kind.is(group, json::text(&reference["kind"])) && reference["name"] == self.meta("name")
     }
 
     pub(crate) fn kinship(&self, key: &Key, child: &Value) -> Kinship {
@@ -161,9 +162,16 @@ impl Parent<'_> {
 
     pub(crate) fn key(&self, kind: &KindRef, namespace: Option<&str>, name: &str) -> Result<Key, String> {
         let namespace = namespace.or(self.namespace()).filter(|_| kind.namespaced);
-        if kind.namespaced && namespace.is_none_or(|namespace| namespace.is_empty() || namespace.contains('/')) {
+        if kind.namespaced && namespace.is_none_or(|namespace| !is_dns_label(namespace)) {
             return Err(format!(
                 "{} {name:?} has no valid namespace: set metadata.namespace, or use `in_namespace`",
+                kind.name()
+            ));
+        }
+        // Names often come from a spec, and go into a URL.
+        if matches!(name, "" | "." | "..") || name.contains(['/', '%', '?', '#']) {
+            return Err(format!(
+                "{name:?} cannot be the name of a {}: it must not be empty, \".\" or \"..\", nor hold /, %, ? or #",
                 kind.name()
             ));
         }
@@ -245,5 +253,16 @@ mod tests {
         assert_eq!(parent(&old).kinship(&key, &json!({"metadata": {}})), Kinship::Unowned);
         let rival = json!({"metadata": {"ownerReferences": [{"uid": "x", "controller": true}]}});
         assert_eq!(parent(&old).kinship(&key, &rival), Kinship::Taken);
+    }
+
+    #[test]
+    fn linking_replaces_an_earlier_parent_but_not_its_namesake_in_another_group() {
+        let (kind, names) = (KindRef::of::<Deployment>(), Names::new("op").unwrap());
+        let object = json!({"metadata": {"name": "p", "namespace": "ns", "uid": "new"}});
+        let owner = |version, uid| json!({"apiVersion": version, "kind": "Deployment", "name": "p", "uid": uid});
+        let child = json!({"metadata": {"ownerReferences": [owner("apps/v1", "old"), owner("other.io/v1", "theirs")]}});
+        let patch = Parent { kind: &kind, names: &names, object: &object }.link(&Key::new(Some("ns"), "c"), &child);
+        let owners = json::items(&patch["metadata"]["ownerReferences"]).iter().map(|owner| json::text(&owner["uid"]));
+        assert_eq!(owners.collect::<Vec<_>>(), ["theirs", "new"]);
     }
 }

@@ -1,6 +1,12 @@
 //! Everything that is fixed about how one operator handles one kind.
 
-use super::{kind::KindRef, kopf::Kopf, names::Names, selector::Selector, spec::Spec};
+use super::{
+    kind::KindRef,
+    kopf::Kopf,
+    names::Names,
+    selector::Selector,
+    spec::{On, Spec},
+};
 use serde_json::Value;
 use std::sync::Arc;
 
@@ -63,6 +69,12 @@ impl Rules {
     /// Whether an unchanged generation proves that nobody edited the spec. Some built-in kinds never count theirs.
     pub(crate) fn trusts_generation(&self) -> bool {
         self.kind.resource.group.contains('.')
+    }
+
+    /// Whether children can come from a timer, daemon or event handler, none of which writes the document.
+    pub(crate) fn has_unrecorded_children(&self) -> bool {
+        let is_guest = |on: &On| on.is_background() || matches!(on, On::Event);
+        self.handlers.iter().any(|spec| spec.has(is_guest) && !spec.needs.children.is_empty())
     }
 
     /// Whether the operator may put its finalizer on objects of this kind.

@@ -310,28 +310,24 @@ impl Plan {
 
     /// The worst standing, with a line about it.
     pub(crate) fn health(&self, view: &View) -> (Health, String) {
-        let stopped = |state: State, id: &str, message: &str| {
-            let health = match state {
-                State::Failed => Health::Failed,
-                State::Retrying => Health::Retrying,
-                State::Waiting | State::Running => Health::Waiting,
-            };
-            (health, format!("{id}: {message}"))
+        let handlers = &view.rules.handlers;
+        let stopped = |state: State| match state {
+            State::Failed => Health::Failed,
+            State::Retrying => Health::Retrying,
+            State::Waiting | State::Running => Health::Waiting,
         };
         let troubles = self.background.iter().filter_map(|wanted| {
             let trouble = wanted.trouble.as_ref()?;
-            Some(stopped(trouble.state, &view.rules.handlers[wanted.handler].id, &trouble.message))
+            Some((stopped(trouble.state), [&*handlers[wanted.handler].id, ": ", &trouble.message]))
         });
-        let judge = |(standing, spec): (&Standing, &Arc<Spec>)| match standing {
-            Standing::Idle { .. } => (Health::Succeeded, String::new()),
-            Standing::Due(_) | Standing::Held { .. } => (Health::Running, format!("{} is at work", spec.id)),
-            Standing::Stopped { state, message, .. } => stopped(*state, &spec.id, message),
-            Standing::Parked(message) => (Health::Parked, message.clone()),
-        };
         // Reversed, so that the first of equally bad ones is named.
-        troubles
-            .chain(self.standings.iter().zip(&view.rules.handlers).rev().map(judge))
-            .max_by_key(|(health, _)| *health)
-            .unwrap_or_default()
+        let standings = self.standings.iter().zip(handlers).rev().map(|(standing, spec)| match standing {
+            Standing::Idle { .. } => (Health::Succeeded, [""; 3]),
+            Standing::Due(_) | Standing::Held { .. } => (Health::Running, [&*spec.id, " is at work", ""]),
+            Standing::Stopped { state, message, .. } => (stopped(*state), [&*spec.id, ": ", message]),
+            Standing::Parked(message) => (Health::Parked, [message, "", ""]),
+        });
+        let (health, line) = troubles.chain(standings).max_by_key(|(health, _)| *health).unwrap_or_default();
+        (health, line.concat())
     }
 }

@@ -6,7 +6,7 @@ use super::{
     view::View,
 };
 use crate::model::{
-    document::{Baseline, Document, Purpose, Record, State, Step},
+    document::{Baseline, Document, Purpose, Record, Run, State, Step},
     json,
     kopf::Kopf,
     rules::Rules,
@@ -77,13 +77,7 @@ fn take_baselines(spec: &Spec, handled: Option<&View>, record: &mut Record) {
     }
 }
 
-fn resumed_creation(
-    kopf: &Kopf,
-    view: &View,
-    spec: &Spec,
-    theirs: &Value,
-    now: Timestamp,
-) -> Box<crate::model::document::Run> {
+fn resumed_creation(kopf: &Kopf, view: &View, spec: &Spec, theirs: &Value, now: Timestamp) -> Box<Run> {
     let time = |field: &str| {
         let text = theirs[field].as_str()?;
         text.parse().or_else(|_| format!("{text}Z").parse()).ok()

@@ -1,7 +1,8 @@
 //! Tells people why a handler does not run.
 
-use super::{pass::Visit, session::Session};
+use super::{pass::Visit, served::Advice, session::Session};
 use crate::model::{conditions::Health, object::Object, spec::On};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 impl Visit<'_> {
     pub(super) fn report_parked(&mut self, object: &Object, mut problems: Vec<String>) {
@@ -18,26 +19,30 @@ impl Visit<'_> {
 
     /// Says once why a plain `#[on_update]` did not run: newcomers expect it to see the status.
     pub(super) fn advise_on_status_change(&mut self, session: &Session, compare: bool) {
-        const ADVICE: &str = "status alone";
         let served = self.served;
         let is_plain = |on: &On| matches!(on, On::Update(watched) if watched.path.is_empty());
         let Some(handler) = served.rules.handlers.iter().position(|spec| spec.has(is_plain)) else { return };
-        let earlier = self.life.extras.as_mut().and_then(|extras| extras.digests.take());
+        let earlier = self.life.digests.take();
         let mut ledger = session.ledger.lock();
-        if served.said.lock().contains(ADVICE) || ledger.document.unclaimed {
+        if served.said.lock().contains_key(&Advice::StatusAlone) || ledger.document.unclaimed {
             return;
         }
         let view = ledger.view();
-        let digests = (view.essence(&served.rules.handlers[handler]).digest.clone(), view.status_digest());
+        let digests = (brief(&view.essence(&served.rules.handlers[handler]).digest), brief(&view.status_digest()));
         if compare
             && earlier.is_some_and(|(essence, status)| essence == digests.0 && status != digests.1)
-            && served.is_first(ADVICE)
+            && served.is_first(Advice::StatusAlone, "")
         {
             let _span = served.span(&ledger.object().key, Some(handler)).entered();
             tracing::info!(
                 "only the status changed, which #[on_update] does not follow. To react to it, write #[on_field(status.…)] or #[on_update(status)]"
             );
         }
-        self.life.extras().digests = Some(digests);
+        self.life.digests = Some(digests);
     }
+}
+
+/// Enough of a digest for advice, and small enough to keep for every object.
+fn brief(digest: &str) -> u32 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(digest) as u32
 }

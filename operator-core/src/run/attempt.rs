@@ -3,7 +3,7 @@
 use super::{
     ledger::Scope,
     report::Outcome,
-    served::Served,
+    served::{Advice, Served},
     session::{Session, Unstored},
 };
 use crate::{
@@ -27,7 +27,10 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
+    future::poll_fn,
+    pin::pin,
     sync::Arc,
+    task::Context,
     time::Duration,
 };
 use tokio::time::Instant;
@@ -163,6 +166,12 @@ impl Attempt {
         self.view.presentable(text.to_string())
     }
 
+    /// A warning in the log, and the same as an Event.
+    pub(super) fn complain(&self, reason: &str, topic: &str, message: &str) {
+        tracing::warn!("{message}");
+        self.served().warn(&self.object, reason, topic, message);
+    }
+
     /// Runs `call` while its staged writes go out. `end` gets `None` if it had to be cancelled.
     ///
     /// `end` does not wait for a flush under way, whose next write would carry the result without its "done".
@@ -172,7 +181,7 @@ impl Attempt {
         interrupt: &CancellationToken,
         end: impl FnOnce(Option<Result<()>>) -> Outcome,
     ) -> Outcome {
-        let mut call = Box::pin(self.served().env.while_leading(call));
+        let mut call = Box::pin(self.served().env.while_leading(self.noting_blocks(call)));
         if let Some(quick) = (&mut call).now_or_never() {
             drop(call);
             return end(Some(quick));
@@ -204,6 +213,25 @@ impl Attempt {
         tokio::join!(work, self.session.flush_until(done.map(drop), check)).0
     }
 
+    /// Says so if `call` keeps its thread from all other work, which would otherwise just look slow.
+    async fn noting_blocks<T>(&self, call: impl Future<Output = T>) -> T {
+        const LONGEST_POLL: Duration = Duration::from_secs(2);
+        let mut call = pin!(call);
+        let timed = |context: &mut Context<'_>| {
+            let began = Instant::now();
+            let (polled, took) = (call.as_mut().poll(context), began.elapsed());
+            if took >= LONGEST_POLL && self.served().is_first(Advice::Blocking, &self.spec().id) {
+                tracing::warn!(
+                    "it blocked the thread for {}, and other objects had to wait. Make it a plain `fn`, or move the \
+                     blocking call into `tokio::task::spawn_blocking`",
+                    clock::show(took)
+                );
+            }
+            polled
+        };
+        poll_fn(timed).await
+    }
+
     async fn outlast_grace(&self, interrupt: &CancellationToken) {
         // What runs for an object that is already going is not in the way of its cleanup.
         if self.job.purpose == Purpose::Delete || self.view.is_terminating() {
@@ -219,8 +247,7 @@ impl Attempt {
                 "{} is a plain fn and still at work, so the cleanup waits for it. Have it check `Stop`",
                 self.spec().id
             );
-            tracing::warn!("{message}");
-            self.served().warn(&self.object, "HandlerStuck", &self.spec().id, &message);
+            self.complain("HandlerStuck", &self.spec().id, &message);
             std::future::pending().await
         }
     }

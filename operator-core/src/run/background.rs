@@ -13,12 +13,13 @@ use crate::{
         clock,
         document::{Progress, Purpose, Record, State},
         object::{Key, Object},
+        policy::Errors,
         schedule::{History, Schedule},
         settings::Backoff,
         spec::{Cause, On, Spec},
         values::Values,
     },
-    plan::{Job, Presence, filters, view::View},
+    plan::{Job, Presence, filters, progress::rearm, view::View},
     write::draft::Draft,
 };
 use jiff::Timestamp;
@@ -231,7 +232,7 @@ impl Runner {
                 .runs_mut()
                 .for_each(|run| (run.progress, run.steps) = (Progress::new(now), Default::default()));
         } else if is_edited {
-            course.record.runs_mut().for_each(|run| crate::plan::progress::rearm(run, now));
+            course.record.runs_mut().for_each(|run| rearm(run, now));
         }
         let (On::Timer(background) | On::Daemon(background)) = &spec.triggers[self.trigger].on else { return None };
         let schedule = match background.timing.resolve(&*view.typed(&spec.decoder).ok()?) {
@@ -334,7 +335,7 @@ impl Runner {
         drop(ledger);
         course.history.last = Some((due, clock::now()));
         course.awaited = Some(awaited).filter(|_| outcome == Outcome::Waiting);
-        let is_ignored = spec.triggers[self.trigger].policy.errors == crate::model::policy::Errors::Ignore;
+        let is_ignored = spec.triggers[self.trigger].policy.errors == Errors::Ignore;
         // A timer's final failure ends only this run's retries. A daemon stays down until it is re-armed.
         course.record.run.take_if(|run| run.progress.state == State::Failed && (is_ignored || !self.is_daemon()));
         course.is_over = self.is_daemon() && course.record.run.is_none();

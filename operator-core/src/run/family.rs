@@ -1,5 +1,8 @@
 //! Making, finding and removing the children of one kind, for one attempt.
 
+mod converge;
+mod repair;
+
 use super::attempt::{Attempt, unstored};
 use crate::{
     api::{
@@ -8,17 +11,16 @@ use crate::{
     },
     cache::{store::Store, subscribers::Topic},
     model::{
-        child::{Kinship, Maker, Origin, Parent, has_finalizer, holds_data},
+        child::{Kinship, Maker, Origin, Parent, has_finalizer},
+        document::Purpose,
         drift,
         error::{Error, Next, Result},
-        json,
         object::{Key, Object},
-        spec::{ChildOptions, On},
+        spec::{ChildOptions, On, Spec},
     },
 };
-use kube::core::params::{Patch, PatchParams};
-use serde_json::{Value, json};
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use serde_json::Value;
+use std::{sync::Arc, time::Duration};
 
 const MOST_ROUNDS: usize = 8;
 
@@ -49,6 +51,10 @@ impl Family {
         let is_sensitive =
             self.attempt.served().env.is_sensitive(&self.store.kind) || self.attempt.served().rules.is_sensitive();
         Error::retry(error.describe(is_sensitive)).prefixed(self.about(key))
+    }
+
+    fn contended(&self, key: &Key) -> Error {
+        Error::retry(format_args!("{} keeps changing under our writes", self.about(key)))
     }
 
     pub(crate) fn key(&self, name: &str) -> Result<Key> {
@@ -178,7 +184,7 @@ impl Family {
                 (Err(error), _) => return Err(self.failure(key, &error)),
             }
         }
-        Err(Error::retry(format_args!("{} keeps changing under our writes", self.about(key))))
+        Err(self.contended(key))
     }
 
     /// Gives an object all our marks, if it is ours. `None` if it has changed meanwhile.
@@ -209,15 +215,19 @@ impl Family {
         }
     }
 
+    fn is_strangers(&self, object: &Object) -> Result<bool> {
+        let kinship = self.parent().kinship(&object.key, &object.value().map_err(Error::retry)?);
+        Ok(kinship == Kinship::Taken || kinship == Kinship::Unowned && !self.options.adopt)
+    }
+
     fn is_mine(&self, origin: Origin<'_>) -> bool {
-        let spec = self.attempt.spec();
-        origin.handler == spec.id || spec.was.iter().any(|was| was == origin.handler)
+        is_by(origin, self.attempt.spec())
     }
 
     fn check_origin(&self, key: &Key, child: &Value) -> Result<()> {
         let rules = &self.attempt.served().rules;
         let is_live = |origin: &Origin<'_>| {
-            rules.handlers.iter().any(|spec| spec.id == origin.handler && spec.has(|on| matches!(on, On::Child(_))))
+            rules.handlers.iter().any(|spec| is_by(*origin, spec) && spec.has(|on| matches!(on, On::Child(_))))
         };
         match Origin::of(child, &rules.names)
             .filter(|origin| origin.maker == Maker::Child && !self.is_mine(*origin) && is_live(origin))
@@ -229,47 +239,6 @@ impl Family {
             ))),
             None => Ok(()),
         }
-    }
-
-    /// Clears away list items that may be why an apply was refused. Returns whether the apply is worth another try.
-    async fn replace_namesakes(&self, object: &Object, body: &Value) -> Result<bool> {
-        let Some(patch) = drift::replacing_namesakes(body, &object.value().map_err(Error::retry)?) else {
-            return Ok(false);
-        };
-        match self.merge_unowned(&object.key, &patch).await {
-            Err(error) if error.is(422) => Ok(false),
-            Err(error) if !error.is(409) && !error.is(404) => Err(self.failure(&object.key, &error)),
-            _ => Ok(true),
-        }
-    }
-
-    /// A merge patch that leaves no owner on its fields, because a second owner would keep an apply from removing them.
-    async fn merge_unowned(&self, key: &Key, patch: &Value) -> Result<(), ApiError> {
-        let (objects, manager) = (self.objects(), format!("{}/repair", self.parent().names.operator));
-        let params = PatchParams { field_manager: Some(manager.clone()), ..PatchParams::default() };
-        let request = objects.request(key.namespace()).patch(key.name(), &params, &Patch::Merge(patch))?;
-        let reply = objects.connection.send(request).await?;
-        self.take_in(objects.parse(reply.text()?)?);
-        let metadata = &serde_json::from_slice::<Value>(&reply.body)?["metadata"];
-        let others: Vec<_> =
-            json::items(&metadata["managedFields"]).iter().filter(|entry| entry["manager"] != manager).collect();
-        let patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "managedFields": others}});
-        objects.merge(key, Endpoint::Main, &patch, false).await.map(drop)
-    }
-
-    /// Deletes a child whose update was refused, if that is allowed and its successor is sure to be accepted.
-    async fn make_way(&self, object: &Arc<Object>, body: &Value, refusal: &ApiError) -> Result<()> {
-        let failure = self.failure(&object.key, refusal);
-        if !self.objects().is_valid(&object.key, body).await {
-            return Err(failure);
-        }
-        let is_precious = holds_data(&self.store.kind) && !self.options.delete_data;
-        if !self.options.recreate || is_precious {
-            let options = if holds_data(&self.store.kind) { "`recreate` and `delete_data`" } else { "`recreate`" };
-            return Err(Error::retry(format_args!("{failure}. With {options} it would be deleted and made anew")));
-        }
-        tracing::info!("recreating {}, as a field that cannot be updated has changed", self.about(&object.key));
-        self.delete(object).await
     }
 
     pub(crate) fn wait_for(&self, key: &Key, what: &str) -> Error {
@@ -287,11 +256,15 @@ impl Family {
             let Some(object) = (if live.is_some() { live.take() } else { self.fetch(key).await? }) else {
                 return Ok(None);
             };
+            // The creation may have failed for this very object, which must not hold up the cleanup as well.
+            if self.attempt.job.purpose == Purpose::Delete && self.is_strangers(&object)? {
+                return Ok(None);
+            }
             if let Some(found) = self.claim(&object).await? {
                 return Ok(Some(found));
             }
         }
-        Err(Error::retry(format_args!("{} keeps changing under our writes", self.about(key))))
+        Err(self.contended(key))
     }
 
     pub(crate) async fn delete(&self, object: &Arc<Object>) -> Result<()> {
@@ -300,61 +273,8 @@ impl Family {
         let removed = super::sweep::remove(served, &self.store, object, true, forget).await;
         removed.map_err(|error| self.failure(&object.key, &error))
     }
+}
 
-    /// What a `#[child]` does with its return value: applies each item, and prunes what it no longer returns.
-    pub(crate) async fn converge(&self, wanted: Vec<Value>) -> Result<()> {
-        let topic = Topic::Parent(self.parent().label());
-        self.attempt.reads.subscribe(&self.store, topic.clone());
-        let (mut keys, mut errors, mut is_complete) =
-            (HashSet::new(), Vec::new(), !self.attempt.scratch.lock().is_incomplete);
-        for item in wanted {
-            let applied = match self.place(&item, |_| None) {
-                Ok(key) if !keys.insert(key.clone()) => {
-                    Err(Error::permanent(format_args!("{} is returned twice", self.about(&key))))
-                }
-                Ok(key) => self.ensure(&key, item, Maker::Child).await.map(drop),
-                Err(error) => {
-                    is_complete = false;
-                    Err(error)
-                }
-            };
-            errors.extend(applied.err());
-        }
-        let leftovers =
-            self.store.read(&topic).into_iter().filter(|child| is_complete && !keys.contains(&child.key)).collect();
-        for (child, value) in self.ours(leftovers)? {
-            errors.extend(self.prune(&child, &value).await.err());
-        }
-        // A failure outranks a wait, and one that can heal outranks one that cannot.
-        errors.sort_by_key(|error| (error.is_wait(), error.is_permanent()));
-        let more = errors.len().saturating_sub(1);
-        match errors.into_iter().next() {
-            None => Ok(()),
-            Some(first) if more == 0 => Err(first),
-            Some(first) => Err(Error::new(first.next, format_args!("{first} (and {more} more)"))),
-        }
-    }
-
-    async fn prune(&self, child: &Arc<Object>, value: &Value) -> Result<()> {
-        let (served, parent) = (self.attempt.served(), self.parent());
-        let is_ours_to_prune =
-            Origin::of(value, parent.names).is_some_and(|origin| origin.maker == Maker::Child && self.is_mine(origin));
-        if !is_ours_to_prune || child.terminating && !has_finalizer(value, &parent.names.protection) {
-            return Ok(());
-        }
-        if holds_data(&self.store.kind) && !self.options.delete_data {
-            let message = format!(
-                "{} is no longer returned, but is kept because it holds data. Delete it by hand, or add `delete_data`",
-                self.about(&child.key)
-            );
-            tracing::warn!("{message}");
-            served.warn(&self.attempt.object, "ChildKept", json::text(&value["metadata"]["uid"]), &message);
-            return Ok(());
-        }
-        if parent.kinship(&child.key, value) != Kinship::Ours {
-            self.confirm_parent().await?;
-        }
-        tracing::info!("pruning {}", self.about(&child.key));
-        self.delete(child).await
-    }
+fn is_by(origin: Origin<'_>, spec: &Spec) -> bool {
+    origin.handler == spec.id || spec.was.iter().any(|was| was == origin.handler)
 }

@@ -7,7 +7,7 @@ use super::{
     sweep::sweep,
 };
 use crate::{
-    model::{clock, object::Object},
+    model::{clock, object::Object, spec::WatchEvent},
     plan::{Plan, Presence},
     write::draft::Draft,
 };
@@ -53,7 +53,9 @@ impl Visit<'_> {
         if plan.holds || (presence == Presence::Gone || view.is_terminating()) && self.life.has_tasks() {
             return Ok(());
         }
-        if has_children {
+        let rules = &self.served.rules;
+        // Of those children the finalizer is the only record.
+        if has_children || rules.has_unrecorded_children() && (view.has_own_finalizer() || rules.in_memory) {
             if presence == Presence::Gone || view.is_terminating() {
                 sweep(self.served, &view.object, orphan).await.map_err(|error| session.failed(&error))?;
             } else if plan.matches.iter().any(|matches| matches.any()) && !self.served.child_stores.is_empty()
@@ -75,7 +77,7 @@ impl Visit<'_> {
     pub(crate) async fn leave(&mut self, object: &Arc<Object>, observes: bool) -> Result<(), Unstored> {
         self.life.stop_tasks();
         if observes {
-            self.observe(object, crate::model::spec::WatchEvent::Unmatched).await;
+            self.observe(object, WatchEvent::Unmatched).await;
         }
         // An unfinished cleanup keeps its hold, for whoever has the object in scope next.
         let Some(draft) = Draft::new(object.clone()).ok().filter(|_| !object.terminating && self.life.was_held) else {

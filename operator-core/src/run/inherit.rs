@@ -7,11 +7,11 @@ use crate::{
         child::{Kinship, Parent},
         json,
         kind::KindRef,
-        object::Key,
+        object::{Key, Object},
     },
 };
 use serde_json::Value;
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 /// The unlabelled objects of the child kinds, as an index of their store and a key, by their owner's UID.
 pub(crate) type Heirs = HashMap<String, Vec<(usize, Key)>>;
@@ -38,7 +38,7 @@ async fn list_heirs(served: &Served) -> Result<Heirs, ApiError> {
     for (at, store) in served.child_stores.iter().enumerate() {
         let kind = KindRef { metadata_only: true, ..store.kind.clone() };
         for namespace in &store.namespaces {
-            let note = |child: std::sync::Arc<crate::model::object::Object>| {
+            let note = |child: Arc<Object>| {
                 let value = child.value().unwrap_or_default();
                 for owner in json::items(&value["metadata"]["ownerReferences"])
                     .iter()

@@ -28,6 +28,8 @@ pub(crate) struct Life {
     pub(crate) was_held: bool,
     /// The server has said so, and the watch has yet to.
     pub(super) seems_gone: bool,
+    /// The digests of the essence and the status, to notice a change of the status alone.
+    pub(super) digests: Option<(u32, u32)>,
     /// Boxed, because most objects at rest need none of it.
     pub(super) extras: Option<Box<Extras>>,
 }
@@ -64,8 +66,6 @@ pub(super) struct Extras {
     pub(super) turns: Vec<(usize, Arc<tokio::sync::Mutex<()>>)>,
     /// Why handlers are parked, as last reported.
     pub(super) parked: Vec<String>,
-    /// The digests of the essence and the status, to notice a change of the status alone.
-    pub(super) digests: Option<(String, String)>,
     /// The event handlers whose filters the object last passed.
     pub(super) observed_by: Vec<usize>,
     /// The versions that an event handler wrote itself.
@@ -94,6 +94,7 @@ impl Life {
             recall,
             was_held: false,
             seems_gone: false,
+            digests: None,
             extras: None,
         }
     }
@@ -122,14 +123,12 @@ impl Life {
                 tasks,
                 turns,
                 parked,
-                digests,
                 observed_by,
                 echoes,
             } = &**extras;
             unstored.is_none()
                 && write_failures.count + wipes.count == 0
                 && memos.is_none()
-                && digests.is_none()
                 && reads.len() + tasks.len() + turns.len() + parked.len() + observed_by.len() + echoes.len() == 0
         });
     }

@@ -14,7 +14,10 @@ use crate::{
 };
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 use tracing::Span;
 
 pub(crate) type Function = Arc<dyn Fn(Arc<Attempt>) -> BoxFuture<'static, Result<()>> + Send + Sync>;
@@ -38,7 +41,16 @@ pub(crate) struct Served {
     pub(crate) heirs: tokio::sync::OnceCell<super::inherit::Heirs>,
     pub(crate) outage: Mutex<Trouble>,
     /// The advice that has been given.
-    pub(crate) said: Mutex<HashSet<String>>,
+    pub(crate) said: Mutex<HashMap<Advice, HashSet<String>>>,
+}
+
+/// What is said only once about each subject.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Advice {
+    Blocking,
+    Pruned,
+    Skipped,
+    StatusAlone,
 }
 
 impl Served {
@@ -61,28 +73,34 @@ impl Served {
         }
     }
 
+    /// The same, and a warning in the log.
+    pub(super) fn complain(&self, object: &Object, reason: &str, topic: &str, message: &str) {
+        self.span(&object.key, None).in_scope(|| tracing::warn!("{message}"));
+        self.warn(object, reason, topic, message);
+    }
+
     pub(crate) fn post(&self, event: &Event<'_>) {
         if let Some(poster) = self.env.poster.as_ref().filter(|_| self.env.may_act()) {
             poster.post(&self.rules.names.operator, event);
         }
     }
 
-    pub(crate) fn is_first(&self, advice: &str) -> bool {
-        // A pruned map's keys come from users, so there could be any number of them.
+    pub(crate) fn is_first(&self, advice: Advice, subject: &str) -> bool {
+        // Subjects come from users, so there could be any number of them.
         const MOST: usize = 1000;
         let mut said = self.said.lock();
-        said.len() < MOST && !said.contains(advice) && said.insert(advice.to_owned())
+        let subjects = said.entry(advice).or_default();
+        subjects.len() < MOST && !subjects.contains(subject) && subjects.insert(subject.to_owned())
     }
 
     pub(crate) fn warn_of_pruning(&self, object: &Object, kind: &KindRef, fields: &[String]) {
-        for field in fields.iter().filter(|field| self.is_first(&format!("pruned {} {field}", kind.id()))) {
+        for field in fields.iter().filter(|field| self.is_first(Advice::Pruned, &format!("{} {field}", kind.id()))) {
             let message = format!(
                 "the API server dropped {field}, which the schema of {} does not have. Add the field to its CRD and \
                  install that again, or send the result to an existing field with `result = status.…`",
                 kind.id()
             );
-            self.span(&object.key, None).in_scope(|| tracing::warn!("{message}"));
-            self.warn(object, "FieldPruned", field, &message);
+            self.complain(object, "FieldPruned", field, &message);
         }
     }
 

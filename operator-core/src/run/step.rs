@@ -6,11 +6,14 @@ use crate::model::{
     clock,
     document::{DEPTH_LIMIT, Progress, State, Step, depth},
     error::{Error, Next, Result, caught},
-    kind::decode,
+    json,
+    kind::{Misfit, decode},
     policy::{Errors, Policy},
+    settings::Backoff,
     text::shorten,
 };
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
 use std::time::Duration;
 use tracing::Instrument;
 
@@ -67,9 +70,8 @@ impl StepCall<'_> {
     {
         let mut progress = match self.look_up()? {
             Some(Step::Done(value)) => {
-                let cure = |misfit: crate::model::kind::Misfit| {
-                    format!("its stored result: {}. Run `retry` to start over", misfit.describe(true))
-                };
+                let cure =
+                    |misfit: Misfit| format!("its stored result: {}. Run `retry` to start over", misfit.describe(true));
                 let replayed = decode(&value).map_err(|misfit| Error::permanent(cure(misfit)).prefixed(self.label))?;
                 return Ok(replayed);
             }
@@ -87,7 +89,7 @@ impl StepCall<'_> {
             Err(error) => error,
         };
         let (served, now) = (self.attempt.served(), clock::now());
-        let unscaled = crate::model::settings::Backoff { scale: 1.0, ..served.env.settings.backoff };
+        let unscaled = Backoff { scale: 1.0, ..served.env.settings.backoff };
         let message = self.attempt.presentable(&error);
         self.policy.judge(&mut progress, &Error::new(error.next, message), &unscaled, now, 0.0);
         let delay = progress.next.take().map(|next| clock::between(now, next));
@@ -102,8 +104,7 @@ impl StepCall<'_> {
             if let Some(stand_in) = last.stand_in.filter(|_| self.policy.errors == Errors::Ignore) {
                 let message =
                     format!("{}/{} failed, which is ignored: {}", self.attempt.spec().id, self.id, progress.message);
-                tracing::warn!("{message}");
-                served.warn(&self.attempt.object, "StepFailed", self.id, &message);
+                self.attempt.complain("StepFailed", self.id, &message);
                 return self.store(stand_in()).await;
             }
             error = Error::permanent(&progress.message);
@@ -142,6 +143,12 @@ impl StepCall<'_> {
         if depth(&stored) > DEPTH_LIMIT {
             return Err(unfit(format!("its result nests more than {DEPTH_LIMIT} levels deep. Return it as a string")));
         }
+        if let Some(kind) = object_within(&stored) {
+            return Err(unfit(format!(
+                "its result holds a {kind}, which would be stale on replay, and open to all who can read this object. \
+                 Return its name"
+            )));
+        }
         let size = stored.to_string().len();
         {
             let mut ledger = attempt.session.ledger.lock();
@@ -160,10 +167,21 @@ impl StepCall<'_> {
     }
 }
 
+/// The kind of a Secret or of a stored object at any depth. The compiler sees only those near the top of the type.
+fn object_within(value: &Value) -> Option<&str> {
+    let is_unfit = |kind: &&str| {
+        value["apiVersion"].is_string()
+            && (*kind == "Secret" && value["metadata"].is_object() || value["metadata"]["resourceVersion"].is_string())
+    };
+    let parts = json::items(value).iter().chain(json::members(value).map(|(_, member)| member));
+    value["kind"].as_str().filter(is_unfit).or_else(|| parts.filter_map(object_within).next())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use proptest::prelude::*;
+    use serde_json::json;
 
     proptest! {
         #[test]
@@ -171,6 +189,16 @@ mod tests {
             prop_assert_eq!(label("a", Some(&a)) == label("a", Some(&b)), a == b);
             prop_assert_ne!(format!("{}/{}", label("a", Some(&a)), label("a", Some(&b))), label("a", Some(&c)));
         }
+    }
+
+    #[test]
+    fn an_object_is_found_at_any_depth_but_a_reference_or_a_template_is_none() {
+        let object = |kind, metadata| json!({"apiVersion": "v1", "kind": kind, "metadata": metadata});
+        let found = |value: Value| object_within(&json!(["name", {"inner": value}])).map(str::to_owned);
+        assert_eq!(found(object("Pod", json!({"resourceVersion": "1"}))).as_deref(), Some("Pod"));
+        assert_eq!(found(object("Secret", json!({}))).as_deref(), Some("Secret"));
+        assert_eq!(found(object("Pod", json!({"name": "a"}))), None);
+        assert_eq!(found(object("Secret", Value::Null)), None);
     }
 
     #[test]

@@ -29,8 +29,7 @@ impl Visit<'_> {
                  audit log, and have it leave keys that start with {}/ alone",
                 names.state, names.operator
             );
-            served.span(&object.key, None).in_scope(|| tracing::warn!("{message}"));
-            served.warn(object, "StateRemoved", "", &message);
+            served.complain(object, "StateRemoved", "", &message);
         }
         false
     }

@@ -1,11 +1,12 @@
 //! What becomes of children when their parent goes.
 
 use super::{map, map_names, maps, object, reported, start_in_two_namespaces, uid, wait_text};
-use crate::support::{FINALIZER, Journal, Widget, only, start, widget};
+use crate::support::{FINALIZER, Journal, Widget, event, only, start, widget};
 use k8s_openapi::api::{core::v1::ConfigMap, rbac::v1::ClusterRole};
 use kube::api::DeleteParams;
 use operator_core::{prelude::*, testing::Harness};
 use serde_json::json;
+use std::time::Duration;
 
 #[child(protect, labels = "!paused")]
 fn guarded(_: &Widget) -> ConfigMap {
@@ -104,4 +105,67 @@ async fn a_protected_child_that_is_no_longer_returned_goes_and_so_does_the_paren
     test.patch::<Widget>("a", json!({"metadata": {"labels": {"paused": "yes"}}})).await;
     test.wait_gone::<ConfigMap>("guarded").await;
     test.wait_for("a", |parent: &Widget| parent.finalizers().is_empty()).await;
+}
+
+#[timer(interval = "1h")]
+async fn plant(widget: &Widget, maps: Children<ConfigMap>) -> Result<()> {
+    maps.protect().apply(map("guarded", "kept")).await?;
+    maps.apply(far(widget)).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_timers_children_are_cleaned_up_too_after_a_restart() {
+    let (mut test, _, other) = start_in_two_namespaces(only![plant]).await;
+    let far = format!("{other}/a");
+    test.apply(&widget("a", json!({}))).await;
+    wait_text(&test, &far, "far").await;
+    test.settle().await;
+    test.stop().await;
+    test.delete::<Widget>("a").await;
+    test.run().await;
+    test.wait_gone::<Widget>("a").await;
+    assert!(test.get::<ConfigMap>(&far).await.is_none());
+    assert!(test.get::<ConfigMap>("guarded").await.is_none_or(|guarded| guarded.finalizers().is_empty()));
+}
+
+#[on_delete]
+async fn remove_by_hand(_: &Widget, maps: Children<ConfigMap>) -> Result<()> {
+    maps.delete("x").await
+}
+
+#[tokio::test]
+async fn a_stranger_with_a_childs_name_stays_and_does_not_hold_up_the_cleanup() {
+    let (test, _) = start(only![maps, remove_by_hand]).await;
+    test.apply(&map("x", "theirs")).await;
+    test.apply(&widget("a", json!({"items": ["x"]}))).await;
+    reported(&test, "a", "is not ours").await;
+    test.delete::<Widget>("a").await;
+    test.wait_gone::<Widget>("a").await;
+    assert_eq!(map_names(&test).await, ["x"]);
+}
+
+#[on_create]
+fn dawdle(_: &Widget, journal: State<Journal>) {
+    journal.note("at work");
+    tokio::runtime::Handle::current().block_on(journal.pass("work"));
+    journal.note("done");
+}
+
+#[on_delete]
+async fn note_cleanup(_: &Widget, journal: State<Journal>) {
+    journal.note("cleanup");
+}
+
+#[tokio::test]
+async fn the_cleanup_waits_for_a_plain_fn_that_outlasts_its_grace_and_says_so() {
+    let (test, journal) = start(only![dawdle, note_cleanup].deletion_grace(Duration::from_millis(100))).await;
+    journal.close("work");
+    test.apply(&widget("a", json!({}))).await;
+    journal.wait_for(&test, "at work").await;
+    test.delete::<Widget>("a").await;
+    let message = event(&test, "a", "HandlerStuck").await;
+    journal.open("work");
+    assert!(message.contains("dawdle") && message.contains("`Stop`"), "{message}");
+    test.wait_gone::<Widget>("a").await;
+    assert_eq!(journal.take(), ["at work", "done", "cleanup"]);
 }

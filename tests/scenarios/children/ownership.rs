@@ -1,7 +1,7 @@
 //! Which objects are ours, and that no other is touched.
 
 use super::{map, maps, maps_of, namespace, reported, uid, wait_text};
-use crate::support::{OPERATOR, Widget, config_map, only, ready, start, start_behind_proxy, widget};
+use crate::support::{OPERATOR, Widget, config_map, only, ready, start, start_behind_proxy, widget, writes};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::api::{DeleteParams, ObjectMeta};
 use operator_core::{prelude::*, testing::Harness};
@@ -150,4 +150,14 @@ async fn a_cluster_scoped_parent_copies_a_secret_into_every_namespace() {
         test.wait_gone::<Secret>(&format!("{new}/copy")).await;
     }
     assert_eq!(test.get_json::<Secret>(&format!("{taken}/copy")).await, strangers);
+}
+
+#[tokio::test]
+async fn a_name_that_would_change_the_url_is_refused_and_nothing_is_sent() {
+    let (test, _, proxy) = start_behind_proxy(only![maps]).await;
+    for (at, name) in ["../secrets/x", "x?dryRun=All", "x%2Fy", "x#y", ".."].into_iter().enumerate() {
+        test.apply(&widget(&format!("w{at}"), json!({"items": [name]}))).await;
+        reported(&test, &format!("w{at}"), "cannot be the name of a ConfigMap").await;
+    }
+    assert!(writes(&proxy).iter().all(|write| write.contains("widgets/")), "{:?}", writes(&proxy));
 }

@@ -1,11 +1,12 @@
 //! `#[on_reconcile]`, and the reads that wake it.
 
-use super::{map, maps, object, wait_text};
-use crate::support::{Journal, Widget, config_map, only, start, widget};
+use super::{map, map_names, maps, object, reported, wait_text};
+use crate::support::{Journal, Widget, config_map, event, only, start, widget};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::{Resource, api::ObjectMeta};
 use operator_core::prelude::*;
 use serde_json::json;
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 #[on_reconcile]
 async fn reconcile(widget: &Widget, maps: Children<ConfigMap>, status: Status<Widget>) -> Result<()> {
@@ -110,4 +111,43 @@ async fn reading_the_owner_subscribes_to_it() {
     journal.wait_for(&test, "x Some(2)").await;
     test.settle().await;
     assert_eq!((journal.count("alone None"), test.ran("alone").len()), (1, 1));
+}
+
+#[child]
+fn far_census(_: &Widget, secrets: Cache<Secret>) -> Result<ConfigMap> {
+    Ok(map("census", &secrets.list_in("elsewhere")?.len().to_string()))
+}
+
+#[tokio::test]
+async fn a_namespace_that_is_not_watched_is_an_error_and_not_empty() {
+    let (test, _) = start(only![far_census]).await;
+    test.apply(&widget("a", json!({}))).await;
+    reported(&test, "a", "does not watch the namespace elsewhere").await;
+}
+
+/// A Secret that must have data.
+#[derive(Resource, Clone, Debug, Deserialize)]
+#[resource(inherit = Secret)]
+struct Filled {
+    metadata: ObjectMeta,
+    data: BTreeMap<String, String>,
+}
+
+#[child]
+fn one_for_each(_: &Widget, secrets: Cache<Filled>) -> Vec<ConfigMap> {
+    secrets.list().iter().map(|secret| map(&secret.name_any(), &secret.data.len().to_string())).collect()
+}
+
+#[tokio::test]
+async fn an_object_that_does_not_fit_is_reported_and_nothing_is_pruned_until_it_goes() {
+    let (test, _) = start(only![one_for_each]).await;
+    test.apply(&object::<Secret>(json!({"metadata": {"name": "s"}, "stringData": {"key": "value"}}))).await;
+    test.apply(&widget("a", json!({}))).await;
+    wait_text(&test, "s", "1").await;
+    test.patch::<Secret>("s", json!({"data": null})).await;
+    assert!(event(&test, "s", "Unreadable").await.contains("left out of a listing"));
+    test.settle().await;
+    assert_eq!(map_names(&test).await, ["s"]);
+    test.delete::<Secret>("s").await;
+    test.wait_gone::<ConfigMap>("s").await;
 }
