@@ -13,10 +13,16 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
     Grammar { attribute: "#[crd]", takes_path: false, flags: &[], options: &[] }.parse(options)?;
     let misplaced =
         || Error::new(Span::call_site(), "#[crd] goes above `#[derive(CustomResource)]` and its `#[kube(…)]`");
-    let spec: DeriveInput = syn::parse2(item.clone()).map_err(|_| misplaced())?;
+    let mut spec: DeriveInput = syn::parse2(item).map_err(|_| misplaced())?;
     let mut settings = Vec::new();
     for attribute in spec.attrs.iter().filter(|attribute| attribute.path().is_ident("kube")) {
         settings.extend(attribute.parse_args_with(Punctuated::<Meta, Token![,]>::parse_terminated)?);
+    }
+    // kube's derive names serde_json, which the user's manifest need not list.
+    if !settings.iter().any(|meta| meta.path().is_ident("crates")) {
+        let crates: Meta = syn::parse_quote!(crates(serde_json = "::operator_core::__private::serde_json"));
+        spec.attrs.push(syn::parse_quote!(#[kube(#crates)]));
+        settings.push(crates);
     }
     let setting = |name: &str| {
         settings
@@ -35,7 +41,7 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
     };
     let kept = settings.iter().filter(|meta| !NOT_FOR_SHELL.iter().any(|name| meta.path().is_ident(name)));
     Ok(quote! {
-        #item
+        #spec
 
         #[allow(dead_code, clippy::all)]
         const _: () = {

@@ -29,3 +29,4 @@ pub use options::*;
 pub use path::*;
 pub use probe::*;
 pub use returned::*;
+pub use serde_json;
