@@ -46,6 +46,13 @@ impl Controller {
         for store in served.needed.iter().chain(&served.child_stores).chain(&self.namespaces).chain([&served.store]) {
             store.until_usable().await;
         }
+        if served.rules.owned.as_ref().is_some_and(|owned| !owned.takes_ready) {
+            tracing::warn!(
+                kind = served.rules.kind.name(),
+                "its objects get no `Ready` condition, as `conditions` in its status cannot hold one. Make that a \
+                 `Vec<Condition>`, or give the field another name"
+            );
+        }
         let mut health = served.store.health.subscribe();
         served.store.listen(&self, |object| {
             let event = self.observes.then(|| News::Event(object.clone(), WatchEvent::Listed));

@@ -84,7 +84,9 @@ impl Context {
                 if let Some(called) = called
                     && let Err(error) = caught(called).await
                 {
-                    tracing::error!("the on_failure hook of {label} failed: {}", self.attempt.presentable(&error));
+                    let (handler, error) = (&self.attempt.spec().id, self.attempt.presentable(&error));
+                    let message = format!("the on_failure hook of {handler}/{id} failed: {error}");
+                    self.attempt.complain("HookFailed", &id, &message);
                 }
             }
         };

@@ -167,7 +167,7 @@ impl Attempt {
     }
 
     /// A warning in the log, and the same as an Event.
-    pub(super) fn complain(&self, reason: &str, topic: &str, message: &str) {
+    pub(crate) fn complain(&self, reason: &str, topic: &str, message: &str) {
         tracing::warn!("{message}");
         self.served().warn(&self.object, reason, topic, message);
     }

@@ -66,7 +66,7 @@ impl Widgets {
                 && let Some(size) = widget.status.as_ref().and_then(|status| status.size)
                 && (finalizer == Finalizer::Optional || !widget.finalizers().is_empty())
             {
-                sender.send_modify(|sizes| drop(sizes.insert(widget.name_any(), size)));
+                sender.send_modify(|sizes| sizes.extend([(widget.name_any(), size)]));
             }
             async {}
         }));
