@@ -7,6 +7,7 @@ use operator_core::{
     prelude::*,
     testing::{Harness, Outcome},
 };
+use operator_tests::proxy::Fault;
 use serde_json::json;
 use std::time::Duration;
 
@@ -267,4 +268,65 @@ async fn with_events_off_a_failure_is_still_on_record() {
     // Stopping sends the Events that wait.
     test.stop().await;
     assert!(test.events("a").await.is_empty());
+}
+
+async fn broken_hook(_: &Widget, _: Failure) -> Result<()> {
+    Err(Error::retry("the pager is down"))
+}
+
+#[on_create(labels = "!step", on_failure = broken_hook)]
+async fn hooked(_: &Widget) -> Result<()> {
+    Err(Error::permanent("broken"))
+}
+
+#[on_create(labels = "step")]
+async fn with_hooked_step(_: &Widget, cx: Context) -> Result<()> {
+    #[subhandler(on_failure = broken_hook)]
+    async fn step(cx: &Context) -> Result<()> {
+        Err(Error::permanent("broken"))
+    }
+    step(&cx).await
+}
+
+#[tokio::test]
+async fn a_hook_that_fails_is_an_event_of_its_own() {
+    let (test, _) = start(only![hooked, with_hooked_step]).await;
+    test.apply(&widget("a", json!({}))).await;
+    test.apply(&labelled(widget("b", json!({})), json!({"step": "yes"}))).await;
+    for (name, id) in [("a", "hooked"), ("b", "with_hooked_step/step")] {
+        let expected = format!("the on_failure hook of {id} failed: the pager is down");
+        assert_eq!(event(&test, name, "HookFailed").await, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_write_that_is_forbidden_is_an_event_and_goes_through_once_it_may() {
+    let (test, _, proxy) = start_behind_proxy(only![succeeds]).await;
+    proxy.set_fault(|seen| (seen.is_write() && seen.path.contains("/widgets/")).then_some(Fault::Status(403)));
+    test.apply(&widget("a", json!({"size": 1}))).await;
+    assert!(event(&test, "a", "WriteFailed").await.contains("Check the operator's rights"));
+    proxy.clear_fault();
+    test.wait_ready::<Widget>("a").await;
+    assert_eq!(test.ran("a").len(), 1);
+}
+
+#[on_field(spec.size)]
+async fn flag_large(widget: &Widget, status: Status<Widget>) {
+    if widget.spec.size > Some(9) {
+        status.set_condition("Large", true, "Measured", "");
+    } else {
+        status.remove_condition("Large");
+    }
+}
+
+#[tokio::test]
+async fn a_condition_is_removed_and_the_others_stay() {
+    let (test, _) = start(only![flag_large]).await;
+    for (size, expected) in [(10, &["Large", "Ready"][..]), (1, &["Ready"])] {
+        test.apply(&widget("a", json!({"size": size}))).await;
+        let conditions = test.wait_ready::<Widget>("a").await.status.unwrap().conditions.unwrap();
+        let mut types: Vec<_> = conditions.iter().map(|condition| &condition.type_).collect();
+        types.sort();
+        assert_eq!(types, expected);
+    }
 }

@@ -290,3 +290,30 @@ mod corpus {
         }
     }
 }
+
+mod odd_conditions {
+    use super::*;
+
+    #[crd]
+    #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+    #[kube(group = "odd.example.com", version = "v1", kind = "Forecast", namespaced, status = "ForecastStatus")]
+    struct ForecastSpec {}
+
+    #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+    struct ForecastStatus {
+        conditions: Option<String>,
+    }
+
+    #[on_create(result = status.conditions)]
+    async fn predict(_: &Forecast) -> String {
+        "sunny".into()
+    }
+
+    #[tokio::test]
+    async fn conditions_that_cannot_hold_ready_stay_the_users_and_the_log_says_so() {
+        let (test, _) = start(this_module!()).await;
+        test.apply(&object("odd", "Forecast", "f", json!({}))).await;
+        test.wait_for_json::<Forecast>("f", |forecast| forecast["status"]["conditions"] == "sunny").await;
+        assert_eq!(test.log().matches("get no `Ready` condition").count(), 1, "{}", test.log());
+    }
+}

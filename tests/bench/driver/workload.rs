@@ -39,6 +39,8 @@ pub(crate) async fn run(programs: &Programs, contender: Contender, count: u32) -
         })
     };
 
+    // Installing the CRD was not the operator's doing.
+    cluster.audit.take()?;
     let began = Instant::now();
     let mut operator = cluster.start_operator()?;
     operator.achieve(widgets.until_handled(count)).await?;
