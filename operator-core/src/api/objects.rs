@@ -83,13 +83,15 @@ impl Objects<'_> {
         }
         let mut params = ListParams::default().limit(PAGE_SIZE);
         params.label_selector = Some(selector.to_owned()).filter(|selector| !selector.is_empty());
-        let request = self.request(namespace);
+        let (request, names) = (self.request(namespace), &self.connection.names);
         loop {
             let page = if self.kind.metadata_only { request.list_metadata(&params) } else { request.list(&params) };
             let reply = self.connection.send(page?).await?;
             let page: Page<'_> = serde_json::from_str(reply.text()?)?;
-            for item in page.items.unwrap_or_default() {
-                each(self.parse(item.get())?);
+            // The texts first, side by side: as newer versions replace them, they leave one hole and not many small ones.
+            let texts = page.items.iter().flatten().map(|item| Ok(Scanned::new(item.get())?.compact(self.kind, names)));
+            for text in texts.collect::<Result<Vec<_>, ApiError>>()? {
+                each(Arc::new(text.into_object()));
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {

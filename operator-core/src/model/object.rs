@@ -48,6 +48,13 @@ pub(crate) struct Scanned<'a> {
     head: Head<'a>,
 }
 
+/// The text as it is kept, before the rest of its object is made.
+pub(crate) struct Compacted<'a> {
+    json: Box<str>,
+    parent: Option<Box<str>>,
+    metadata: Metadata<'a>,
+}
+
 #[derive(Deserialize)]
 struct Head<'a> {
     #[serde(borrow)]
@@ -83,6 +90,10 @@ impl<'a> Scanned<'a> {
     }
 
     pub(crate) fn into_object(self, kind: &KindRef, names: &Names) -> Object {
+        self.compact(kind, names).into_object()
+    }
+
+    pub(crate) fn compact(self, kind: &KindRef, names: &Names) -> Compacted<'a> {
         let metadata = &self.head.metadata;
         let parent = metadata.labels.map(RawValue::get).filter(|labels| labels.contains(&names.parent));
         let parent = parent
@@ -103,6 +114,13 @@ impl<'a> Scanned<'a> {
             let (version, kind) = (Value::from(&*kind.resource.api_version), Value::from(kind.name()));
             (types, front) = (format!(r#"{{"apiVersion":{version},"kind":{kind},"#), members);
         }
+        Compacted { json: [&types, front, &fields, back].concat().into(), parent, metadata: self.head.metadata }
+    }
+}
+
+impl Compacted<'_> {
+    pub(crate) fn into_object(self) -> Object {
+        let Self { json, parent, metadata } = self;
         let terminating = metadata.deletion_timestamp.is_some();
         Object {
             key: Key::new(metadata.namespace, &metadata.name),
@@ -111,7 +129,7 @@ impl<'a> Scanned<'a> {
             terminating,
             orphaning: terminating && metadata.finalizers.is_some_and(|list| list.get().contains("\"orphan\"")),
             parent,
-            json: [&types, front, &fields, back].concat().into(),
+            json,
         }
     }
 }
