@@ -149,6 +149,16 @@ async fn a_handler_that_blocks_the_thread_for_longer_than_the_lease_is_named_and
 }
 
 #[tokio::test]
+async fn a_leader_whose_thread_is_blocked_for_good_says_so_and_still_hears_sigterm() {
+    let test = cluster().await;
+    give_work(&test, "blocking").await;
+    let mut first = leader(&test, Timing::Brisk, &["--shutdown-timeout", "0s"]).await;
+    first.wait_for(&test, "all work stands still").await;
+    first.signal("TERM");
+    assert_eq!(first.exit(&test).await.code(), Some(1));
+}
+
+#[tokio::test]
 async fn a_leader_whose_thread_is_blocked_exits_when_it_is_cut_off() {
     let test = cluster().await;
     give_work(&test, "blocking").await;

@@ -178,8 +178,7 @@ impl Connection {
     }
 
     pub(crate) async fn send(&self, request: Request<Vec<u8>>) -> Result<Reply, ApiError> {
-        let _place = self.link.line.enter().await;
-        self.send_at_once(request).await
+        self.link.line.pass(self.send_at_once(request)).await
     }
 
     /// Skips the line: the Lease must be renewed however busy the handlers are.

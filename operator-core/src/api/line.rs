@@ -1,28 +1,32 @@
 //! The line in which requests wait. HTTP/1 takes a connection per request, and each costs both ends a handshake.
 
-use std::time::Duration;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use std::{pin::pin, time::Duration};
+use tokio::{sync::Semaphore, time::timeout};
 
-/// How long a request waits for one of the usual connections before it takes another.
-const PATIENCE: Duration = Duration::from_millis(250);
+/// A request that takes longer lets another start beside it.
+const QUICK: Duration = Duration::from_millis(50);
 
 pub(super) struct Line {
     /// Enough to keep a quick server busy. More requests would only wait there.
-    usual: Semaphore,
+    quick: Semaphore,
     /// The limit when answers are slow, so that a few hanging requests hold up no others.
-    most: Semaphore,
+    all: Semaphore,
 }
 
 impl Line {
     pub(super) fn new(concurrency: usize) -> Self {
         let workers = concurrency.min(512);
-        Self { usual: Semaphore::new((workers / 4).max(8)), most: Semaphore::new(workers.max(8) * 2) }
+        Self { quick: Semaphore::new((workers / 4).max(8)), all: Semaphore::new(workers.max(8) * 2) }
     }
 
-    /// Hold the result until the reply has been read.
-    pub(super) async fn enter(&self) -> [Option<SemaphorePermit<'_>>; 2] {
-        let usual = tokio::time::timeout(PATIENCE, self.usual.acquire()).await;
-        [usual.ok().and_then(Result::ok), self.most.acquire().await.ok()]
+    pub(super) async fn pass<T>(&self, exchange: impl Future<Output = T>) -> T {
+        let (_place, quick_place) = (self.all.acquire().await, self.quick.acquire().await);
+        let mut exchange = pin!(exchange);
+        if let Ok(reply) = timeout(QUICK, &mut exchange).await {
+            return reply;
+        }
+        drop(quick_place);
+        exchange.await
     }
 }
 
@@ -35,10 +39,12 @@ mod tests {
     /// When each of `count` requests that take `duration` is sent.
     async fn departures(count: usize, duration: Duration) -> Vec<Duration> {
         let (line, start) = (Line::new(32), Instant::now());
-        let request = async |_| {
-            let (_place, sent) = (line.enter().await, start.elapsed());
-            sleep(duration).await;
-            sent
+        let request = |_| {
+            line.pass(async {
+                let sent = start.elapsed();
+                sleep(duration).await;
+                sent
+            })
         };
         join_all((0..count).map(request)).await
     }
@@ -54,6 +60,7 @@ mod tests {
         let slow = Duration::from_secs(30);
         let mut sent = departures(65, slow).await;
         sent.sort();
-        assert_eq!(sent, [&[Duration::ZERO; 8][..], &[PATIENCE; 56], &[slow]].concat());
+        let expected: Vec<_> = (0..64).map(|number| QUICK * (number / 8)).chain([slow]).collect();
+        assert_eq!(sent, expected);
     }
 }

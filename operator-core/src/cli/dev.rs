@@ -25,7 +25,10 @@ use std::{
     sync::Arc,
     time::Duration,
 };
-use tokio::time::{Instant, sleep};
+use tokio::{
+    runtime::Handle,
+    time::{Instant, sleep},
+};
 
 /// How long handlers that retry or wait get, before the outcome is shown as it stands.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -43,7 +46,7 @@ pub(super) struct Dev {
 }
 
 impl Dev {
-    pub(super) async fn run(self, operator: Operator) -> Result<ExitCode, OperatorError> {
+    pub(super) async fn run(self, operator: Operator, aside: &Handle) -> Result<ExitCode, OperatorError> {
         let operator = self.run.apply(operator).standalone();
         let crds = operator.blueprint()?.definitions()?;
         let mut objects = Vec::new();
@@ -80,7 +83,7 @@ impl Dev {
         let (early, late) = if blueprint.has_webhooks() { (Vec::new(), objects) } else { (objects, Vec::new()) };
         let mut applied = apply_all(early).await?;
 
-        let (monitor, signal) = (Arc::new(Monitor::default()), termination()?);
+        let (monitor, signal) = (Arc::new(Monitor::default()), termination(aside)?);
         let mut outcome = Ok(ExitCode::SUCCESS);
         let show_outcome = async {
             while !late.is_empty() && !monitor.has_started() && monitor.problems().is_empty() {

@@ -12,6 +12,7 @@ mod manifests;
 mod rbac;
 mod release;
 mod retry;
+mod runtimes;
 #[cfg(feature = "webhooks")]
 mod webhooks;
 
@@ -21,8 +22,9 @@ use crate::{
 };
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use flags::{LogFlags, RunFlags};
+use runtimes::{Runtimes, termination};
 use std::{io::Write, process::ExitCode, sync::Arc};
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Handle;
 
 /// A Kubernetes operator
 #[derive(Parser)]
@@ -85,28 +87,25 @@ impl Operator {
     }
 
     fn execute(mut self, arguments: Arguments) -> Result<ExitCode, OperatorError> {
-        if tokio::runtime::Handle::try_current().is_ok() {
+        if Handle::try_current().is_ok() {
             return Err(fatal!(
                 "`Operator::main` starts its own runtime. Remove #[tokio::main], or use `Operator::run`"
             ));
         }
         arguments.log.install()?;
-        let (runtime, for_lease) = (runtime(worker_threads()?)?, runtime(1)?);
-        self.options.election.runtime = Some(for_lease.handle().clone());
-        let ended = runtime.block_on(self.dispatch(arguments.command));
-        // A blocking handler that outlasted the limit must not keep the process alive.
-        runtime.shutdown_background();
-        for_lease.shutdown_background();
-        ended
+        let runtimes = Runtimes::new()?;
+        self.options.election.runtime = Some(runtimes.aside().clone());
+        let aside = runtimes.aside().clone();
+        runtimes.finish(self.dispatch(arguments.command, &aside))
     }
 
-    async fn dispatch(self, command: Command) -> Result<ExitCode, OperatorError> {
+    async fn dispatch(self, command: Command, aside: &Handle) -> Result<ExitCode, OperatorError> {
         match command {
             Command::Run { flags, lease } => {
-                engine::run(lease.apply(flags.apply(self))?.blueprint()?, Arc::default(), termination()?).await?
+                engine::run(lease.apply(flags.apply(self))?.blueprint()?, Arc::default(), termination(aside)?).await?
             }
             #[cfg(feature = "testing")]
-            Command::Dev(dev) => return dev.run(self).await,
+            Command::Dev(dev) => return dev.run(self, aside).await,
             #[cfg(not(feature = "testing"))]
             Command::Dev { .. } => {
                 return Err(fatal!(
@@ -125,18 +124,6 @@ impl Operator {
     }
 }
 
-/// An operator mostly waits, so one thread carries it. More would pass each object between their caches and heaps.
-fn worker_threads() -> Result<usize, OperatorError> {
-    let Some(text) = std::env::var_os("TOKIO_WORKER_THREADS") else { return Ok(1) };
-    let count = text.to_str().and_then(|text| text.parse().ok()).filter(|count| (1..=1024).contains(count));
-    count.ok_or_else(|| fatal!("TOKIO_WORKER_THREADS is {text:?}; choose a number from 1 to 1024, or unset it"))
-}
-
-fn runtime(threads: usize) -> Result<Runtime, OperatorError> {
-    let built = Builder::new_multi_thread().worker_threads(threads).enable_all().build();
-    built.map_err(|error| fatal!("cannot start the runtime: {error}"))
-}
-
 /// Writes to standard output. A reader that has seen enough, like `head`, is no error.
 fn print(text: &str) -> Result<(), OperatorError> {
     let mut out = std::io::stdout().lock();
@@ -144,34 +131,4 @@ fn print(text: &str) -> Result<(), OperatorError> {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(fatal!("cannot write the output: {error}")),
         _ => Ok(()),
     }
-}
-
-/// Completes at SIGTERM or Ctrl-C. A second signal ends the process at once.
-fn termination() -> Result<impl Future<Output = ()>, OperatorError> {
-    let unheard = |error| fatal!("cannot listen for signals: {error}");
-    #[cfg(unix)]
-    let (mut interrupt, mut terminate) = {
-        use tokio::signal::unix::{SignalKind, signal};
-        (signal(SignalKind::interrupt()).map_err(unheard)?, signal(SignalKind::terminate()).map_err(unheard)?)
-    };
-    #[cfg(windows)]
-    let (mut interrupt, mut terminate) = {
-        use tokio::signal::windows::{ctrl_c, ctrl_close};
-        (ctrl_c().map_err(unheard)?, ctrl_close().map_err(unheard)?)
-    };
-    let signalled = tokio_util::sync::CancellationToken::new();
-    let first = signalled.clone();
-    tokio::spawn(async move {
-        loop {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-            }
-            if first.is_cancelled() {
-                std::process::exit(130);
-            }
-            first.cancel();
-        }
-    });
-    Ok(signalled.cancelled_owned())
 }

@@ -256,7 +256,7 @@ impl Turn<'_> {
             }
             departed.is_gone = true;
             visit.life.health = Health::Succeeded;
-            if controller.observes {
+            if controller.observes && !served.env.stopping.is_cancelled() {
                 visit.observe(&last, WatchEvent::Deleted).await;
             }
         }

@@ -89,6 +89,7 @@ impl Term {
             needed,
             heirs: Default::default(),
             outage: Mutex::default(),
+            announced_children: Mutex::default(),
             said: Mutex::default(),
         };
         let controller =
@@ -206,7 +207,7 @@ async fn work(term: Arc<Term>) {
             Some(clock::later(clock::now(), Duration::from_secs(60)))
         });
         term.queue.done(&slot, wake_at.map(clock::instant));
-        // Handlers that never wait must not keep the watches from their turn.
-        tokio::task::coop::consume_budget().await;
+        // Turns that never wait must not keep the watches, webhooks and probes from the thread.
+        tokio::task::yield_now().await;
     }
 }

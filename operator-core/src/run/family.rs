@@ -3,7 +3,10 @@
 mod converge;
 mod repair;
 
-use super::attempt::{Attempt, unstored};
+use super::{
+    attempt::{Attempt, unstored},
+    ledger::Role,
+};
 use crate::{
     api::{
         error::ApiError,
@@ -115,6 +118,9 @@ impl Family {
             let mut ledger = attempt.session.ledger.lock();
             let is_tracked = ledger.has_stored_children() && (ledger.view().is_held() || ledger.object().terminating);
             if !is_tracked {
+                if ledger.role == Role::Guest {
+                    attempt.served().announced_children.lock().insert(attempt.object.uid.clone());
+                }
                 (ledger.document.children, ledger.finalizer) =
                     (true, Some(!attempt.served().rules.in_memory).filter(|may| *may));
             }

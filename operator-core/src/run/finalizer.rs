@@ -7,13 +7,35 @@ use super::{
     sweep::sweep,
 };
 use crate::{
-    model::{clock, object::Object, spec::WatchEvent},
+    model::{
+        child::{Parent, has_finalizer},
+        clock,
+        object::Object,
+        spec::WatchEvent,
+    },
     plan::{Plan, Presence},
     write::draft::Draft,
 };
 use std::sync::Arc;
 
 impl Visit<'_> {
+    /// Puts on record the children that timers, daemons and event handlers have made, and that only we can remove.
+    pub(super) fn hear_of_children(&self, ledger: &mut Ledger) {
+        let (served, rules, object) = (self.served, &self.served.rules, ledger.object());
+        if !rules.has_unrecorded_children() {
+            return;
+        }
+        let parent = Parent { kind: &rules.kind, names: &rules.names, object: &ledger.draft.base };
+        let needs_us = |child: &Arc<Object>| {
+            !parent.can_own(&child.key)
+                || child.value().is_ok_and(|child| has_finalizer(&child, &rules.names.protection))
+        };
+        // The announcement covers a child that is yet to be made, and the cache one from before a restart.
+        let is_announced = served.announced_children.lock().remove(&object.uid);
+        ledger.document.children =
+            ledger.document.children || is_announced || served.children_of(&object.key).iter().any(needs_us);
+    }
+
     pub(super) fn lacks_finalizer(&self, session: &Session, plan: &Plan) -> bool {
         let mut ledger = session.ledger.lock();
         let view = ledger.view();
@@ -53,9 +75,7 @@ impl Visit<'_> {
         if plan.holds || (presence == Presence::Gone || view.is_terminating()) && self.life.has_tasks() {
             return Ok(());
         }
-        let rules = &self.served.rules;
-        // Of those children the finalizer is the only record.
-        if has_children || rules.has_unrecorded_children() && (view.has_own_finalizer() || rules.in_memory) {
+        if has_children {
             if presence == Presence::Gone || view.is_terminating() {
                 sweep(self.served, &view.object, orphan).await.map_err(|error| session.failed(&error))?;
             } else if plan.matches.iter().any(|matches| matches.any()) && !self.served.child_stores.is_empty()

@@ -201,6 +201,7 @@ impl Visit<'_> {
     fn plan(&mut self, session: &Session) -> Plan {
         self.hear_from_tasks(session);
         let mut ledger = session.ledger.lock();
+        self.hear_of_children(&mut ledger);
         for (handler, _) in
             self.life.extras.iter().flat_map(|extras| &extras.reads).filter(|(_, reads)| reads.signal.is_raised())
         {

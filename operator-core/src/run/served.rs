@@ -39,6 +39,8 @@ pub(crate) struct Served {
     /// The stores that must be full before a handler runs.
     pub(crate) needed: Vec<Arc<Store>>,
     pub(crate) heirs: tokio::sync::OnceCell<super::inherit::Heirs>,
+    /// The UIDs of the parents for which a guest of the ledger is about to make a child that needs our finalizer.
+    pub(crate) announced_children: Mutex<HashSet<Arc<str>>>,
     pub(crate) outage: Mutex<Trouble>,
     /// The advice that has been given.
     pub(crate) said: Mutex<HashMap<Advice, HashSet<String>>>,

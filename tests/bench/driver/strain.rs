@@ -39,6 +39,9 @@ pub(crate) async fn fairness_and_relist(programs: &Programs, count: u32) -> Resu
     drop(widgets);
 
     progress("a re-list");
+    // In a new process, which has no freed memory from the backlog to hide a second copy in.
+    operator.stop().await?;
+    let mut operator = cluster.start_operator()?;
     operator.until_quiet().await?;
     let at_rest = operator.memory()?;
     operator.forget_peak_memory()?;
@@ -85,6 +88,7 @@ pub(crate) async fn idle(programs: &Programs) -> Result<String> {
         let widgets = Widgets::create(&cluster.client, COUNT, Finalizer::Optional).await?;
         let mut operator = cluster.start_operator()?;
         operator.achieve(widgets.until_handled(COUNT)).await?;
+        operator.until_quiet().await?;
         let before = operator.cpu()?;
         sleep(WINDOW).await;
         let share = (operator.cpu()? - before).div_duration_f64(WINDOW) * 100.0;

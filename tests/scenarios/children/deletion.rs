@@ -114,18 +114,38 @@ async fn plant(widget: &Widget, maps: Children<ConfigMap>) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_timers_children_are_cleaned_up_too_after_a_restart() {
+async fn a_timers_children_keep_the_finalizer_on_and_are_cleaned_up_after_a_restart() {
     let (mut test, _, other) = start_in_two_namespaces(only![plant]).await;
     let far = format!("{other}/a");
     test.apply(&widget("a", json!({}))).await;
     wait_text(&test, &far, "far").await;
     test.settle().await;
+    test.patch::<Widget>("a", json!({"metadata": {"finalizers": null}})).await;
+    test.wait_for("a", |parent: &Widget| parent.finalizers() == [FINALIZER]).await;
     test.stop().await;
     test.delete::<Widget>("a").await;
     test.run().await;
     test.wait_gone::<Widget>("a").await;
     assert!(test.get::<ConfigMap>(&far).await.is_none());
     assert!(test.get::<ConfigMap>("guarded").await.is_none_or(|guarded| guarded.finalizers().is_empty()));
+}
+
+#[timer(interval = "1h")]
+async fn plant_nearby(_: &Widget, maps: Children<ConfigMap>) -> Result<()> {
+    maps.apply(map("near", "near")).await.map(drop)
+}
+
+#[on_delete(labels = "!free")]
+async fn unless_free(_: &Widget) {}
+
+#[tokio::test]
+async fn a_timers_ordinary_children_need_no_finalizer() {
+    let (test, _) = start(only![plant_nearby, unless_free]).await;
+    test.apply(&widget("a", json!({}))).await;
+    wait_text(&test, "near", "near").await;
+    assert_eq!(test.get::<Widget>("a").await.unwrap().finalizers(), [FINALIZER]);
+    test.patch::<Widget>("a", json!({"metadata": {"labels": {"free": "yes"}}})).await;
+    test.wait_for("a", |parent: &Widget| parent.finalizers().is_empty()).await;
 }
 
 #[on_delete]

@@ -79,6 +79,7 @@ pub(super) async fn serve(
         needed: Vec::new(),
         heirs: Default::default(),
         outage: Default::default(),
+        announced_children: Default::default(),
         said: Default::default(),
     }))
 }
