@@ -233,6 +233,27 @@ async fn a_secret_inside_a_result_is_refused_and_not_stored() {
     assert!(!format!("{stored}{}", test.log()).contains("hunter2"));
 }
 
+#[on_create]
+async fn weigh(_: &Widget, cx: Context, secrets: Children<Secret>, journal: State<Journal>) {
+    #[subhandler]
+    async fn heavy(cx: &Context) -> Result<u8> {
+        let ballast = [1; 64 * 1024];
+        tokio::task::yield_now().await;
+        Ok(std::hint::black_box(ballast)[0])
+    }
+    journal.note(size_of_val(&heavy(&cx)).to_string());
+    journal.note(size_of_val(&secrets.create(Secret::default())).to_string());
+}
+
+#[tokio::test]
+async fn the_futures_of_steps_and_children_are_small_enough_to_nest() {
+    let (test, journal) = start(only![weigh]).await;
+    test.apply(&widget("a", json!({}))).await;
+    test.wait_ready::<Widget>("a").await;
+    let sizes: Vec<usize> = journal.take().iter().map(|size| size.parse().unwrap()).collect();
+    assert!(sizes.len() == 2 && sizes.iter().all(|size| *size < 8 * 1024), "{sizes:?}");
+}
+
 async fn gave_up(_: &Widget, failure: Failure, journal: State<Journal>) {
     journal.note(format!("hook {} {}", failure.attempts, failure.message));
 }

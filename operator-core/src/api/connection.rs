@@ -178,7 +178,8 @@ impl Connection {
     }
 
     pub(crate) async fn send(&self, request: Request<Vec<u8>>) -> Result<Reply, ApiError> {
-        self.link.line.pass(self.send_at_once(request)).await
+        // Boxed, or each async fn above this one would hold and copy the whole exchange.
+        self.link.line.pass(Box::pin(self.send_at_once(request))).await
     }
 
     /// Skips the line: the Lease must be renewed however busy the handlers are.

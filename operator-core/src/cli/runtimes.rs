@@ -40,7 +40,9 @@ fn worker_threads() -> Result<usize, OperatorError> {
 }
 
 fn runtime(threads: usize) -> Result<Runtime, OperatorError> {
-    let built = Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    // As much as a main thread gets: in a debug build, Kubernetes' types make large frames.
+    const STACK: usize = 8 << 20;
+    let built = Builder::new_multi_thread().worker_threads(threads).thread_stack_size(STACK).enable_all().build();
     built.map_err(|error| fatal!("cannot start the runtime: {error}"))
 }
 

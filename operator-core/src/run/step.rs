@@ -82,7 +82,8 @@ impl StepCall<'_> {
             None => Progress::new(clock::now()),
         };
         let span = tracing::error_span!("step", step = self.label);
-        let work = CURRENT.scope(self.id.to_owned(), work(progress.failures.saturating_add(1)));
+        // Boxed, as each wrapper doubles a future's size, and nested steps would overflow the stack.
+        let work = CURRENT.scope(self.id.to_owned(), Box::pin(work(progress.failures.saturating_add(1))));
         let work = self.attempt.served().env.while_leading(work);
         let mut error = match caught(self.policy.limit(work)).instrument(span).await {
             Ok(value) => return self.store(value).await,

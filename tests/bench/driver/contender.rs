@@ -62,6 +62,11 @@ impl Programs {
     pub(crate) fn cargo(&self, folder: &Path) -> Command {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.current_dir(folder).env("CARGO_TARGET_DIR", &self.target);
+        // `cargo run` has set these for the driver. ring's build script reads them, and would be rebuilt each time.
+        let is_ours = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_ours)) {
+            cargo.env_remove(name);
+        }
         cargo
     }
 
