@@ -19,7 +19,10 @@ pub(crate) enum Lane {
     Listed,
 }
 
-const LANES: [Lane; 4] = [Lane::Changed, Lane::Alarm, Lane::Added, Lane::Listed];
+const LANES: usize = 4;
+/// Each object of a backlog comes again as changed by our own write. With one turn, edits would pile up behind those.
+const TURNS: [Lane; 7] =
+    [Lane::Changed, Lane::Changed, Lane::Changed, Lane::Changed, Lane::Alarm, Lane::Added, Lane::Listed];
 
 pub(crate) trait Queued {
     fn ticket(&self) -> &Ticket;
@@ -55,7 +58,7 @@ pub(crate) struct Queue<T> {
 
 struct State<T> {
     /// An item that moved to a quicker lane leaves a stale entry behind, which is skipped.
-    lanes: [VecDeque<Arc<T>>; LANES.len()],
+    lanes: [VecDeque<Arc<T>>; LANES],
     turn: usize,
     /// By time, and then by the item's address.
     alarms: BTreeMap<(Instant, usize), Arc<T>>,
@@ -121,9 +124,9 @@ impl<T: Queued> Queue<T> {
 
     fn pop(&self) -> Option<Arc<T>> {
         let mut state = self.state.lock();
-        for _ in LANES {
-            let lane = LANES[state.turn];
-            state.turn = (state.turn + 1) % LANES.len();
+        for _ in TURNS {
+            let lane = TURNS[state.turn];
+            state.turn = (state.turn + 1) % TURNS.len();
             while let Some(item) = state.lanes[lane as usize].pop_front() {
                 let mut place = item.ticket().0.lock();
                 if place.lane == Some(lane) && !place.working {
@@ -218,16 +221,36 @@ mod tests {
     }
 
     fn items() -> (Queue<Item>, Vec<Arc<Item>>) {
-        (Queue::new(None), (0..4).map(|number| Arc::new(Item(number, Ticket::default()))).collect())
+        (Queue::new(None), many(0..4).collect())
+    }
+
+    fn many(numbers: std::ops::Range<u8>) -> impl Iterator<Item = Arc<Item>> {
+        numbers.map(|number| Arc::new(Item(number, Ticket::default())))
     }
 
     #[test]
     fn edits_overtake_the_backlog_without_starving_it() {
-        let (queue, items) = items();
+        let (queue, items) = (Queue::new(None), many(0..8).collect::<Vec<_>>());
         items.iter().for_each(|item| queue.push(item, Lane::Listed));
         items[2..].iter().for_each(|item| queue.push(item, Lane::Changed));
         let order: Vec<_> = std::iter::from_fn(|| queue.pop()).map(|item| item.0).collect();
-        assert_eq!(order, [2, 0, 3, 1]);
+        assert_eq!(order, [2, 3, 4, 5, 0, 6, 7, 1]);
+    }
+
+    #[test]
+    fn steady_edits_do_not_pile_up_behind_the_backlogs_own_writes() {
+        let (queue, mut edits) = (Queue::new(None), many(100..200));
+        many(0..100).for_each(|item| queue.push(&item, Lane::Listed));
+        let mut written = std::collections::HashSet::new();
+        while let Some(item) = queue.pop() {
+            if written.insert(item.0) {
+                queue.push(&item, Lane::Changed);
+                edits.by_ref().take(usize::from(item.0 < 100)).for_each(|edited| queue.push(&edited, Lane::Changed));
+            }
+            queue.done(&item, None);
+            assert!(queue.state.lock().lanes[Lane::Changed as usize].len() <= 2);
+        }
+        assert_eq!(written.len(), 200);
     }
 
     #[test]
