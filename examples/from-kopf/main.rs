@@ -28,8 +28,6 @@ async fn clean_up(db: &Database) {
 }
 
 fn main() -> std::process::ExitCode {
-    // With the same function names on both sides, `.take_over_kopf()` would do.
-    Operator::new("from-kopf.example.com")
-        .take_over_kopf_with(Kopf::default().id("configure", "configure_database"))
-        .main()
+    // With the same function names on both sides, `Kopf::default()` would do.
+    Operator::new("from-kopf.example.com").take_over_kopf(Kopf::default().id("configure", "configure_database")).main()
 }

@@ -57,11 +57,12 @@ pub fn add_labels<T: Resource + Serialize + DeserializeOwned>(
 
 /// Joins `parts` into a name that any kind accepts, and that is the same each time.
 ///
-/// Where they do not fit as they are, they are cleaned and shortened, and a digest keeps different parts apart.
+/// Where they do not fit as they are, they are cleaned and shortened. A digest is added then, and also when a part after
+/// the first has a dash, so that two lists of the same length never give the same name.
 ///
 /// ```
 /// assert_eq!(operator_core::meta::name(&["main", "backup"]), "main-backup");
-/// assert!(operator_core::meta::name(&["main", "Köln/Süd"]).starts_with("main-k-ln-s-d-"));
+/// assert_eq!(operator_core::meta::name(&["main", "Köln/Süd"]), "main-k-ln-s-d-d5a5800b");
 /// ```
 pub fn name(parts: &[&str]) -> String {
     // CronJobs and StatefulSets add a suffix of up to 11 characters to make a label of 63.
@@ -70,7 +71,8 @@ pub fn name(parts: &[&str]) -> String {
     let clean: String =
         joined.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' }).collect();
     let clean = clean.trim_start_matches(|c: char| !c.is_ascii_alphabetic()).trim_end_matches('-');
-    if clean == joined && (1..=LONGEST).contains(&clean.len()) {
+    let is_ambiguous = parts.iter().skip(1).any(|part| part.contains('-'));
+    if clean == joined && !is_ambiguous && (1..=LONGEST).contains(&clean.len()) {
         return joined;
     }
     let stem = if clean.is_empty() { "x" } else { &clean[..clean.len().min(LONGEST - 9)] };
@@ -113,6 +115,11 @@ mod tests {
         assert!(set_owner(&mut Namespace::default(), &owner("1")).is_err());
         remove_owner(&mut child, &owner("1"));
         assert!(child.owner_references().is_empty());
+    }
+
+    #[test]
+    fn a_dash_that_moves_between_the_parts_changes_the_name() {
+        assert_eq!([name(&["team-a", "db"]), name(&["team", "a-db"])], ["team-a-db", "team-a-db-827c9844"]);
     }
 
     proptest! {

@@ -137,13 +137,8 @@ impl Operator {
         self
     }
 
-    /// Takes over the objects of a Kopf operator that had Kopf's default settings. Stop that operator first.
-    pub fn take_over_kopf(self) -> Self {
-        self.take_over_kopf_with(Kopf::default())
-    }
-
-    /// The same for one that had its own prefix, finalizer or handler ids.
-    pub fn take_over_kopf_with(mut self, kopf: Kopf) -> Self {
+    /// Takes over the objects of a Kopf operator with these settings, most often `Kopf::default()`. Stop it first.
+    pub fn take_over_kopf(mut self, kopf: Kopf) -> Self {
         self.options.kopf = Some(kopf);
         self
     }

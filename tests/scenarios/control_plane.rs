@@ -160,6 +160,6 @@ fn sendable<F: Future + Send>(future: F) -> F {
 
 #[tokio::test]
 async fn a_failed_start_quotes_the_log() {
-    let error = ControlPlane::start_with(["--no-such-flag"]).await.unwrap_err().to_string();
+    let error = ControlPlane::start_with_server_flags(["--no-such-flag"]).await.unwrap_err().to_string();
     assert!(error.starts_with("kube-apiserver stopped") && error.contains("unknown flag: --no-such-flag"), "{error}");
 }

@@ -21,7 +21,7 @@ async fn create(widget: &Widget, api: Api<Widget>, stop: Stop, journal: State<Jo
 #[on_delete]
 async fn delete(widget: &Widget, cx: Context, journal: State<Journal>) -> Result<()> {
     journal.check("delete")?;
-    journal.note(format!("{} created: {}", widget.name_any(), cx.creation("create").is_finished()));
+    journal.note(format!("{} created: {}", widget.name_any(), cx.creation("create")?.is_finished()));
     Ok(())
 }
 

@@ -234,6 +234,55 @@ async fn late_writer(widget: &Widget, status: Status<Widget>, journal: State<Jou
     }
 }
 
+/// Lets the test add to a list between the handler's look at it and its own addition.
+async fn add_late(seen: usize, journal: &Journal, add: impl FnOnce()) {
+    journal.note(format!("saw {seen}"));
+    journal.pass("add").await;
+    add();
+}
+
+#[on_field(spec.items)]
+async fn add_item(widget: &Widget, edit: Edit<Widget>, journal: State<Journal>) {
+    let add = |widget: &mut Widget| {
+        widget.spec.items.retain(|item| item != "ours");
+        widget.spec.items.push("ours".into());
+    };
+    add_late(widget.spec.items.len(), &journal, || edit.set(add)).await;
+}
+
+#[on_reconcile]
+async fn add_condition(widget: &Widget, status: Status<Widget>, journal: State<Journal>) {
+    let conditions = widget.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let seen = conditions.filter(|condition| condition.type_ != "Ready").count();
+    add_late(seen, &journal, || status.set_condition("Ours", true, "Set", "")).await;
+}
+
+#[tokio::test]
+async fn an_own_write_to_a_list_does_not_hide_what_someone_else_has_added() {
+    let condition = json!({"type": "Theirs", "status": "True", "reason": "Set", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    for (operator, theirs) in [
+        (only![add_item, witness], json!({"spec": {"items": ["theirs"]}})),
+        (only![add_condition, witness], json!({"status": {"conditions": [condition]}})),
+    ] {
+        let (test, journal) = start(operator).await;
+        journal.close("add");
+        test.apply(&widget("a", json!({"items": []}))).await;
+        test.wait_for_json::<Widget>("a", |widget| ready(widget)["reason"] == "HandlerRunning").await;
+        test.patch::<Widget>("a", theirs).await;
+        // The watch reports in order, so the operator has their edit once it has this.
+        test.apply(&labelled(widget("b", json!({})), json!({"witness": "yes"}))).await;
+        journal.wait_for(&test, "witnessed").await;
+        journal.open("add");
+        test.settle().await;
+        assert_eq!(journal.count("saw 2"), 1, "{:?}", journal.notes());
+    }
+}
+
+#[on_event(labels = "witness")]
+async fn witness(_: &Widget, journal: State<Journal>) {
+    journal.note("witnessed");
+}
+
 #[tokio::test]
 async fn no_write_lands_on_a_new_object_of_the_same_name() {
     let (test, journal, proxy) = start_behind_proxy(only![late_writer]).await;

@@ -131,6 +131,22 @@ async fn a_renamed_create_handler_is_parked_until_was_or_retired_settles_it() {
     }
 }
 
+#[on_delete]
+async fn ask_by_old_id(_: &Widget, cx: Context, journal: State<Journal>) -> Result<()> {
+    journal.note(format!("finished: {}", cx.creation("create")?.is_finished()));
+    cx.creation("craete").map(drop)
+}
+
+#[tokio::test]
+async fn a_cleanup_finds_a_creation_by_its_old_id_and_fails_for_a_wrong_one() {
+    let (test, journal) = start(only![renamed_with_was, ask_by_old_id]).await;
+    test.apply(&widget("a", json!({}))).await;
+    test.wait_ready::<Widget>("a").await;
+    test.delete::<Widget>("a").await;
+    assert!(event(&test, "a", "HandlerFailed").await.ends_with("Name one of these: renamed_with_was"));
+    assert_eq!(journal.notes(), ["finished: true"]);
+}
+
 #[tokio::test]
 async fn adding_crd_moves_the_state_from_the_annotation_to_the_status() {
     let (mut test, _) = prepare(only![create]).await;
@@ -191,6 +207,31 @@ async fn a_900_kib_secret_is_handled_and_its_data_goes_nowhere() {
     }
 }
 
+#[on_update(data["password"], errors = permanent)]
+async fn rotate(secret: &Secret, change: Change<ByteString>, edit: Edit<Secret>, events: Events) -> Result<()> {
+    let text = |bytes: &ByteString| String::from_utf8_lossy(&bytes.0).into_owned();
+    let (old, given) = (text(change.old.value().unwrap()), text(&secret.data.as_ref().unwrap()["password"]));
+    edit.set(|secret| secret.data = Some([("password".into(), ByteString("topsecret-3".into()))].into()));
+    let message = format!("from {old} by {given} to topsecret-3");
+    events.normal("Careless", &message);
+    Err(message.into())
+}
+
+#[tokio::test]
+async fn the_old_the_given_and_the_staged_value_of_a_secret_are_all_redacted() {
+    let (test, _) = start(only![rotate]).await;
+    for password in ["topsecret-1", "topsecret-2"] {
+        let data = json!({"password": password});
+        test.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": data})).await;
+        test.settle().await;
+    }
+    for reason in ["Careless", "HandlerFailed"] {
+        let message = event(&test, "s", reason).await;
+        assert!(message.ends_with("from [redacted] by [redacted] to [redacted]"), "{message}");
+    }
+    assert!(!test.log().contains("topsecret") && !test.explain::<Secret>("s").await.contains("topsecret"));
+}
+
 #[on_field(data["key"])]
 async fn map_value(_: &ConfigMap, change: Change<String>, journal: State<Journal>) {
     journal.note(format!("{:?}", change.old));
@@ -238,6 +279,12 @@ async fn takes_state(_: &Widget, _: State<u32>) {}
 #[on_create(after = create_map)]
 async fn after_another_kind(_: &Widget) {}
 
+#[on_field(metadata.annotations["deployment.kubernetes.io/revision"])]
+async fn revision(_: &Widget) {}
+
+#[on_update(metadata.resource_version)]
+async fn version(_: &Widget) {}
+
 #[tokio::test]
 async fn start_up_names_what_the_compiler_cannot_see() {
     let cases = [
@@ -248,6 +295,8 @@ async fn start_up_names_what_the_compiler_cannot_see() {
         (only![phase], "would go to status.phase, which Widget already has"),
         (only![takes_state], "takes_state (tests/scenarios/state.rs:"),
         (only![after_another_kind, create_map], "`after` names create_map, which is no handler of Widget"),
+        (only![revision], "revision\"] is bookkeeping, which no path sees"),
+        (only![version], "metadata.resource_version is bookkeeping"),
         (only![create].namespaces(["Bad/Name"]), "is not a namespace pattern"),
         (only![create].select::<Widget>("a b"), "bad selector"),
         (Operator::new("Not A Name").only([]), "cannot be an operator's name"),

@@ -339,7 +339,7 @@ async fn a_wait_in_a_step_is_no_attempt() {
 
 #[on_delete]
 async fn clean_up(_: &Widget, cx: Context, journal: State<Journal>) -> Result<()> {
-    let creation = cx.creation("each_item");
+    let creation = cx.creation("each_item")?;
     let (x, y) = (creation.step::<String>("work[x]")?, creation.step::<String>("work[y]")?);
     work(&cx, &journal, &format!("{} {x:?} {y:?}", creation.is_finished())).await?;
     if cx.attempt() == 1 { Err(Error::retry("once")) } else { Ok(()) }

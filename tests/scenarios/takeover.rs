@@ -120,12 +120,12 @@ async fn take_over(flavour: &str, operator: Operator) {
 
 #[tokio::test]
 async fn kopfs_objects_are_taken_over_where_it_left_them() {
-    take_over("default", this_module!().take_over_kopf()).await;
+    take_over("default", this_module!().take_over_kopf(Kopf::default())).await;
 }
 
 #[tokio::test]
 async fn so_are_those_with_a_custom_prefix_finalizer_and_ids() {
     let kopf = Kopf::default().prefix("kopf.databases.example.com").finalizer("example.com/old-finalizer");
     let kopf = kopf.id("configure_database", &"a_name_too_long_for_one_annotation_key_".repeat(2));
-    take_over("custom", this_module!().take_over_kopf_with(kopf)).await;
+    take_over("custom", this_module!().take_over_kopf(kopf)).await;
 }

@@ -131,13 +131,14 @@ impl Objects<'_> {
         self.send(request).await.err().is_none_or(|error| error.is(409))
     }
 
-    /// Deletes this very object. Returns it if it lingers.
+    /// Deletes this very version, and fails with 409 for any other. Returns the object if it lingers.
     pub(crate) async fn delete(&self, object: &Object) -> Result<Option<Arc<Object>>, ApiError> {
-        let only_this = Preconditions { uid: Some(object.uid.to_string()), resource_version: None };
+        let resource_version = (object.version != 0).then(|| object.version.to_string());
+        let only_this = Preconditions { uid: Some(object.uid.to_string()), resource_version };
         let params = DeleteParams::background().preconditions(only_this);
         match self.connection.send(self.request(object.key.namespace()).delete(object.key.name(), &params)?).await {
             Ok(reply) => Ok(self.parse(reply.text()?).ok().filter(|object| object.terminating)),
-            Err(error) if error.is(404) || error.is(409) => Ok(None),
+            Err(error) if error.is(404) => Ok(None),
             Err(error) => Err(error),
         }
     }

@@ -7,9 +7,11 @@ use crate::{
         global::{GlobalHandler, Moment},
         id::id_problem,
         index::AnyIndex,
+        path,
     },
     model::{
         error::{OperatorError, fatal},
+        essence::is_bookkeeping_key,
         needs::Needs,
         policy::{Errors, Policy},
         rules::{Home, Rules},
@@ -67,7 +69,7 @@ pub(super) fn check_handler(handler: &ObjectHandler) -> Result<(), OperatorError
         ),
     ];
     let problem = (handler.problems.first().map(String::as_str))
-        .or([&spec.id].into_iter().chain(&spec.was).find_map(|id| id_problem(id)))
+        .or(spec.ids().find_map(id_problem))
         .or(problems.iter().find(|(holds, _)| *holds).map(|(_, problem)| *problem))
         .or(spec.triggers.iter().find_map(trigger_problem));
     problem.map_or(Ok(()), |problem| Err(about(spec, problem)))
@@ -127,9 +129,8 @@ pub(super) fn check_indexes(indexes: &[AnyIndex]) -> Result<(), OperatorError> {
 pub(super) fn check_kind(rules: &Rules) -> Result<(), OperatorError> {
     let (kind, handlers) = (rules.kind.name(), &rules.handlers);
     for (at, spec) in handlers.iter().enumerate() {
-        let ids = |spec: &'_ Spec| std::iter::once(&spec.id).chain(&spec.was).cloned().collect::<Vec<_>>();
         for other in &handlers[..at] {
-            if let Some(id) = ids(spec).into_iter().find(|id| ids(other).contains(id)) {
+            if let Some(id) = spec.ids().find(|id| other.ids().any(|theirs| theirs == *id)) {
                 return Err(fatal!(
                     "two handlers of {kind} have the id {id}: at {} and at {}. Give one another with `id = \"…\"`",
                     other.source,
@@ -152,6 +153,14 @@ pub(super) fn check_kind(rules: &Rules) -> Result<(), OperatorError> {
         if waits_for_itself(rules, spec) {
             return Err(about(spec, "it waits for itself through `after`; break the circle"));
         }
+        if let Some(watched) = spec.watched().find(|watched| is_hidden(&watched.path, rules)) {
+            let problem = format!(
+                "{} is bookkeeping, which no path sees, so it would never run. Follow another field, or read this one \
+                 in an #[on_event]",
+                watched.path
+            );
+            return Err(about(spec, &problem));
+        }
         // A Deployment counts a change of its annotations, ours too, as a new generation.
         if rules.kind.is("apps", "Deployment")
             && rules.home() == Home::Annotation
@@ -164,6 +173,16 @@ pub(super) fn check_kind(rules: &Rules) -> Result<(), OperatorError> {
         }
     }
     Ok(())
+}
+
+fn is_hidden(path: &str, rules: &Rules) -> bool {
+    let keys = path::parse(path).unwrap_or_default();
+    match keys.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["metadata", "resource_version" | "resourceVersion" | "managed_fields" | "managedFields"] => true,
+        ["metadata", "labels" | "annotations", key] => is_bookkeeping_key(key),
+        ["status", "observed_generation" | "observedGeneration"] => rules.owned.is_some(),
+        _ => false,
+    }
 }
 
 fn afters(spec: &Spec) -> impl Iterator<Item = &String> {

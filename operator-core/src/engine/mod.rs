@@ -84,6 +84,7 @@ pub(crate) async fn run(
         settings: options.settings.clone(),
         states: global.states.clone(),
         stores: watches.stores.clone(),
+        scope: blueprint.scope.clone(),
         sensitive: options.kinds.iter().filter(|(_, kind)| kind.sensitive).map(|(id, _)| id.clone()).collect(),
         poster: poster.clone(),
         observers: options.observers.clone(),

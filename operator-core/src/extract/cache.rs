@@ -13,7 +13,6 @@ use crate::{
     },
     run::{attempt::Attempt, env::Stores, served::Advice},
 };
-use kube::core::GroupVersion;
 use std::{marker::PhantomData, sync::Arc};
 
 /// All objects of kind `T` in the operator's namespaces. The cache is full before any handler runs.
@@ -68,7 +67,7 @@ impl<T: Kind> Cache<T> {
     /// What is not watched would look absent, and a `#[child]` would prune on that.
     fn watched(&self, namespace: &str, name: &str) -> Result<Key> {
         let key = Key::new(Some(namespace).filter(|_| self.store.kind.namespaced), name);
-        if !self.store.watches(&key) {
+        if !self.store.watches(&key) || !self.attempt.served().env.reaches(&key) {
             return Err(Error::permanent(format_args!(
                 "this operator does not watch the namespace {namespace}; add it with -n"
             )));
@@ -96,6 +95,7 @@ impl<T: Kind> Cache<T> {
         let found = attempt.read(&self.store, topic);
         found
             .iter()
+            .filter(|object| served.env.reaches(&object.key))
             .filter_map(|object| typed(attempt, &self.store, object).inspect_err(|error| skip(object, error)).ok())
             .collect()
     }
@@ -136,10 +136,7 @@ impl<T: Kind> Owner<T> {
     pub fn get(&self) -> Result<Option<T>> {
         let Cache { attempt, store, .. } = &self.0;
         let metadata = &attempt.view.object["metadata"];
-        let is_of_kind = |reference: &&serde_json::Value| {
-            let version = json::text(&reference["apiVersion"]).parse::<GroupVersion>();
-            version.is_ok_and(|version| store.kind.is(&version.group, json::text(&reference["kind"])))
-        };
+        let is_of_kind = |reference: &&serde_json::Value| store.kind.is_named_by(reference);
         let namespace = attempt.object.key.namespace().filter(|_| store.kind.namespaced);
         let (topic, uid) = match json::items(&metadata["ownerReferences"]).iter().find(is_of_kind) {
             Some(reference) => (Topic::Object(Key::new(namespace, json::text(&reference["name"]))), &reference["uid"]),

@@ -5,8 +5,9 @@ use crate::{
     model::{
         canonical::fingerprint,
         document::{Purpose, Step},
-        error::Result,
-        spec::Cause,
+        error::{Error, Result},
+        spec::{Cause, On},
+        text::listing,
     },
     run::attempt::Attempt,
 };
@@ -52,14 +53,26 @@ impl Context {
     }
 
     /// How far the create handler with this id has got. It tells a delete handler what there is to clean up.
-    pub fn creation(&self, handler: &str) -> Creation {
-        let ledger = self.attempt.session.ledger.lock();
-        let record = ledger.document.handlers.get(handler);
+    ///
+    /// Fails if the kind has no such create handler, nor had one by `was` or `retired`: a typo must not read as
+    /// "nothing to clean up".
+    pub fn creation(&self, handler: &str) -> Result<Creation> {
+        let (rules, ledger) = (&self.attempt.served().rules, self.attempt.session.ledger.lock());
+        let creators = || rules.handlers.iter().filter(|spec| spec.has(|on| matches!(on, On::Create)));
+        let spec = creators().find(|spec| spec.ids().any(|id| id == handler));
+        let mut ids = spec.into_iter().flat_map(|spec| spec.ids()).chain([handler]);
+        let record = ids.find_map(|id| ledger.document.handlers.get(id));
+        let is_retired = || rules.retired.iter().any(|id| id == handler);
         let run = record.and_then(|record| record.run.as_ref()).filter(|run| run.purpose == Purpose::Create);
-        Creation {
-            is_finished: record.is_some_and(|record| record.created),
-            steps: run.map(|run| run.steps.clone()).unwrap_or_default(),
+        let is_finished = record.is_some_and(|record| record.created);
+        if spec.is_none() && !is_retired() && run.is_none() && !is_finished {
+            return Err(Error::permanent(format_args!(
+                "`creation` asks for {handler:?}, which is no create handler of {}. Name one of these: {}",
+                rules.kind.name(),
+                listing(creators().map(|spec| &spec.id))
+            )));
         }
+        Ok(Creation { is_finished, steps: run.map(|run| run.steps.clone()).unwrap_or_default() })
     }
 }
 

@@ -17,7 +17,7 @@ pub(crate) struct Parent<'a> {
     pub(crate) object: &'a Value,
 }
 
-/// How a child was made. The annotation reads `<maker> <handler> <digest of what was applied>`.
+/// How a child was made. The annotation reads `<maker> <handler> <digest of what was applied> <place>`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Origin<'a> {
     pub(crate) maker: Maker,
@@ -48,6 +48,16 @@ impl<'a> Origin<'a> {
         let maker = [Maker::Child, Maker::Apply, Maker::Create].into_iter().find(|maker| maker.word() == word)?;
         Some(Self { maker, handler })
     }
+}
+
+fn place_word(key: &Key) -> String {
+    fingerprint(&[key.namespace().unwrap_or_default(), key.name()])[..8].to_owned()
+}
+
+/// Someone made it from our child, marks and all, under another name or in another namespace.
+fn is_copy(key: &Key, child: &Value, names: &Names) -> bool {
+    let origin = json::text(&child["metadata"]["annotations"][&names.origin]);
+    origin.split(' ').nth(3).is_some_and(|place| place != place_word(key))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,8 +112,7 @@ impl Parent<'_> {
     }
 
     fn is_namesake(&self, reference: &Value) -> bool {
-        let group = json::text(&reference["apiVersion"]).split_once('/').map_or("", |(group, _)| group);
-        self.kind.is(group, json::text(&reference["kind"])) && reference["name"] == self.meta("name")
+        self.kind.is_named_by(reference) && reference["name"] == self.meta("name")
     }
 
     pub(crate) fn kinship(&self, key: &Key, child: &Value) -> Kinship {
@@ -117,6 +126,8 @@ impl Parent<'_> {
         };
         if references.iter().any(is_rival) || !is_labelled && !is_referenced && labels[&self.names.parent].is_string() {
             Kinship::Taken
+        } else if is_copy(key, child, self.names) {
+            Kinship::Unowned
         } else if is_labelled
             && labels[&self.names.parent_uid] == self.meta("uid")
             && (is_referenced || !self.can_own(key))
@@ -133,11 +144,15 @@ impl Parent<'_> {
     pub(crate) fn link(&self, key: &Key, child: &Value) -> Value {
         let others = json::items(&child["metadata"]["ownerReferences"]).iter().filter(|other| !self.is_namesake(other));
         let references: Vec<_> = others.cloned().chain(self.can_own(key).then(|| self.reference())).collect();
-        json!({"metadata": {
+        let mut patch = json!({"metadata": {
             "resourceVersion": child["metadata"]["resourceVersion"],
             "labels": {&self.names.parent: self.label(), &self.names.parent_uid: self.meta("uid")},
             "ownerReferences": references,
-        }})
+        }});
+        if is_copy(key, child, self.names) {
+            patch["metadata"]["annotations"] = json!({&self.names.origin: null});
+        }
+        patch
     }
 
     /// Where `wanted` goes. `namespace` is the default, and `suffix` completes a `generateName`.
@@ -212,7 +227,8 @@ impl Parent<'_> {
         json::set(&mut body, &["metadata"], Some(metadata));
         body["apiVersion"] = kind.resource.api_version.clone().into();
         body["kind"] = kind.name().into();
-        let origin = format!("{} {} {}", origin.maker.word(), origin.handler, digest(self.meta("uid"), &body));
+        let origin =
+            [origin.maker.word(), origin.handler, &digest(self.meta("uid"), &body), &place_word(key)].join(" ");
         body["metadata"]["annotations"][&self.names.origin] = origin.into();
         body
     }

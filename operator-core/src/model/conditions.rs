@@ -65,8 +65,11 @@ pub(crate) fn with(conditions: &Value, new: &Condition<'_>, now: Timestamp) -> V
     list.into()
 }
 
+pub(crate) const PATH: [&str; 2] = ["status", "conditions"];
+
 /// Carries the edit from `old` to `new` over to `live`, which others may have changed.
-pub(crate) fn merge(live: &Value, old: &Value, new: &Value) -> Value {
+pub(crate) fn merge(live: Option<&Value>, old: Option<&Value>, new: Option<&Value>) -> Value {
+    let [live, old, new] = [live, old, new].map(|list| list.unwrap_or(&Value::Null));
     let mut list = json::items(live).to_vec();
     list.retain(|condition| {
         let type_ = json::text(&condition["type"]);

@@ -70,17 +70,19 @@ pub(crate) fn differ_for_readers(old: &Value, new: &Value) -> bool {
     })
 }
 
+pub(crate) fn is_bookkeeping_key(key: &str) -> bool {
+    let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
+    is_sdk_key(key)
+        || key == "kubectl.kubernetes.io/last-applied-configuration"
+        || key == "deployment.kubernetes.io/revision"
+        || prefix == "kopf.zalando.org"
+        || prefix.ends_with(".kopf.zalando.org")
+}
+
 /// The labels or annotations that are not bookkeeping.
 pub(crate) fn users_entries(map: &Value) -> Map<String, Value> {
-    let is_bookkeeping = |key: &str| {
-        let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
-        is_sdk_key(key)
-            || key == "kubectl.kubernetes.io/last-applied-configuration"
-            || key == "deployment.kubernetes.io/revision"
-            || prefix == "kopf.zalando.org"
-            || prefix.ends_with(".kopf.zalando.org")
-            || !prefix.is_empty() && map.get(format!("{prefix}/kopf-managed")).is_some()
-    };
+    let is_kopfs = |(prefix, _): (&str, &str)| map.get(format!("{prefix}/kopf-managed")).is_some();
+    let is_bookkeeping = |key: &str| is_bookkeeping_key(key) || key.split_once('/').is_some_and(is_kopfs);
     json::members(map)
         .filter(|(key, _)| !is_bookkeeping(key))
         .map(|(key, value)| (key.clone(), value.clone()))

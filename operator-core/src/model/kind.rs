@@ -1,6 +1,6 @@
 //! Kinds of objects: the Rust types, and what the engine needs to know of them without the type.
 
-use super::text::shorten;
+use super::{json, text::shorten};
 use kube::{
     Resource,
     core::{ApiResource, ClusterResourceScope, DynamicObject},
@@ -77,6 +77,12 @@ impl KindRef {
 
     pub(crate) fn is(&self, group: &str, kind: &str) -> bool {
         self.resource.group == group && self.resource.kind == kind
+    }
+
+    /// Whether an owner reference is to this kind, in whatever version.
+    pub(crate) fn is_named_by(&self, reference: &Value) -> bool {
+        let version = json::text(&reference["apiVersion"]).parse::<kube::core::GroupVersion>();
+        version.is_ok_and(|version| self.is(&version.group, json::text(&reference["kind"])))
     }
 
     pub(crate) fn is_secret(&self) -> bool {

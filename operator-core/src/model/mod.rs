@@ -20,6 +20,7 @@ pub(crate) mod retry;
 pub(crate) mod rules;
 pub(crate) mod schedule;
 pub(crate) mod scope;
+pub(crate) mod secrets;
 pub(crate) mod selector;
 pub(crate) mod setters;
 pub(crate) mod settings;

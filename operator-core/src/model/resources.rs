@@ -4,7 +4,7 @@ use super::{kind::KindRef, text::listing};
 use std::fmt;
 
 /// Chooses the kinds of a `DynamicObject` handler. All that is set must hold.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Resources {
     name: Option<String>,
@@ -28,7 +28,7 @@ pub(crate) struct Discovered {
 impl Resources {
     /// Every kind that can be watched, except Events.
     pub fn all() -> Self {
-        Self::default()
+        Self { name: None, group: None, version: None, category: None }
     }
 
     /// One kind, as kubectl names it: by kind, plural or short name, like `Job`, `jobs.batch` or `jobs.v1.batch`.

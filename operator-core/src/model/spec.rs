@@ -158,6 +158,11 @@ impl Spec {
         self.triggers.iter().any(|trigger| test(&trigger.on))
     }
 
+    /// Its id, and then its earlier ones.
+    pub(crate) fn ids(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&self.id).chain(&self.was).map(String::as_str)
+    }
+
     pub(crate) fn watched(&self) -> impl Iterator<Item = &Watched> {
         self.triggers.iter().filter_map(|trigger| trigger.on.watched())
     }

@@ -2,7 +2,7 @@
 
 use super::Operator;
 use crate::lease::Timing;
-use std::{fmt::Display, time::Duration};
+use std::time::Duration;
 
 impl Operator {
     /// Takes no Lease, and works from the start. Nothing then keeps a second process from running the same handlers.
@@ -42,8 +42,8 @@ impl Operator {
 
     /// Serves `/healthz`, `/readyz` and `/metrics` on an address like `0.0.0.0:8080`. With port 0, the log names the
     /// one that was chosen. By default no port is opened.
-    pub fn listen(mut self, address: impl Display) -> Self {
-        self.options.listen = Some(address.to_string());
+    pub fn listen(mut self, address: impl Into<String>) -> Self {
+        self.options.listen = Some(address.into());
         self
     }
 }

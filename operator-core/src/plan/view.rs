@@ -3,13 +3,15 @@
 use crate::model::{
     canonical::digest,
     child::has_finalizer,
+    conditions,
     error::guarded,
     essence::{essence_beside_spec, status_without_bookkeeping, without_bookkeeping},
-    json,
+    json::{self, Difference},
     kind::{Decoder, Typed},
     rules::Rules,
+    secrets::Secrets,
     spec::{Spec, Watched},
-    text::{MESSAGE_LIMIT, redact, shorten},
+    text::{MESSAGE_LIMIT, shorten},
 };
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -45,7 +47,11 @@ pub(crate) struct View {
 impl View {
     /// `is_stored` is false if the spec has edits that the generation does not count yet.
     pub(crate) fn new(rules: &Arc<Rules>, object: Arc<Value>, is_stored: bool) -> Arc<Self> {
-        Arc::new(Self {
+        Arc::new(Self::blank(rules, object, is_stored))
+    }
+
+    fn blank(rules: &Arc<Rules>, object: Arc<Value>, is_stored: bool) -> Self {
+        Self {
             generation: object["metadata"]["generation"].as_i64().filter(|_| is_stored && rules.trusts_generation()),
             rules: rules.clone(),
             object,
@@ -54,21 +60,32 @@ impl View {
             inputs: Mutex::default(),
             essences: Default::default(),
             whole: OnceLock::new(),
-        })
+        }
     }
 
     /// The view of `object`, which differs from this one's in nothing but the status.
     pub(crate) fn with_status_of(&self, object: Arc<Value>) -> Arc<Self> {
         Arc::new(Self {
-            rules: self.rules.clone(),
-            object,
-            generation: self.generation,
-            clean: OnceLock::new(),
-            typed: Mutex::default(),
-            inputs: Mutex::default(),
             essences: self.essences.clone(),
-            whole: OnceLock::new(),
+            ..Self::blank(&self.rules, object, self.generation.is_some())
         })
+    }
+
+    /// This view with a handler's own `changes`. One that builds on a value which the view lacks is left out: it
+    /// carries someone else's change, and the handler has yet to run for that.
+    pub(crate) fn with_own(&self, changes: &[Difference]) -> Arc<Self> {
+        let mut object = (*self.object).clone();
+        for Difference { path, old, new } in changes {
+            let known = json::get(&object, path);
+            // The clean form has the defaults that our first write adds.
+            if known == old.as_ref() || json::get(self.clean(), path) == old.as_ref() {
+                json::set(&mut object, path, new.clone());
+            } else if *path == conditions::PATH {
+                let merged = conditions::merge(known, old.as_ref(), new.as_ref());
+                json::set(&mut object, path, Some(merged));
+            }
+        }
+        Self::new(&self.rules, Arc::new(object), false)
     }
 
     pub(crate) fn uid(&self) -> &str {
@@ -91,7 +108,7 @@ impl View {
 
     /// `text` without this object's Secret data, and of a bounded size.
     pub(crate) fn presentable(&self, text: String) -> String {
-        shorten(&if self.rules.kind.is_secret() { redact(text, &self.object) } else { text }, MESSAGE_LIMIT)
+        shorten(&Secrets::of(self.rules.kind.is_secret().then_some(&*self.object)).redact(text), MESSAGE_LIMIT)
     }
 
     fn clean(&self) -> &Value {

@@ -163,7 +163,8 @@ impl Attempt {
 
     /// A handler's own text, fit for the log, an Event or the document.
     pub(crate) fn presentable(&self, text: &impl ToString) -> String {
-        self.view.presentable(text.to_string())
+        let text = text.to_string();
+        self.session.ledger.lock().presentable(text)
     }
 
     /// A warning in the log, and the same as an Event.

@@ -4,7 +4,13 @@ use super::report::Observer;
 use crate::{
     api::{connection::Connection, events::Poster},
     cache::store::Store,
-    model::{kind::KindRef, object::Object, settings::Settings, values::Values},
+    model::{
+        kind::KindRef,
+        object::{Key, Object},
+        scope::Scope,
+        settings::Settings,
+        values::Values,
+    },
 };
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -14,6 +20,7 @@ pub(crate) struct Env {
     pub(crate) settings: Settings,
     pub(crate) states: Values,
     pub(crate) stores: Stores,
+    pub(crate) scope: Scope,
     /// The ids of the kinds that `.sensitive::<K>()` names.
     pub(crate) sensitive: Vec<String>,
     /// `None` with `.events(false)`.
@@ -37,6 +44,11 @@ impl Env {
     pub(crate) async fn while_leading<T>(&self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         poll_fn(|context| if self.may_act() { work.as_mut().poll(context) } else { Poll::Pending }).await
+    }
+
+    /// Whether `key` is in the operator's namespaces. For patterns, a store holds the whole cluster.
+    pub(crate) fn reaches(&self, key: &Key) -> bool {
+        key.namespace().is_none_or(|namespace| self.scope.admits_name(namespace))
     }
 
     pub(crate) fn is_sensitive(&self, kind: &KindRef) -> bool {

@@ -70,7 +70,7 @@ impl Family {
 
     fn watched(&self, key: Result<Key, String>) -> Result<Key> {
         let key = key.map_err(Error::permanent)?;
-        if !self.store.watches(&key) {
+        if !self.store.watches(&key) || !self.attempt.served().env.reaches(&key) {
             return Err(Error::permanent(format_args!(
                 "{} is in a namespace that this operator does not watch; add it with -n",
                 self.about(&key)
@@ -82,7 +82,7 @@ impl Family {
     /// Our children among `objects`.
     pub(crate) fn ours(&self, objects: Vec<Arc<Object>>) -> Result<Vec<(Arc<Object>, Value)>> {
         let mut ours = Vec::new();
-        for object in objects {
+        for object in objects.into_iter().filter(|object| self.attempt.served().env.reaches(&object.key)) {
             let value = object.value().map_err(Error::retry)?;
             if matches!(self.parent().kinship(&object.key, &value), Kinship::Ours | Kinship::Estranged) {
                 ours.push((object, value));
@@ -91,7 +91,7 @@ impl Family {
         Ok(ours)
     }
 
-    /// Puts a reply in the caches, where it must not wake the handler that caused it.
+    /// Puts the reply to a write in the caches, where it must not wake the handler that caused it.
     fn take_in(&self, object: Arc<Object>) -> Arc<Object> {
         self.attempt.served().env.stores.written(&self.store, &object);
         self.attempt.reads.signal.forget(&(object.uid.clone(), Some(object.version)));
@@ -100,7 +100,8 @@ impl Family {
 
     async fn fetch(&self, key: &Key) -> Result<Option<Arc<Object>>> {
         let found = self.objects().get(key).await.map_err(|error| self.failure(key, &error))?;
-        Ok(found.map(|found| self.take_in(found)))
+        // What this brings is someone else's change, so it does wake the handler.
+        Ok(found.inspect(|found| self.attempt.served().env.stores.written(&self.store, found)))
     }
 
     /// The cache may lag behind a deletion of the parent, and with `--cascade=orphan` its children must be let go.
@@ -276,11 +277,11 @@ impl Family {
     pub(crate) async fn delete(&self, object: &Arc<Object>) -> Result<()> {
         let forget = |version| self.attempt.reads.signal.forget(&(object.uid.clone(), version));
         let served = self.attempt.served();
-        let removed = super::sweep::remove(served, &self.store, object, true, forget).await;
+        let removed = super::sweep::remove(served, &self.parent(), &self.store, object, true, forget).await;
         removed.map_err(|error| self.failure(&object.key, &error))
     }
 }
 
 fn is_by(origin: Origin<'_>, spec: &Spec) -> bool {
-    origin.handler == spec.id || spec.was.iter().any(|was| was == origin.handler)
+    spec.ids().any(|id| id == origin.handler)
 }

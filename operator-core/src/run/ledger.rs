@@ -5,7 +5,14 @@ mod storing;
 
 use super::served::Served;
 use crate::{
-    model::{clock, conditions::Health, document::Document, object::Object},
+    model::{
+        clock,
+        conditions::Health,
+        document::Document,
+        object::Object,
+        secrets::Secrets,
+        text::{MESSAGE_LIMIT, shorten},
+    },
     plan::{self, Plan, Presence, Situation, load::Loaded, recall::Recall, view::View},
     write::draft::Draft,
 };
@@ -33,6 +40,8 @@ pub(crate) struct Ledger {
     /// Something has happened that the last plan did not foresee.
     pub(crate) is_surprised: bool,
     authors: Vec<Authorship>,
+    /// Of a Secret: every value that a handler can have got from this ledger.
+    secrets: Secrets,
     view: Option<Arc<View>>,
     verdict: Option<Verdict>,
 }
@@ -66,7 +75,7 @@ impl Ledger {
     ) -> Self {
         let (document, stored) =
             loaded.map_or_else(|| (Document::new(&draft.object.uid), None), |loaded| (loaded.document, loaded.stored));
-        Self {
+        let mut ledger = Self {
             served: served.clone(),
             role,
             draft,
@@ -80,9 +89,13 @@ impl Ledger {
             versions: Vec::new(),
             is_surprised: false,
             authors: Vec::new(),
+            secrets: Secrets::default(),
             view: None,
             verdict: None,
-        }
+        };
+        ledger.note_old_secrets();
+        ledger.note_secrets();
+        ledger
     }
 
     pub(crate) fn object(&self) -> Arc<Object> {
@@ -97,6 +110,31 @@ impl Ledger {
 
     fn draft_changed(&mut self) {
         (self.view, self.verdict) = (None, None);
+    }
+
+    /// Call after each change of the draft.
+    fn note_secrets(&mut self) {
+        if self.served.rules.kind.is_secret() {
+            self.secrets.learn(&self.draft.base);
+            self.secrets.learn(&self.draft.current);
+        }
+    }
+
+    /// `Change` and `Diff` show the values in the baselines.
+    fn note_old_secrets(&mut self) {
+        let rules = &self.served.rules;
+        for (path, baseline) in self.document.handlers.values().flat_map(|record| &record.seen) {
+            match baseline.value.as_ref().filter(|_| rules.kind.is_secret()) {
+                Some(essence) if path.is_empty() => self.secrets.learn(essence),
+                Some(data) if path.starts_with("data") => self.secrets.learn_data(data),
+                _ => {}
+            }
+        }
+    }
+
+    /// A handler's own text, fit for the log, an Event or the document.
+    pub(crate) fn presentable(&self, text: String) -> String {
+        shorten(&self.secrets.redact(text), MESSAGE_LIMIT)
     }
 
     pub(crate) fn plan(&mut self) -> Plan {

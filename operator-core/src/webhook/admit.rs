@@ -11,7 +11,8 @@ use crate::model::{
     error::{Error, Result, caught, guarded},
     json,
     names::is_dns_label,
-    text::{MESSAGE_LIMIT, redact, shorten},
+    secrets::Secrets,
+    text::{MESSAGE_LIMIT, shorten},
     values::Values,
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -74,7 +75,7 @@ pub(super) async fn admit(site: &Site, admitter: &Admitter, request: &Request) -
     let (origin, is_sensitive) = (&admitter.origin, site.catalog.is_sensitive(&admitter.origin.kind));
     let fit_to_show = |text: String| {
         let secrets = [&request.object, &request.old_object].into_iter().filter(|_| is_sensitive);
-        shorten(&secrets.fold(text, redact), MESSAGE_LIMIT)
+        shorten(&Secrets::of(secrets).redact(text), MESSAGE_LIMIT)
     };
     match verdict {
         Ok(None) => {}

@@ -130,10 +130,7 @@ fn apply(object: &mut Value, change: &Difference) -> bool {
     let is_surprise = live != old && live != new && [old, new].into_iter().flatten().any(Value::is_array);
     let value = match is_surprise {
         false => change.new.clone(),
-        true if change.path == ["status", "conditions"] => {
-            let [live, old, new] = [live, old, new].map(|list| list.unwrap_or(&Value::Null));
-            Some(conditions::merge(live, old, new))
-        }
+        true if change.path == conditions::PATH => Some(conditions::merge(live, old, new)),
         true => return false,
     };
     json::set(object, &change.path, value);

@@ -20,7 +20,7 @@ pub(crate) struct Cluster<'a> {
 impl<'a> Cluster<'a> {
     pub(crate) async fn start(programs: &'a Programs, contender: Contender) -> Result<Self> {
         let audit = Audit::new(&programs.folder)?;
-        let plane = ControlPlane::start_with(&audit.api_server_args()).await?;
+        let plane = ControlPlane::start_with_server_flags(&audit.api_server_args()).await?;
         plane.install_crds(&[programs.crd(contender)?]).await?;
         let mut config = plane.config();
         config.headers.push(("user-agent".parse()?, DRIVER_AGENT.parse()?));

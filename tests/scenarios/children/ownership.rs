@@ -1,7 +1,7 @@
 //! Which objects are ours, and that no other is touched.
 
-use super::{map, maps, maps_of, namespace, reported, uid, wait_text};
-use crate::support::{OPERATOR, Widget, config_map, only, ready, start, start_behind_proxy, widget, writes};
+use super::{map, map_names, maps, maps_of, namespace, object, reported, uid, wait_text};
+use crate::support::{Journal, OPERATOR, Widget, config_map, only, ready, start, start_behind_proxy, widget, writes};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::api::{DeleteParams, ObjectMeta};
 use operator_core::{prelude::*, testing::Harness};
@@ -51,6 +51,60 @@ async fn adopt_takes_over_what_nobody_controls_and_nothing_else() {
     test.apply(&widget("b", json!({"items": ["x"], "color": "blue"}))).await;
     reported(&test, "b", "belongs to another owner").await;
     assert_eq!(test.get_json::<ConfigMap>("x").await.unwrap(), adopted);
+}
+
+#[tokio::test]
+async fn a_copy_of_a_child_is_not_pruned_and_is_taken_over_only_by_adopt() {
+    for (operator, adopts) in [(only![maps], false), (only![adopting], true)] {
+        let (test, _) = start(operator).await;
+        test.apply(&widget("a", json!({"items": ["x"]}))).await;
+        let mut copy: ConfigMap = object(wait_text(&test, "x", "none").await);
+        copy.metadata = ObjectMeta {
+            name: Some("copy".into()),
+            uid: None,
+            resource_version: None,
+            managed_fields: None,
+            ..copy.metadata
+        };
+        let copy = Api::default_namespaced(test.client()).create(&Default::default(), &copy).await.unwrap();
+        test.patch::<Widget>("a", json!({"spec": {"items": []}})).await;
+        test.wait_gone::<ConfigMap>("x").await;
+        test.settle().await;
+        assert_eq!(test.get::<ConfigMap>("copy").await, Some(copy));
+
+        test.patch::<Widget>("a", json!({"spec": {"items": ["copy"], "color": "red"}})).await;
+        if adopts {
+            wait_text(&test, "copy", "red").await;
+            test.patch::<Widget>("a", json!({"spec": {"items": []}})).await;
+            test.wait_gone::<ConfigMap>("copy").await;
+        } else {
+            reported(&test, "a", "is not ours").await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_child_that_was_taken_from_us_is_not_pruned_however_late_the_watch_is() {
+    let (test, journal, proxy) = start_behind_proxy(only![stalling]).await;
+    test.apply(&widget("a", json!({"items": ["edited", "taken"]}))).await;
+    test.settle().await;
+    journal.close("stalling");
+    test.patch::<Widget>("a", json!({"spec": {"items": []}})).await;
+    journal.wait_for(&test, "0 items").await;
+    proxy.hold_watches(true);
+    test.patch::<ConfigMap>("edited", json!({"data": {"more": "theirs"}})).await;
+    test.patch::<ConfigMap>("taken", json!({"metadata": {"labels": null, "ownerReferences": null}})).await;
+    let runs = test.ran("a").len();
+    journal.open("stalling");
+    test.wait_until("the handler has pruned", async || test.ran("a").len() > runs).await;
+    assert_eq!(map_names(&test).await, ["taken"]);
+}
+
+#[child]
+async fn stalling(widget: &Widget, journal: State<Journal>) -> Vec<ConfigMap> {
+    journal.note(format!("{} items", widget.spec.items.len()));
+    journal.pass("stalling").await;
+    maps_of(widget)
 }
 
 #[child]

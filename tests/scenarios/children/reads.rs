@@ -1,7 +1,7 @@
 //! `#[on_reconcile]`, and the reads that wake it.
 
 use super::{map, map_names, maps, object, reported, wait_text};
-use crate::support::{Journal, Widget, config_map, event, only, start, widget};
+use crate::support::{Journal, Widget, config_map, event, only, prepare, start, start_behind_proxy, widget};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Resource, api::ObjectMeta};
 use operator_core::prelude::*;
@@ -123,6 +123,49 @@ async fn a_namespace_that_is_not_watched_is_an_error_and_not_empty() {
     let (test, _) = start(only![far_census]).await;
     test.apply(&widget("a", json!({}))).await;
     reported(&test, "a", "does not watch the namespace elsewhere").await;
+}
+
+#[on_create]
+async fn look_around(_: &Widget, all: Cache<ConfigMap>, ours: Children<ConfigMap>, journal: State<Journal>) {
+    journal.note(format!("{:?}", all.list().iter().map(ResourceExt::name_any).collect::<Vec<_>>()));
+    journal.note(all.list_in("kube-system").unwrap_err().to_string());
+    journal.note(ours.in_namespace("kube-system").create(map("x", "")).await.unwrap_err().to_string());
+}
+
+#[tokio::test]
+async fn caches_and_children_keep_to_a_namespace_pattern_although_the_whole_cluster_is_watched() {
+    let (mut test, journal) = prepare(only![look_around]).await;
+    let pattern = format!("{},!kube-*", test.namespace());
+    test.set_operator(only![look_around].state(journal.clone()).namespaces([pattern])).await;
+    test.apply(&config_map("here", json!({}))).await;
+    test.run().await;
+    test.apply(&widget("a", json!({}))).await;
+    test.wait_ready::<Widget>("a").await;
+    let notes = journal.notes();
+    assert_eq!(notes[0], r#"["here"]"#);
+    assert!(notes[1].contains("does not watch") && notes[2].contains("does not watch"), "{notes:?}");
+}
+
+#[on_reconcile]
+async fn read_then_apply(_: &Widget, maps: Children<ConfigMap>, journal: State<Journal>) -> Result<()> {
+    let state = maps.list()?.pop().and_then(|map| map.data?.remove("state"));
+    journal.note(format!("{state:?}"));
+    journal.pass("apply").await;
+    maps.apply(map("x", &journal.notes().len().min(2).to_string())).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_change_that_is_met_in_a_conflict_still_wakes_the_handler() {
+    let (test, journal, proxy) = start_behind_proxy(only![read_then_apply]).await;
+    test.apply(&widget("a", json!({}))).await;
+    test.settle().await;
+    journal.close("apply");
+    test.patch::<Widget>("a", json!({"spec": {"size": 1}})).await;
+    test.wait_until("it has read the child", async || journal.count("None") == 2).await;
+    proxy.hold_watches(true);
+    test.patch::<ConfigMap>("x", json!({"data": {"state": "ready"}})).await;
+    journal.open("apply");
+    journal.wait_for(&test, r#"Some("ready")"#).await;
 }
 
 /// A Secret that must have data.

@@ -109,7 +109,8 @@ async fn a_delete_handler_sees_how_far_the_creation_got() {
     test.call(build).await.unwrap_err();
     test.set_cause(Cause::Delete);
     let look = |_: &Widget, cx: Context| {
-        let creation = cx.creation("build");
+        let creation = cx.creation("build").unwrap();
+        assert_has(&cx.creation("biuld").unwrap_err().to_string(), &["no create handler"]);
         assert_eq!((cx.cause(), creation.is_finished()), (Cause::Delete, false));
         ["make[first]", "make[second]"].map(|step| creation.step::<String>(step).unwrap())
     };

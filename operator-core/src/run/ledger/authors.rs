@@ -89,6 +89,7 @@ impl Ledger {
                 self.draft_changed();
                 self.dirty_since.get_or_insert_with(Instant::now);
                 let clashes = self.draft.stage(author, changes);
+                self.note_secrets();
                 // A clash takes back its author's other edits, too.
                 let before = before.filter(|_| clashes.is_empty());
                 self.view = before.map(|before| before.with_status_of(self.draft.current.clone()));
@@ -110,13 +111,7 @@ impl Ledger {
     /// Counts `changes` as the author's own doing.
     fn see(&mut self, author: Author, changes: &[Difference]) {
         let before = self.authors[author].seen.clone();
-        let after = if self.authors[author].is_in_step {
-            self.view()
-        } else {
-            let mut object = (*before.object).clone();
-            changes.iter().for_each(|change| json::set(&mut object, &change.path, change.new.clone()));
-            View::new(&before.rules, Arc::new(object), false)
-        };
+        let after = if self.authors[author].is_in_step { self.view() } else { before.with_own(changes) };
         let spec = self.spec_of(author);
         let record = self.document.record(&spec.id);
         self.recall
@@ -173,9 +168,9 @@ impl Ledger {
 
     fn conclude(&mut self, author: Author, result: Result<()>) -> Outcome {
         let spec = self.spec_of(author);
+        let result = result.map_err(|error| Error::new(error.next, self.presentable(error.to_string())));
         let Authorship { job, policy, seen, .. } = &self.authors[author];
         let (served, object, now) = (&self.served, &self.draft.object, clock::now());
-        let result = result.map_err(|error| Error::new(error.next, seen.presentable(error.to_string())));
         let record = self.document.record(&spec.id);
         if job.is_hook {
             record.run_for(job.purpose).iter_mut().for_each(|run| run.notified = true);

@@ -120,6 +120,7 @@ impl Ledger {
         let expected = self.draft.current.clone();
         self.draft.confirm(draft.staged, (!write.is_last).then_some(write.endpoint));
         let clashes = self.draft.rebase(object.clone(), base.clone());
+        self.note_secrets();
         self.view = None;
         let mut side_effects = json::differences(&expected, &self.draft.current);
         side_effects.retain(|change| !self.is_bookkeeping(change));
@@ -172,6 +173,7 @@ impl Ledger {
             self.finalizer.take_if(|wanted| !*wanted && !self.draft.object.terminating);
         }
         let clashes = self.draft.rebase(object, base);
+        self.note_secrets();
         self.draft_changed();
         self.fall_out_of_step();
         self.fail_clashes(clashes);

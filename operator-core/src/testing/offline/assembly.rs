@@ -14,6 +14,7 @@ use crate::{
         error::{OperatorError, fatal},
         needs::Needs,
         object::Scanned,
+        spec::On,
     },
     run::{env::Env, served::Served},
 };
@@ -29,6 +30,17 @@ pub(super) fn indexes_for(needs: &Needs) -> impl Iterator<Item = AnyHandler> {
         _ => false,
     };
     OPERATOR_CORE_HANDLERS.iter().map(|registered| (registered.handler)()).filter(is_taken)
+}
+
+/// The ids of the program's create handlers.
+pub(super) fn creators() -> Vec<String> {
+    let ids = |handler: AnyHandler| match handler.item {
+        Item::Object(handler) if handler.spec.has(|on| matches!(on, On::Create)) => {
+            handler.spec.ids().map(str::to_owned).collect()
+        }
+        _ => Vec::new(),
+    };
+    OPERATOR_CORE_HANDLERS.iter().flat_map(|registered| ids((registered.handler)())).collect()
 }
 
 /// Readies the kind of `operator`'s only handler. Its Events stay in `poster`.
@@ -63,6 +75,7 @@ pub(super) async fn serve(
         settings: options.settings.clone(),
         states: global.states,
         stores: watches.stores.clone(),
+        scope: blueprint.scope.clone(),
         sensitive: Vec::new(),
         poster,
         observers: Vec::new(),

@@ -92,6 +92,8 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
             }),
         };
         let operator = assembly::indexes_for(&needs).fold(self.operator.clone(), Operator::handler);
+        // So that `Context::creation` knows those that the test has not called.
+        let operator = operator.retired(assembly::creators());
         operator.handler(Handler::<K>::from_parts(id, needs, false, function).on(Trigger::new(on)))
     }
 

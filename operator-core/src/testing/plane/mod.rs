@@ -66,11 +66,13 @@ impl ControlPlane {
     /// 3. conda-forge, if micromamba, mamba or conda is on `PATH`.
     /// 4. The release archives of envtest, listed at `OPERATOR_ENVTEST_INDEX`.
     pub async fn start() -> Result<Self, OperatorError> {
-        Self::start_with([""; 0]).await
+        Self::start_with_server_flags([""; 0]).await
     }
 
     /// Like [`start`](Self::start), with more flags for kube-apiserver, such as those of an audit log.
-    pub async fn start_with(api_server_args: impl IntoIterator<Item: Into<String>>) -> Result<Self, OperatorError> {
+    pub async fn start_with_server_flags(
+        api_server_args: impl IntoIterator<Item: Into<String>>,
+    ) -> Result<Self, OperatorError> {
         let api_server_args: Vec<String> = api_server_args.into_iter().map(Into::into).collect();
         crate::api::connection::choose_tls_provider();
         let programs = Sources::from_env().find_in_background().await?;
