@@ -69,7 +69,7 @@ async fn fails_and_is_ignored(_: &Widget) -> Result<()> {
 
 #[tokio::test]
 async fn a_cleanup_that_failed_for_good_keeps_the_finalizer_unless_it_is_ignored() {
-    let (mut test, _) = start(only![fails_for_good, fails_and_is_ignored, delete]).await;
+    let (mut test, _) = start(only![create, fails_for_good, fails_and_is_ignored, delete]).await;
     for name in ["kept", "ignored"] {
         test.apply(&labelled(widget(name, json!({})), json!({name: ""}))).await;
         test.wait_ready::<Widget>(name).await;
@@ -80,7 +80,7 @@ async fn a_cleanup_that_failed_for_good_keeps_the_finalizer_unless_it_is_ignored
     test.restart().await;
     test.settle().await;
     assert_eq!(test.get::<Widget>("kept").await.unwrap().finalizers(), [FINALIZER]);
-    assert_eq!(test.ran("kept"), ["delete", "fails_for_good"]);
+    assert_eq!(test.ran("kept"), ["create", "delete", "fails_for_good"]);
 }
 
 #[on_delete(labels = "app")]
