@@ -69,6 +69,25 @@ async fn an_unknown_kind_name_or_id_is_answered_with_what_exists() {
 }
 
 #[tokio::test]
+async fn the_context_chooses_the_cluster() {
+    let (world, _operator) = with_greeting(json!({})).await;
+    let kubeconfig = world.proxy_kubeconfig();
+    let config = async |arguments: &[&str]| {
+        let arguments = [&["config"], arguments].concat();
+        Process::spawn(world.plane().kubectl(), &arguments, Some(&kubeconfig)).end().await.success()
+    };
+    let context = config(&["current-context"]).await;
+    config(&["unset", "current-context"]).await;
+    for command in ["explain", "retry", "release"] {
+        assert_line(&world.command(QUICKSTART, &[command, "greeting/ada"]).await.error(), &["cannot be used"]);
+        let said = world.command(QUICKSTART, &[command, "greeting/ada", "--context", context.trim()]).await.success();
+        assert_line(&said, &["Greeting", "/ada"]);
+    }
+    let unknown = world.command(QUICKSTART, &["run", "--context", "nowhere"]).await.error();
+    assert_line(&unknown, &["the context \"nowhere\" cannot be used", "get-contexts"]);
+}
+
+#[tokio::test]
 async fn retry_reaches_a_running_operator() {
     let world = World::new().await;
     let _operator = start(&world, QUICKSTART, NO_RETRIES).await;

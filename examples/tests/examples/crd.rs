@@ -20,6 +20,12 @@ async fn check_against(edit: impl FnOnce(&mut Value)) -> Ended {
 }
 
 #[tokio::test]
+async fn a_file_of_other_objects_is_not_called_out_of_date() {
+    let ended = check(QUICKSTART, "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}").await;
+    assert_line(&ended.error(), &["has objects but no CRD"]);
+}
+
+#[tokio::test]
 async fn the_output_is_stable_and_passes_its_own_check() {
     for example in [QUICKSTART, STEPS, SELF_HEALING, LIVE_STATUS, ONE_RESULT, JOB_WATCHER] {
         let first = offline(example, &["crd"]).await.success();

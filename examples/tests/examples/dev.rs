@@ -35,7 +35,16 @@ async fn a_broken_file_is_named_with_its_line() {
     assert_line(&ended.error(), &[&format!("{path}:6:")]);
 
     let (path, ended) = dev_with(&format!("{HEAD}spec:\n  name: a\n---\n{HEAD}spec:\n  nmae: a\n")).await;
-    assert_line(&ended.error(), &[&format!("{path}:8:"), "nmae"]);
+    assert_line(&ended.error(), &[&format!("{path}:8:"), "does not fit the schema of Greeting: .spec.nmae"]);
+}
+
+#[tokio::test]
+async fn it_exits_with_an_error_when_its_scope_leaves_out_all_that_was_applied() {
+    for scope in ["--namespace=other", "--namespace-labels=team=x", "--selector=team=x"] {
+        let ended = offline(QUICKSTART, &["dev", scope, "--apply", &sample("quickstart"), "--exit-when-idle"]).await;
+        assert_eq!(ended.code, Some(1), "{ended:#?}");
+        assert_line(&ended.output, &["Greeting default/world is outside", "no handler has seen it"]);
+    }
 }
 
 #[tokio::test]

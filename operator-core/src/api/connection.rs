@@ -28,6 +28,9 @@ pub(crate) enum Access {
     /// The kubeconfig, or else the pod's service account.
     #[default]
     Inferred,
+    /// Another context of the kubeconfig than its current one.
+    #[cfg(feature = "cli")]
+    Context(String),
     Config(Box<Config>),
     /// The user's own, which we cannot renew.
     Client(Client),
@@ -108,7 +111,9 @@ impl Connection {
         let (client, config) = match access {
             Access::Client(client) => (client, None),
             Access::Config(config) => configure(*config, &names).await?,
-            Access::Inferred => configure(infer().await?, &names).await?,
+            Access::Inferred => configure(infer(None).await?, &names).await?,
+            #[cfg(feature = "cli")]
+            Access::Context(context) => configure(infer(Some(context)).await?, &names).await?,
         };
         let link = Link::new(client, config, settings.concurrency);
         Ok(Arc::new(Self { names, timeout: settings.request_timeout, link, mandate: None, guarded: None }))
@@ -264,8 +269,8 @@ async fn collect(body: Body) -> Result<Bytes, ApiError> {
     Ok(body.collect().await.map_err(|error| unanswered(&error))?.to_bytes())
 }
 
-async fn infer() -> Result<Config, OperatorError> {
-    let options = kube::config::KubeConfigOptions::default();
+async fn infer(context: Option<String>) -> Result<Config, OperatorError> {
+    let options = kube::config::KubeConfigOptions { context, ..Default::default() };
     let problem = match Config::from_kubeconfig(&options).await {
         Ok(config) => return Ok(config),
         Err(problem) => problem,
@@ -278,6 +283,11 @@ async fn infer() -> Result<Config, OperatorError> {
     };
     // The later lines of a YAML error quote the file, tokens and all.
     let problem = describe(&problem).lines().next().unwrap_or_default().to_owned();
+    if let Some(context) = &options.context {
+        return Err(fatal!(
+            "the context {context:?} cannot be used: {problem}. Choose one of `kubectl config get-contexts`"
+        ));
+    }
     if !is_absent {
         return Err(fatal!(
             "the kubeconfig cannot be used: {problem}. Correct the file, or point KUBECONFIG at another"

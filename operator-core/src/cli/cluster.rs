@@ -1,7 +1,13 @@
 //! How the commands that act on objects find them: by the names that kubectl takes.
 
 use crate::{
-    api::{connection::Connection, discovery, error::ApiError, objects::Objects},
+    Operator,
+    api::{
+        connection::{Access, Connection},
+        discovery,
+        error::ApiError,
+        objects::Objects,
+    },
     engine::blueprint::Blueprint,
     explain,
     model::{
@@ -15,6 +21,25 @@ use crate::{
 use clap::Args;
 use serde_json::Value;
 use std::sync::Arc;
+
+/// A command's own arguments, and the choice of its cluster.
+#[derive(Args)]
+pub(super) struct OnCluster<T: Args> {
+    #[command(flatten)]
+    arguments: T,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME", help_heading = "Cluster")]
+    context: Option<String>,
+}
+
+impl<T: Args> OnCluster<T> {
+    pub(super) fn choose_for(self, operator: &mut Operator) -> T {
+        if let Some(context) = self.context {
+            operator.options.access = Access::Context(context);
+        }
+        self.arguments
+    }
+}
 
 pub(super) struct Cluster {
     pub(super) connection: Arc<Connection>,

@@ -40,7 +40,11 @@ impl Crd {
             return print(&to_yaml(&current).map_err(OperatorError)?).map(|()| ExitCode::SUCCESS);
         };
         let committed = read_objects(file)?.into_iter().map(|object| object.value);
-        let committed: Vec<_> = committed.filter(|object| object["kind"] == "CustomResourceDefinition").collect();
+        let (committed, others): (Vec<_>, Vec<_>) =
+            committed.partition(|object| object["kind"] == "CustomResourceDefinition");
+        if committed.is_empty() && !others.is_empty() {
+            return Err(fatal!("{} has objects but no CRD. Name the file that `crd` has written", file.display()));
+        }
         let (differences, file) = (compare(&committed, &current), file.display());
         for difference in &differences {
             print(&format!(

@@ -148,8 +148,18 @@ async fn show(
     admin: &Connection,
     applied: &[(KindRef, Key)],
 ) -> Result<ExitCode, OperatorError> {
+    let (mut is_any_served, problems) = (None, monitor.problems());
     for (kind, key) in applied {
         let Ok(mut object) = explain::fetch(admin, kind, key).await else { continue };
+        // A watch that does not work has no objects either.
+        let is_served = monitor.serves(kind, key).filter(|_| problems.is_empty());
+        is_any_served = is_any_served.max(is_served);
+        if is_served == Some(false) {
+            print(&format!(
+                "{} {key} is outside the operator's namespaces or selectors, so no handler has seen it\n\n",
+                kind.name()
+            ))?;
+        }
         json::set(&mut object, &["status", &blueprint.names.operator], None);
         if object["status"].is_object() {
             print(&format!(
@@ -159,7 +169,7 @@ async fn show(
             ))?;
         }
     }
-    let (unwell, problems) = (monitor.unwell(), monitor.problems());
+    let unwell = monitor.unwell();
     for (kind, key, _) in &unwell {
         let rules = blueprint.kinds.iter().map(|handled| &handled.rules).find(|rules| rules.kind == *kind);
         match rules.zip(explain::fetch(admin, kind, key).await.ok()) {
@@ -169,7 +179,7 @@ async fn show(
     }
     problems.iter().try_for_each(|problem| print(&format!("{problem}\n")))?;
     let has_failed = !problems.is_empty() || unwell.iter().any(|(_, _, health)| *health >= Health::Retrying);
-    Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(if has_failed || is_any_served == Some(false) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 /// A path as one word of a shell command.

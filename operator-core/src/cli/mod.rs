@@ -21,6 +21,7 @@ use crate::{
     model::error::{OperatorError, fatal},
 };
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use cluster::OnCluster;
 use flags::{LogFlags, RunFlags};
 use runtimes::{Runtimes, termination};
 use std::{io::Write, process::ExitCode, sync::Arc};
@@ -41,7 +42,7 @@ enum Command {
     /// Run against the current cluster
     Run {
         #[command(flatten)]
-        flags: RunFlags,
+        flags: OnCluster<RunFlags>,
         #[command(flatten)]
         lease: lease::LeaseFlags,
     },
@@ -63,11 +64,11 @@ enum Command {
     /// List the handlers
     Handlers(handlers::Handlers),
     /// Say for each handler how it stands with an object, and why
-    Explain(cluster::Target),
+    Explain(OnCluster<cluster::Target>),
     /// Have an object's unfinished handlers start over
-    Retry(retry::RetryCommand),
+    Retry(OnCluster<retry::RetryCommand>),
     /// Remove this operator's finalizers, so that objects can go without cleanup
-    Release(release::Release),
+    Release(OnCluster<release::Release>),
 }
 
 impl Operator {
@@ -99,9 +100,10 @@ impl Operator {
         runtimes.finish(self.dispatch(arguments.command, &aside))
     }
 
-    async fn dispatch(self, command: Command, aside: &Handle) -> Result<ExitCode, OperatorError> {
+    async fn dispatch(mut self, command: Command, aside: &Handle) -> Result<ExitCode, OperatorError> {
         match command {
             Command::Run { flags, lease } => {
+                let flags = flags.choose_for(&mut self);
                 engine::run(lease.apply(flags.apply(self))?.blueprint()?, Arc::default(), termination(aside)?).await?
             }
             #[cfg(feature = "testing")]
@@ -116,9 +118,9 @@ impl Operator {
             Command::Rbac(installation) => installation.print_rights(self)?,
             Command::Manifests(manifests) => manifests.run(self)?,
             Command::Handlers(handlers) => handlers.run(&self.blueprint()?)?,
-            Command::Explain(target) => explain::run(&target, &self.blueprint()?).await?,
-            Command::Retry(retry) => retry.run(&self.blueprint()?).await?,
-            Command::Release(release) => release.run(&self.blueprint()?).await?,
+            Command::Explain(target) => explain::run(&target.choose_for(&mut self), &self.blueprint()?).await?,
+            Command::Retry(retry) => retry.choose_for(&mut self).run(&self.blueprint()?).await?,
+            Command::Release(release) => release.choose_for(&mut self).run(&self.blueprint()?).await?,
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -62,12 +62,22 @@ impl Monitor {
 
     /// The objects whose handlers have not all succeeded.
     pub(crate) fn unwell(&self) -> Vec<(KindRef, Key, Health)> {
-        let controllers = self.term.lock().upgrade().map(|term| term.controllers.lock().clone()).unwrap_or_default();
         let of_kind = |controller: &Arc<Controller>| {
             let kind = controller.served.rules.kind.clone();
             controller.unwell().into_iter().map(move |(key, health)| (kind.clone(), key, health))
         };
-        controllers.iter().flat_map(of_kind).collect()
+        self.controllers().iter().flat_map(of_kind).collect()
+    }
+
+    /// Whether an object that exists is in the operator's scope. `None` if its kind has no handlers.
+    pub(crate) fn serves(&self, kind: &KindRef, key: &Key) -> Option<bool> {
+        let of_kind =
+            self.controllers().into_iter().filter(|controller| controller.served.rules.kind.id() == kind.id());
+        of_kind.map(|controller| controller.is_in_scope(key) && controller.slots.lock().contains_key(key)).max()
+    }
+
+    fn controllers(&self) -> Vec<Arc<Controller>> {
+        self.term.lock().upgrade().map(|term| term.controllers.lock().clone()).unwrap_or_default()
     }
 
     /// What is wrong with the watches.

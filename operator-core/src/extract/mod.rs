@@ -51,6 +51,7 @@ use std::sync::Arc;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an extractor for a handler of `{K}`",
     label = "a handler cannot take this",
+    note = "`Status`, `Edit` and `Latest` take the handler's kind, as in `Status<{K}>`",
     note = "pass your own values as `State<T>`, or implement `Extract`"
 )]
 pub trait Extract<K>: Sized + Send + 'static {

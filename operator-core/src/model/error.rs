@@ -93,7 +93,13 @@ impl fmt::Display for Error {
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({:?})", self.message, self.next)
+        let sort = match self.next {
+            Next::Retry => "retry",
+            Next::RetryAfter(_) => "retry_after",
+            Next::GiveUp => "permanent",
+            Next::Wait(_) => "wait",
+        };
+        write!(f, "{} ({sort})", self.message)
     }
 }
 

@@ -36,6 +36,8 @@ pub enum Outcome {
 pub struct Report {
     /// The object's kind, like `Database`.
     pub kind: String,
+    /// The object's namespace, if its kind has them.
+    pub namespace: Option<String>,
     /// The object's name.
     pub name: String,
     /// The handler's id.
@@ -94,6 +96,7 @@ impl Served {
         let (kind, name) = (self.rules.kind.name().to_owned(), object.key.name().to_owned());
         let report = Report {
             kind,
+            namespace: object.key.namespace().map(str::to_owned),
             name,
             handler: self.rules.handlers[job.handler].id.clone(),
             cause: job.cause,

@@ -19,7 +19,10 @@ pub(crate) async fn apply(
     let (api_version, name) = (json::text(&object["apiVersion"]), json::text(&object["kind"]));
     let listed = match discovery::resources(connection, api_version).await {
         Err(error) if error.is(404) => {
-            return Err(format!("the cluster has no {api_version}. Correct the apiVersion, or apply its CRD too"));
+            return Err(format!(
+                "the cluster has no {api_version}. Correct the apiVersion, or apply its CRD too. A kind of the \
+                 operator's own needs #[crd] above its derive"
+            ));
         }
         listed => listed.map_err(|error| error.to_string())?,
     };
@@ -45,6 +48,18 @@ pub(crate) async fn apply(
         None => request.create(&PostParams::default(), object.to_string().into()),
     };
     let sent = async { objects.parse(connection.send(request.map_err(ApiError::from)?).await?.text()?) };
-    let key = sent.await.map_err(|error| error.describe(kind.is_secret()))?.key.clone();
+    let key = sent.await.map_err(|error| refusal(&error, &kind))?.key.clone();
     Ok((kind, key))
+}
+
+/// The server reports a field that does not fit the schema as an internal error.
+fn refusal(error: &ApiError, kind: &KindRef) -> String {
+    let said = error.describe(kind.is_secret());
+    match said.split_once("failed to create typed patch object").and_then(|(_, rest)| rest.split_once("): ")) {
+        Some((_, misfit)) => format!(
+            "the object does not fit the schema of {}: {misfit}. Check the field's type, and its name as JSON spells it",
+            kind.name()
+        ),
+        None => said,
+    }
 }

@@ -72,7 +72,12 @@ pub(crate) async fn run(programs: &Programs, sizes: &[u32], rounds: u8, with_kop
             .map(|contender| (contender, Vec::new()))
             .collect();
         for round in 1..=rounds {
-            for (contender, samples) in &mut contenders {
+            let mut in_turn: Vec<_> = contenders.iter_mut().collect();
+            // So that a machine which speeds up or slows down favours nobody.
+            if round % 2 == 0 {
+                in_turn.reverse();
+            }
+            for (contender, samples) in in_turn {
                 progress(format_args!("{count} Widgets, round {round} of {rounds}: {}", contender.name()));
                 let sample = workload::run(programs, *contender, count).await?;
                 let figures =

@@ -25,6 +25,7 @@ async fn tests_share_the_control_plane_and_see_only_their_own_namespace() {
     one.restart().await;
     tokio::join!(one.settle(), two.settle());
     assert_eq!(one.ran("a"), ["greet"]);
+    assert_eq!([&one, &two].map(|test| one.ran(&format!("{}/a", test.namespace())).len()), [1, 0]);
     assert!(two.get::<ConfigMap>("a").await.is_none() && two.reports().is_empty());
     assert!(one.log().contains("greet") && !two.log().contains("greet"));
 }
@@ -33,6 +34,15 @@ async fn tests_share_the_control_plane_and_see_only_their_own_namespace() {
 async fn stuck(_: &Widget) -> Result<()> {
     tracing::info!("a line of the handler's own");
     Err(Error::permanent("out of stock"))
+}
+
+#[tokio::test]
+async fn events_are_found_in_another_namespace() {
+    let (one, two) = tokio::join!(Harness::start(only![stuck]), Harness::prepare(only![stuck]));
+    one.apply(&widget("a", json!({}))).await;
+    let name = format!("{}/a", one.namespace());
+    one.wait_until("the Event is there", async || !two.events(&name).await.is_empty()).await;
+    assert!(two.events("a").await.is_empty());
 }
 
 #[tokio::test]

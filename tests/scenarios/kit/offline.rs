@@ -195,7 +195,7 @@ async fn a_memo_lasts_over_calls_and_a_missing_state_is_named() {
     let count = |_: &Widget, memo: Memo<u32>| memo.with(|count| std::mem::replace(count, *count + 1));
     let mut test = Offline::new(&sized(1));
     assert_eq!([test.call(count).await.unwrap(), test.call(count).await.unwrap()], [0, 1]);
-    assert_has(&test.call(build).await.unwrap_err().to_string(), &["State<", "Journal>", "not provided"]);
+    assert_has(&panic_of(test.call(build)).await, &["State<", "Journal>", "`set_state`"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -21,9 +21,14 @@ impl Harness {
         self.reports.lock().clone()
     }
 
-    /// The ids of the handlers that ran for objects of this name, in order, once for each attempt.
+    /// The ids of the handlers that ran for objects of this name, in order, once for each attempt, failed ones too.
+    /// `namespace/name` keeps to one namespace.
     pub fn ran(&self, name: &str) -> Vec<String> {
-        self.reports.lock().iter().filter(|report| report.name == name).map(|report| report.handler.clone()).collect()
+        let is_meant = |report: &&Report| match name.split_once('/') {
+            Some((namespace, name)) => report.namespace.as_deref() == Some(namespace) && report.name == name,
+            None => report.name == name,
+        };
+        self.reports.lock().iter().filter(is_meant).map(|report| report.handler.clone()).collect()
     }
 
     /// The operator's log so far, across restarts.
@@ -31,9 +36,10 @@ impl Harness {
         self.log.text()
     }
 
-    /// The Events about objects of this name in the test's namespace.
+    /// The Events about objects of this name.
     pub async fn events(&self, name: &str) -> Vec<Event> {
+        let (namespace, name) = self.split(name);
         let about = ListParams::default().fields(&format!("involvedObject.name={name}"));
-        must("list the Events", Api::default_namespaced(self.client()).list(&about).await).items
+        must("list the Events", Api::namespaced(self.client(), namespace).list(&about).await).items
     }
 }

@@ -72,8 +72,12 @@ impl Harness {
         }
     }
 
+    pub(super) fn split<'a>(&'a self, name: &'a str) -> (&'a str, &'a str) {
+        name.split_once('/').unwrap_or((&self.namespace, name))
+    }
+
     pub(super) fn locate<K: Kind<DynamicType = ()>>(&self, name: &str) -> (KindRef, Key) {
-        let (kind, (namespace, name)) = (KindRef::of::<K>(), name.split_once('/').unwrap_or((&self.namespace, name)));
+        let (kind, (namespace, name)) = (KindRef::of::<K>(), self.split(name));
         let key = Key::new(Some(namespace).filter(|_| kind.namespaced), name);
         (kind, key)
     }

@@ -41,7 +41,7 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
     ///
     /// # Panics
     ///
-    /// If the function takes a `Change` and [`set_change`](Self::set_change) has given none, or if it panics.
+    /// If the function takes a `Change` or a `State` that the test has not set, or if it panics.
     pub async fn call<F, A, M>(&mut self, function: F) -> Result<F::Value>
     where
         F: Callable<K, A, M>,
@@ -82,6 +82,10 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
     fn operator_with<A: Extract<K>>(&self, id: &str, function: Function) -> Operator {
         let mut needs = Needs::default();
         A::declare(&mut needs);
+        // An `Err` would pass for the handler's own.
+        if let Some((_, state)) = needs.states.iter().find(|(id, _)| !self.operator.options.states.contains(*id)) {
+            panic!("{id} takes a `State<{state}>`; give it one with `set_state`");
+        }
         let on = match self.change.clone() {
             _ if needs.change.is_none() => On::Create,
             None => panic!("{id} takes a `Change`; give it one with `set_change`"),
