@@ -89,7 +89,8 @@ pub(crate) fn measure(programs: &Programs) -> Result<String> {
     let peer = Project::create(programs, "fifty-by-hand", by_hand)?.measure(programs)?;
     let mut table =
         Table::new(&format!("Building with {HANDLERS} more handlers"), &["", "operator-core", "kube-runtime"]);
-    let names = ["Debug rebuild after editing one handler", "Release rebuild", "Release binary"];
+    let names =
+        ["Rebuild after editing one handler, unoptimised and without debug info", "Release rebuild", "Release binary"];
     for ((name, ours), peer) in names.into_iter().zip(ours).zip(peer) {
         table.row([name.to_owned(), ours, peer]);
     }

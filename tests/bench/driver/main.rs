@@ -24,7 +24,7 @@ struct Arguments {
     #[arg(value_enum, default_values_t = Part::value_variants().to_vec())]
     parts: Vec<Part>,
     /// How often each contender runs the workload at each size
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
     /// The numbers of Widgets. Kopf runs only the first
     #[arg(long, value_delimiter = ',', default_value = "2000,20000", value_parser = clap::value_parser!(u32).range(100..))]
