@@ -9,7 +9,6 @@ use crate::{
     model::{
         conditions::Health,
         object::{Key, Object},
-        scope::Scope,
         spec::{On, WatchEvent},
     },
     queue::{Lane, Queue},
@@ -23,21 +22,15 @@ pub(crate) struct Controller {
     pub(super) queue: Arc<Queue<Slot>>,
     /// Whether any handler wants every watch event.
     pub(super) observes: bool,
-    scope: Scope,
     namespaces: Option<Arc<Store>>,
     /// By name, so that an object's going is dealt with before its successor's coming.
     pub(super) slots: Mutex<HashMap<Key, Arc<Slot>>>,
 }
 
 impl Controller {
-    pub(super) fn new(
-        served: Arc<Served>,
-        queue: Arc<Queue<Slot>>,
-        scope: Scope,
-        namespaces: Option<Arc<Store>>,
-    ) -> Arc<Self> {
+    pub(super) fn new(served: Arc<Served>, queue: Arc<Queue<Slot>>, namespaces: Option<Arc<Store>>) -> Arc<Self> {
         let observes = served.rules.handlers.iter().any(|spec| spec.has(|on| matches!(on, On::Event)));
-        Arc::new(Self { served, queue, observes, scope, namespaces, slots: Mutex::default() })
+        Arc::new(Self { served, queue, observes, namespaces, slots: Mutex::default() })
     }
 
     /// Waits for full caches, hands every object to the queue, and goes on until it is dropped.
@@ -72,7 +65,7 @@ impl Controller {
     }
 
     fn notify(self: &Arc<Self>, object: &Object, lane: Lane, tell: impl FnOnce(&Slot)) {
-        if object.key.namespace().is_some_and(|namespace| !self.scope.admits_name(namespace)) {
+        if !self.served.env.scope.admits(&object.key) {
             return;
         }
         let mut slots = self.slots.lock();
@@ -99,7 +92,7 @@ impl Controller {
         let Some((namespaces, name)) = self.namespaces.as_ref().zip(key.namespace()) else { return true };
         let found =
             namespaces.read(&Topic::Object(Key::new(None, name))).pop().and_then(|namespace| namespace.value().ok());
-        found.is_some_and(|namespace| self.scope.labels.matches(&namespace["metadata"]["labels"]))
+        found.is_some_and(|namespace| self.served.env.scope.labels.matches(&namespace["metadata"]["labels"]))
     }
 
     /// The objects whose handlers have not all succeeded.

@@ -8,6 +8,7 @@ use crate::{
     handler::index::AnyIndex,
     model::{object::Object, rules::Rules, scope::Scope, selector::Selector},
     plan::{filters, view::View},
+    run::served::handling_span,
 };
 use std::sync::Arc;
 
@@ -38,12 +39,11 @@ impl Indexing {
     }
 
     fn file(&self, object: &Object) {
-        if object.key.namespace().is_some_and(|namespace| !self.scope.admits_name(namespace)) {
+        if !self.scope.admits(&object.key) {
             return;
         }
         let spec = &self.index.described.spec;
-        let span = tracing::error_span!(target: "operator_core::handling", parent: None, "handling", kind = self.rules.kind.name(), object = %object.key, handler = spec.id);
-        let _span = span.entered();
+        let _span = handling_span(&self.rules.kind, &object.key, Some(&spec.id)).entered();
         let view = object.value().map(|value| View::new(&self.rules, Arc::new(value), true));
         let typed = view.clone().and_then(|view| {
             let is_matched = filters::matches(&view, spec, &self.global.states)?.any();

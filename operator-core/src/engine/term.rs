@@ -92,8 +92,7 @@ impl Term {
             announced_children: Mutex::default(),
             said: Mutex::default(),
         };
-        let controller =
-            Controller::new(Arc::new(served), self.queue.clone(), blueprint.scope.clone(), watches.namespaces.clone());
+        let controller = Controller::new(Arc::new(served), self.queue.clone(), watches.namespaces.clone());
         self.controllers.lock().push(controller.clone());
         let starting = self.starting();
         (controller.clone(), controller.run(move || drop(starting)))

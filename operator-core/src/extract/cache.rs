@@ -67,7 +67,7 @@ impl<T: Kind> Cache<T> {
     /// What is not watched would look absent, and a `#[child]` would prune on that.
     fn watched(&self, namespace: &str, name: &str) -> Result<Key> {
         let key = Key::new(Some(namespace).filter(|_| self.store.kind.namespaced), name);
-        if !self.store.watches(&key) || !self.attempt.served().env.reaches(&key) {
+        if !self.attempt.served().env.watches(&self.store, &key) {
             return Err(Error::permanent(format_args!(
                 "this operator does not watch the namespace {namespace}; add it with -n"
             )));
@@ -95,7 +95,7 @@ impl<T: Kind> Cache<T> {
         let found = attempt.read(&self.store, topic);
         found
             .iter()
-            .filter(|object| served.env.reaches(&object.key))
+            .filter(|object| served.env.scope.admits(&object.key))
             .filter_map(|object| typed(attempt, &self.store, object).inspect_err(|error| skip(object, error)).ok())
             .collect()
     }

@@ -1,6 +1,6 @@
 //! Which namespaces an operator serves.
 
-use super::selector::Selector;
+use super::{object::Key, selector::Selector};
 use wildmatch::WildMatch;
 
 #[derive(Clone, Debug, Default)]
@@ -55,6 +55,11 @@ impl Scope {
         let each =
             self.patterns.iter().map(|pattern| pattern.0.iter().fold(starts_with_all(pattern).to_string(), overrule));
         (!self.patterns.is_empty() && self.literal().is_empty()).then(|| each.collect::<Vec<_>>().join(" || "))
+    }
+
+    /// By the patterns alone. For those, a store holds the whole cluster.
+    pub(crate) fn admits(&self, key: &Key) -> bool {
+        key.namespace().is_none_or(|namespace| self.admits_name(namespace))
     }
 
     pub(crate) fn admits_name(&self, namespace: &str) -> bool {

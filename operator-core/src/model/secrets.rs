@@ -1,6 +1,9 @@
 //! Keeping a Secret's values out of the messages that handlers write.
 
-use super::json;
+use super::{
+    json,
+    text::{MESSAGE_LIMIT, shorten},
+};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 use std::{cmp::Reverse, collections::BTreeSet};
@@ -30,7 +33,12 @@ impl Secrets {
         self.0.extend(values.filter_map(|encoded| BASE64_STANDARD.decode(encoded).ok()));
     }
 
-    pub(crate) fn redact(&self, message: String) -> String {
+    /// A handler's own text, fit for the log, an Event or the document.
+    pub(crate) fn presentable(&self, text: String) -> String {
+        shorten(&self.redact(text), MESSAGE_LIMIT)
+    }
+
+    fn redact(&self, message: String) -> String {
         let forms_of = |bytes: &Vec<u8>| {
             let plain = String::from_utf8_lossy(bytes);
             [BASE64_STANDARD.encode(bytes), format!("{bytes:?}"), plain.escape_debug().to_string(), plain.trim().into()]

@@ -11,7 +11,6 @@ use crate::model::{
     rules::Rules,
     secrets::Secrets,
     spec::{Spec, Watched},
-    text::{MESSAGE_LIMIT, shorten},
 };
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -108,7 +107,7 @@ impl View {
 
     /// `text` without this object's Secret data, and of a bounded size.
     pub(crate) fn presentable(&self, text: String) -> String {
-        shorten(&Secrets::of(self.rules.kind.is_secret().then_some(&*self.object)).redact(text), MESSAGE_LIMIT)
+        Secrets::of(self.rules.kind.is_secret().then_some(&*self.object)).presentable(text)
     }
 
     fn clean(&self) -> &Value {

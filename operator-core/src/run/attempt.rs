@@ -164,7 +164,7 @@ impl Attempt {
     /// A handler's own text, fit for the log, an Event or the document.
     pub(crate) fn presentable(&self, text: &impl ToString) -> String {
         let text = text.to_string();
-        self.session.ledger.lock().presentable(text)
+        self.session.ledger.lock().secrets.presentable(text)
     }
 
     /// A warning in the log, and the same as an Event.

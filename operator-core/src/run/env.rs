@@ -46,9 +46,9 @@ impl Env {
         poll_fn(|context| if self.may_act() { work.as_mut().poll(context) } else { Poll::Pending }).await
     }
 
-    /// Whether `key` is in the operator's namespaces. For patterns, a store holds the whole cluster.
-    pub(crate) fn reaches(&self, key: &Key) -> bool {
-        key.namespace().is_none_or(|namespace| self.scope.admits_name(namespace))
+    /// Whether handlers may look for `key` in `store`.
+    pub(crate) fn watches(&self, store: &Store, key: &Key) -> bool {
+        store.watches(key) && self.scope.admits(key)
     }
 
     pub(crate) fn is_sensitive(&self, kind: &KindRef) -> bool {

@@ -70,7 +70,7 @@ impl Family {
 
     fn watched(&self, key: Result<Key, String>) -> Result<Key> {
         let key = key.map_err(Error::permanent)?;
-        if !self.store.watches(&key) || !self.attempt.served().env.reaches(&key) {
+        if !self.attempt.served().env.watches(&self.store, &key) {
             return Err(Error::permanent(format_args!(
                 "{} is in a namespace that this operator does not watch; add it with -n",
                 self.about(&key)
@@ -82,7 +82,7 @@ impl Family {
     /// Our children among `objects`.
     pub(crate) fn ours(&self, objects: Vec<Arc<Object>>) -> Result<Vec<(Arc<Object>, Value)>> {
         let mut ours = Vec::new();
-        for object in objects.into_iter().filter(|object| self.attempt.served().env.reaches(&object.key)) {
+        for object in objects.into_iter().filter(|object| self.attempt.served().env.scope.admits(&object.key)) {
             let value = object.value().map_err(Error::retry)?;
             if matches!(self.parent().kinship(&object.key, &value), Kinship::Ours | Kinship::Estranged) {
                 ours.push((object, value));

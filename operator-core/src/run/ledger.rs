@@ -5,14 +5,7 @@ mod storing;
 
 use super::served::Served;
 use crate::{
-    model::{
-        clock,
-        conditions::Health,
-        document::Document,
-        object::Object,
-        secrets::Secrets,
-        text::{MESSAGE_LIMIT, shorten},
-    },
+    model::{clock, conditions::Health, document::Document, object::Object, secrets::Secrets},
     plan::{self, Plan, Presence, Situation, load::Loaded, recall::Recall, view::View},
     write::draft::Draft,
 };
@@ -41,7 +34,7 @@ pub(crate) struct Ledger {
     pub(crate) is_surprised: bool,
     authors: Vec<Authorship>,
     /// Of a Secret: every value that a handler can have got from this ledger.
-    secrets: Secrets,
+    pub(crate) secrets: Secrets,
     view: Option<Arc<View>>,
     verdict: Option<Verdict>,
 }
@@ -122,19 +115,16 @@ impl Ledger {
 
     /// `Change` and `Diff` show the values in the baselines.
     fn note_old_secrets(&mut self) {
-        let rules = &self.served.rules;
+        if !self.served.rules.kind.is_secret() {
+            return;
+        }
         for (path, baseline) in self.document.handlers.values().flat_map(|record| &record.seen) {
-            match baseline.value.as_ref().filter(|_| rules.kind.is_secret()) {
+            match &baseline.value {
                 Some(essence) if path.is_empty() => self.secrets.learn(essence),
                 Some(data) if path.starts_with("data") => self.secrets.learn_data(data),
                 _ => {}
             }
         }
-    }
-
-    /// A handler's own text, fit for the log, an Event or the document.
-    pub(crate) fn presentable(&self, text: String) -> String {
-        shorten(&self.secrets.redact(text), MESSAGE_LIMIT)
     }
 
     pub(crate) fn plan(&mut self) -> Plan {

@@ -55,17 +55,20 @@ pub(crate) enum Advice {
     StatusAlone,
 }
 
+/// Puts the object, and the handler if there is one, on each log line. At error level, so that no filter drops it.
+pub(crate) fn handling_span(kind: &KindRef, key: &Key, handler: Option<&str>) -> Span {
+    let kind = kind.name();
+    // A target of its own, so that the filter which lets it pass does not silence this module's warnings.
+    tracing::error_span!(target: "operator_core::handling", parent: None, "handling", kind, object = %key, handler)
+}
+
 impl Served {
     pub(crate) fn objects<'a>(&'a self, kind: &'a KindRef) -> Objects<'a> {
         Objects { connection: &self.env.connection, kind }
     }
 
-    /// Puts the object, and the handler if there is one, on each log line. At error level, so that no filter drops it.
     pub(crate) fn span(&self, key: &Key, handler: Option<usize>) -> Span {
-        let handler = handler.map(|handler| self.rules.handlers[handler].id.as_str());
-        let kind = self.rules.kind.name();
-        // A target of its own, so that the filter which lets it pass does not silence this module's warnings.
-        tracing::error_span!(target: "operator_core::handling", parent: None, "handling", kind, object = %key, handler)
+        handling_span(&self.rules.kind, key, handler.map(|handler| self.rules.handlers[handler].id.as_str()))
     }
 
     /// Posts a Warning Event of the SDK's own. An in-memory operator may have no right to.

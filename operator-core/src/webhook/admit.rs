@@ -12,7 +12,6 @@ use crate::model::{
     json,
     names::is_dns_label,
     secrets::Secrets,
-    text::{MESSAGE_LIMIT, shorten},
     values::Values,
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -75,7 +74,7 @@ pub(super) async fn admit(site: &Site, admitter: &Admitter, request: &Request) -
     let (origin, is_sensitive) = (&admitter.origin, site.catalog.is_sensitive(&admitter.origin.kind));
     let fit_to_show = |text: String| {
         let secrets = [&request.object, &request.old_object].into_iter().filter(|_| is_sensitive);
-        shorten(&Secrets::of(secrets).redact(text), MESSAGE_LIMIT)
+        Secrets::of(secrets).presentable(text)
     };
     match verdict {
         Ok(None) => {}

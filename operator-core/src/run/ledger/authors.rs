@@ -168,7 +168,7 @@ impl Ledger {
 
     fn conclude(&mut self, author: Author, result: Result<()>) -> Outcome {
         let spec = self.spec_of(author);
-        let result = result.map_err(|error| Error::new(error.next, self.presentable(error.to_string())));
+        let result = result.map_err(|error| Error::new(error.next, self.secrets.presentable(error.to_string())));
         let Authorship { job, policy, seen, .. } = &self.authors[author];
         let (served, object, now) = (&self.served, &self.draft.object, clock::now());
         let record = self.document.record(&spec.id);
