@@ -104,12 +104,21 @@ pub fn origin(text: &str) {
     }
 }
 
-/// Takes `[fieldsV1, wanted spec, live spec]`. A child with no fields of ours is never settled.
+/// Takes `[fieldsV1, wanted spec, live spec]`. A settled child has drifted once someone removes a value of ours.
 pub fn managed_fields(text: &str) {
     let Ok([owned, wanted, live]) = serde_json::from_str::<[Value; 3]>(text) else { return };
     let body = json!({"spec": wanted});
     let live = json!({"metadata": {"managedFields": [{"fieldsV1": owned}]}, "spec": live});
-    assert!(!drift::is_settled(&body, &live, &names()) || owned.is_object());
+    if drift::is_settled(&body, &live, &names()) && owned["f:spec"].is_object() {
+        // The server does not store blank values, so their absence is no drift.
+        let blanks = [json!(""), json!(false), json!(0), json!([]), json!({})];
+        for (key, _) in json::members(&wanted).filter(|(_, value)| !blanks.contains(value)) {
+            let mut edited = live.clone();
+            json::set(&mut edited, &["spec", key], None);
+            json::set(&mut edited["metadata"]["managedFields"][0], &["fieldsV1", "f:spec", &format!("f:{key}")], None);
+            assert!(!drift::is_settled(&body, &edited, &names()), "{key}");
+        }
+    }
     assert!(drift::replacing_namesakes(&body, &live).is_none_or(|patch| patch["spec"] != live["spec"]));
 }
 

@@ -69,12 +69,13 @@ async fn late_field(object: &DynamicObject, change: Change<i32>, status: Status<
     });
 }
 
-fn latecomer_crd() -> Value {
+fn open_crd(kind: &str, categories: &[&str]) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let versions =
         json!([{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}]);
-    let spec = json!({"group": "late.example.com", "scope": "Namespaced", "names": {"kind": "Latecomer", "plural": "latecomers"}, "versions": versions});
-    json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "latecomers.late.example.com"}, "spec": spec})
+    let spec = json!({"group": "late.example.com", "scope": "Namespaced", "names": {"kind": kind, "plural": plural, "categories": categories}, "versions": versions});
+    json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.late.example.com")}, "spec": spec})
 }
 
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -88,7 +89,7 @@ async fn a_crd_that_appears_later_is_served_and_again_after_it_has_gone() {
     let (test, _) = start(only![late_field]).await;
     assert!(test.log().contains("matches no kind in the cluster yet"));
     for round in 1..=2 {
-        test.control_plane().unwrap().install_crds(&[latecomer_crd()]).await.unwrap();
+        test.control_plane().unwrap().install_crds(&[open_crd("Latecomer", &[])]).await.unwrap();
         test.apply(&Latecomer::new("a", LatecomerSpec { size: 1 })).await;
         test.wait_for("a", |late: &Latecomer| late.annotations().contains_key(STATE_ANNOTATION)).await;
         test.apply(&Latecomer::new("a", LatecomerSpec { size: 2 })).await;
@@ -96,6 +97,37 @@ async fn a_crd_that_appears_later_is_served_and_again_after_it_has_gone() {
         test.delete::<Crd>("latecomers.late.example.com").await;
         test.wait_until("the kind is let go", async || test.log().matches("no longer served").count() == round).await;
     }
+}
+
+#[on_create(resource = "joiners")]
+#[on_resume(resource = "joiners")]
+async fn by_name(_: &DynamicObject) {}
+
+#[on_create(category = "joined")]
+async fn by_new_category(_: &DynamicObject) {}
+
+#[on_field("metadata.labels[\"seen\"]", category = "joined")]
+async fn while_in_category(_: &DynamicObject) {}
+
+#[tokio::test]
+async fn a_served_crd_that_gains_or_loses_a_category_gains_or_loses_its_handlers() {
+    let (mut test, _) = prepare(only![by_name, by_new_category, while_in_category]).await;
+    let install = async |test: &Harness, categories| {
+        test.control_plane().unwrap().install_crds(&[open_crd("Joiner", categories)]).await.unwrap();
+    };
+    let joiner = json!({"apiVersion": "late.example.com/v1", "kind": "Joiner", "metadata": {"name": "a"}});
+    install(&test, &[]).await;
+    test.apply(&joiner).await;
+    test.run().await;
+    test.wait_until("it is handled", async || test.ran("a") == ["by_name"]).await;
+
+    install(&test, &["joined"]).await;
+    test.wait_until("the category's handler has run", async || test.ran("a").len() > 1).await;
+    install(&test, &[]).await;
+    test.wait_until("the change is seen", async || test.log().matches("has other handlers").count() == 2).await;
+    test.apply(&labelled(joiner, json!({"seen": "no"}))).await;
+    test.settle().await;
+    assert_eq!(test.ran("a"), ["by_name", "by_new_category"]);
 }
 
 #[on_event(resource = "*", labels = "dynamic")]
@@ -146,10 +178,11 @@ async fn a_metadata_handler_follows_labels_and_never_data() {
     test.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}})).await;
     test.apply(&config_map("m", json!({}))).await;
     test.settle().await;
-    for patch in [json!({"data": {"key": "YQ=="}}), json!({"metadata": {"labels": {"a": "b"}}})] {
+    for (patch, updates) in [(json!({"data": {"key": "YQ=="}}), 0), (json!({"metadata": {"labels": {"a": "b"}}}), 1)] {
         test.patch::<Secret>("s", patch.clone()).await;
-        test.patch::<ConfigMap>("m", patch).await;
+        test.patch::<ConfigMap>("m", patch.clone()).await;
         test.settle().await;
+        assert_eq!([test.ran("s").len(), test.ran("m").len()], [1 + updates; 2], "after {patch}");
     }
     assert_eq!(test.ran("s"), ["metadata_only"; 2]);
     assert_eq!(test.ran("m"), ["whole", "beside_whole"]);

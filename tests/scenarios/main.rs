@@ -15,6 +15,7 @@ mod failures;
 mod kit;
 mod layers;
 mod leadership;
+mod leaving;
 mod operators;
 mod outages;
 mod proxy;

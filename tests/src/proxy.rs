@@ -86,6 +86,7 @@ struct Shared {
     uids: Mutex<Vec<(String, String)>>,
     watch_delay: Mutex<Duration>,
     watches_held: watch::Sender<bool>,
+    writes_held: watch::Sender<bool>,
     // These two are cancelled and replaced, so they reach only what was open at that moment.
     silence: Mutex<CancellationToken>,
     cut: Mutex<CancellationToken>,
@@ -102,6 +103,7 @@ impl Proxy {
             uids: Mutex::default(),
             watch_delay: Mutex::default(),
             watches_held: watch::Sender::new(false),
+            writes_held: watch::Sender::new(false),
             silence: Mutex::default(),
             cut: Mutex::default(),
         });
@@ -156,6 +158,11 @@ impl Proxy {
     /// While held, watch data piles up in the proxy.
     pub fn hold_watches(&self, held: bool) {
         self.shared.watches_held.send_replace(held);
+    }
+
+    /// While held, writes are recorded and wait in the proxy.
+    pub fn hold_writes(&self, held: bool) {
+        self.shared.writes_held.send_replace(held);
     }
 
     /// The watches that are open now stay open, and never send again.
@@ -217,9 +224,10 @@ impl Shared {
         };
         let rule = self.fault.lock().clone();
         let fault = rule.and_then(|rule| rule(&seen));
-        let is_watch = seen.is_watch();
+        let (is_watch, is_write) = (seen.is_watch(), seen.is_write());
         let record = Arc::new(Mutex::new(seen));
         self.requests.lock().push(record.clone());
+        let _ = self.writes_held.subscribe().wait_for(|held| !held || !is_write).await;
 
         let response = match fault {
             Some(Fault::Status(code)) => reply(code, &status(code)),

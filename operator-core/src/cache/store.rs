@@ -21,7 +21,16 @@ pub(crate) enum Update<'a> {
     /// `event` is `None` for our own write. `fresh` is false if the store already had this version or a later one.
     Present { object: &'a Arc<Object>, event: Option<WatchEvent>, fresh: bool },
     /// The object is gone, or has left the store's selector.
-    Removed { object: &'a Arc<Object>, by_us: bool },
+    Removed { object: &'a Arc<Object>, by_us: bool, orphaned: bool },
+    /// What [`Store::cascade`] says of the object has changed.
+    Cascade { object: &'a Arc<Object> },
+}
+
+/// What a deletion means for the object's children.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Cascade {
+    Delete,
+    Orphan,
 }
 
 /// Called with the store locked, so that updates arrive in order. It must not call back.
@@ -72,6 +81,8 @@ pub(crate) struct Pulse {
 struct Inner {
     objects: BTreeMap<Key, Entry>,
     by_parent: HashMap<Box<str>, BTreeSet<Key>>,
+    /// Built at the first look-up by UID, which most stores never get.
+    by_uid: Option<HashMap<Arc<str>, Key>>,
     parts: Vec<Part>,
     /// What we have asked to delete, and whether it is known to be gone. The watch's report ends an entry.
     deleting: HashMap<Arc<str>, (Key, bool)>,
@@ -83,6 +94,7 @@ struct Entry {
     object: Arc<Object>,
     /// The listing during or after which this came.
     listing: u32,
+    cascade: Option<Cascade>,
 }
 
 #[derive(Clone, Default)]
@@ -150,12 +162,23 @@ impl Store {
         self.inner.lock().objects.get(key).map(|entry| entry.object.clone())
     }
 
+    /// How `object` was deleted. `None` until the watch has reported the deletion: the garbage collector soon removes
+    /// the sign of `--cascade=orphan`, so a version that was read in any other way proves nothing by lacking it.
+    pub(crate) fn cascade(&self, object: &Object) -> Option<Cascade> {
+        self.inner.lock().objects.get(&object.key).filter(|entry| entry.object.uid == object.uid)?.cascade
+    }
+
     pub(crate) fn read(&self, topic: &Topic) -> Vec<Arc<Object>> {
-        let inner = self.inner.lock();
+        let inner = &mut *self.inner.lock();
         let entries: Vec<_> = match topic {
             Topic::Hashed(_) => Vec::new(),
             Topic::All => inner.objects.values().collect(),
             Topic::Object(key) => inner.objects.get(key).into_iter().collect(),
+            Topic::Uid(uid) => {
+                let all = inner.objects.iter().map(|(key, entry)| (entry.object.uid.clone(), key.clone()));
+                let key = inner.by_uid.get_or_insert_with(|| all.collect()).get(uid);
+                key.and_then(|key| inner.objects.get(key)).into_iter().collect()
+            }
             Topic::Parent(label) => {
                 inner.by_parent.get(&**label).into_iter().flatten().filter_map(|key| inner.objects.get(key)).collect()
             }
@@ -190,9 +213,10 @@ impl Store {
             Some(entry) if entry.object.has_same_text(&object) => entry.listing = listing,
             known => {
                 let is_news = known.is_none_or(|entry| entry.object.version != object.version);
-                inner.insert(object, listing, is_news.then_some(WatchEvent::Listed));
+                inner.insert(object.clone(), listing, is_news.then_some(WatchEvent::Listed));
             }
         }
+        inner.note_cascade(&object);
     }
 
     /// Removes what the listing lacked: no event reports an object that went during a gap.
@@ -226,10 +250,11 @@ impl Store {
             inner.deleting.remove(&object.uid);
         } else if known.is_none_or(|known| object.is_newer_than(known)) && !inner.is_buried(&object) {
             let listing = inner.parts[part].listing;
-            inner.insert(object, listing, Some(event));
+            inner.insert(object.clone(), listing, Some(event));
         } else {
             inner.tell(&Update::Present { object: &object, event: Some(event), fresh: false });
         }
+        inner.note_cascade(&object);
     }
 
     /// Takes in the reply to one of our own requests, ahead of the watch.
@@ -284,31 +309,52 @@ impl Inner {
         {
             self.remove(&replaced);
         }
-        let old = self.take(&object.key);
+        let (old, known) = self.take(&object.key).map(|old| (old.object, old.cascade)).unzip();
+        let cascade = known.flatten().max(object.orphaning.then_some(Cascade::Orphan)).filter(|_| object.terminating);
+        if let Some(by_uid) = &mut self.by_uid {
+            by_uid.insert(object.uid.clone(), object.key.clone());
+        }
         if let Some(parent) = &object.parent {
             self.by_parent.entry(parent.clone()).or_default().insert(object.key.clone());
         }
-        self.objects.insert(object.key.clone(), Entry { object: object.clone(), listing });
+        self.objects.insert(object.key.clone(), Entry { object: object.clone(), listing, cascade });
         self.subscribers.lock().notify(old.as_deref(), Some(&object));
         self.tell(&Update::Present { object: &object, event, fresh: true });
     }
 
-    fn remove(&mut self, last: &Arc<Object>) {
-        let old = self.take(&last.key);
-        self.subscribers.lock().notify(old.as_deref(), None);
-        self.tell(&Update::Removed { object: last, by_us: self.deleting.contains_key(&last.uid) });
+    /// Call this for each version that a watch or a list reports.
+    fn note_cascade(&mut self, reported: &Arc<Object>) {
+        if !reported.terminating {
+            return;
+        }
+        let cascade = Some(if reported.orphaning { Cascade::Orphan } else { Cascade::Delete });
+        let entry = self.objects.get_mut(&reported.key).filter(|entry| entry.object.uid == reported.uid);
+        if let Some(entry) = entry.filter(|entry| entry.cascade < cascade) {
+            entry.cascade = cascade;
+            self.tell(&Update::Cascade { object: reported });
+        }
     }
 
-    fn take(&mut self, key: &Key) -> Option<Arc<Object>> {
-        let object = self.objects.remove(key)?.object;
-        if let Some(parent) = &object.parent
+    fn remove(&mut self, last: &Arc<Object>) {
+        let old = self.take(&last.key);
+        let orphaned = last.orphaning || old.as_ref().is_some_and(|old| old.cascade == Some(Cascade::Orphan));
+        self.subscribers.lock().notify(old.as_ref().map(|old| &*old.object), None);
+        self.tell(&Update::Removed { object: last, by_us: self.deleting.contains_key(&last.uid), orphaned });
+    }
+
+    fn take(&mut self, key: &Key) -> Option<Entry> {
+        let entry = self.objects.remove(key)?;
+        if let Some(by_uid) = &mut self.by_uid {
+            by_uid.remove(&entry.object.uid);
+        }
+        if let Some(parent) = &entry.object.parent
             && let Some(siblings) = self.by_parent.get_mut(parent)
             && siblings.remove(key)
             && siblings.is_empty()
         {
             self.by_parent.remove(parent);
         }
-        Some(object)
+        Some(entry)
     }
 
     fn tell(&self, update: &Update<'_>) {

@@ -16,6 +16,8 @@ pub(crate) enum Topic {
     All,
     Namespace(String),
     Object(Key),
+    /// The object with this UID, wherever it is.
+    Uid(Arc<str>),
     /// The children with this parent label.
     Parent(String),
     /// A key of an index.
@@ -88,7 +90,8 @@ impl Subscribers {
         let parents =
             [old, new].into_iter().filter_map(|object| Some(Topic::Parent(object?.parent.as_deref()?.into())));
         let namespace = object.key.namespace().map(|namespace| Topic::Namespace(namespace.into()));
-        let topics = [Topic::All, Topic::Object(object.key.clone())].into_iter().chain(namespace).chain(parents);
+        let itself = [Topic::Object(object.key.clone()), Topic::Uid(object.uid.clone())];
+        let topics = [Topic::All].into_iter().chain(itself).chain(namespace).chain(parents);
         let signals: Vec<_> = topics.filter_map(|topic| self.0.get(&topic)).flat_map(HashMap::values).collect();
         if signals.is_empty() {
             return;

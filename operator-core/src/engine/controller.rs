@@ -9,10 +9,11 @@ use crate::{
     model::{
         conditions::Health,
         object::{Key, Object},
+        rules::Rules,
         spec::{On, WatchEvent},
     },
     queue::{Lane, Queue},
-    run::served::Served,
+    run::{life::Life, served::Served},
 };
 use parking_lot::Mutex;
 use std::{collections::HashMap, sync::Arc};
@@ -34,7 +35,7 @@ impl Controller {
     }
 
     /// Waits for full caches, hands every object to the queue, and goes on until it is dropped.
-    pub(super) async fn run(self: Arc<Self>, started: impl FnOnce()) {
+    pub(super) async fn run(self: Arc<Self>, mut carried: HashMap<Key, Life>, started: impl FnOnce()) {
         let served = &self.served;
         for store in served.needed.iter().chain(&served.child_stores).chain(&self.namespaces).chain([&served.store]) {
             store.until_usable().await;
@@ -49,7 +50,7 @@ impl Controller {
         let mut health = served.store.health.subscribe();
         served.store.listen(&self, |object| {
             let event = self.observes.then(|| News::Event(object.clone(), WatchEvent::Listed));
-            self.notify(object, Lane::Listed, |slot| slot.meet_at_start(object, event));
+            self.notify(object, Lane::Listed, |slot| slot.meet_at_start(object, carried.remove(&object.key), event));
         });
         let relabelling = Arc::new(Relabelling(self.clone()));
         self.namespaces.iter().for_each(|namespaces| namespaces.listen(&relabelling, |_| {}));
@@ -105,6 +106,23 @@ impl Controller {
             .collect()
     }
 
+    /// Stops the kind's handlers, and returns what a controller with the handlers of `next` should go on from.
+    pub(super) async fn drain(&self, next: Option<&Rules>) -> HashMap<Key, Life> {
+        let env = &self.served.env;
+        env.stopping.cancel();
+        let slots: Vec<_> = self.slots.lock().values().cloned().collect();
+        let began = tokio::time::Instant::now();
+        while slots.iter().any(|slot| slot.is_busy()) {
+            if began.elapsed() > env.settings.shutdown_timeout {
+                env.aborting.cancel();
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+        let carry =
+            |slot: &Arc<Slot>| Some((slot.key.clone(), slot.take_life()?.carry_over(&self.served.rules, next?)));
+        slots.iter().filter_map(carry).collect()
+    }
+
     /// Lets go of every object. Slots refer back to the controller, so dropping it is not enough.
     pub(super) fn close(&self) {
         let slots = std::mem::take(&mut *self.slots.lock());
@@ -123,15 +141,13 @@ impl Listener for Controller {
                     _ => Lane::Changed,
                 };
                 if fresh || news.is_some() {
-                    let orphaning = object.orphaning.then(|| News::Orphaning(object.uid.clone()));
-                    self.notify(object, lane, |slot| {
-                        slot.tell(news.into_iter().chain(orphaning), fresh && object.terminating)
-                    });
+                    self.notify(object, lane, |slot| slot.tell(news, fresh && object.terminating));
                 }
             }
-            Update::Removed { object, .. } => {
-                self.notify(object, Lane::Changed, |slot| slot.tell([News::Removed(object.clone())], true))
+            Update::Removed { object, orphaned, .. } => {
+                self.notify(object, Lane::Changed, |slot| slot.tell([News::Removed(object.clone(), orphaned)], true))
             }
+            Update::Cascade { object } => self.notify(object, Lane::Changed, Slot::poke),
         }
     }
 }

@@ -12,12 +12,15 @@ use crate::{
     model::{
         error::{OperatorError, fatal},
         kind::KindRef,
+        object::Key,
         resources::Discovered,
+        rules::Rules,
         spec::{On, Spec},
     },
+    run::life::Life,
 };
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::Duration,
 };
@@ -123,10 +126,12 @@ pub(super) async fn serve(blueprint: Arc<Blueprint>, watches: Watches, term: Arc
                         .filter(|problem| !said.contains(*problem))
                         .for_each(|problem| tracing::warn!("{problem}"));
                     said = problems.into_iter().collect();
+                    let mut carried = stop_changed(&mut serving, &kinds, &catalogue, &term).await;
                     for handled in kinds.into_iter().filter(|handled| !catalogue.is_stale(&handled.rules.kind)) {
+                        let carried = carried.remove(&handled.rules.kind.id()).unwrap_or_default();
                         serving
                             .entry(handled.rules.kind.id())
-                            .or_insert_with(|| begin(&blueprint, &watches, &term, handled));
+                            .or_insert_with(|| begin(&blueprint, &watches, &term, handled, carried));
                     }
                 }
                 drop(started.take());
@@ -140,7 +145,35 @@ pub(super) async fn serve(blueprint: Arc<Blueprint>, watches: Watches, term: Arc
     }
 }
 
-fn begin(blueprint: &Blueprint, watches: &Watches, term: &Arc<Term>, handled: Handled) -> Serving {
+/// Stops the kinds whose handlers are others in `kinds`, as when a CRD has gained a category.
+async fn stop_changed(
+    serving: &mut BTreeMap<String, Serving>,
+    kinds: &[Handled],
+    catalogue: &Catalogue,
+    term: &Term,
+) -> HashMap<String, HashMap<Key, Life>> {
+    let next = |id: &str| kinds.iter().map(|handled| &*handled.rules).find(|rules| rules.kind.id() == id);
+    let ids = |rules: &Rules| rules.handlers.iter().map(|spec| (spec.id.clone(), spec.source)).collect::<Vec<_>>();
+    let has_changed = |id: &String, serving: &mut Serving| {
+        let rules = &serving.controller.served.rules;
+        !serving.was_missing && !catalogue.is_stale(&rules.kind) && next(id).map(ids) != Some(ids(rules))
+    };
+    let mut carried = HashMap::new();
+    for (id, old) in serving.extract_if(.., has_changed).collect::<Vec<_>>() {
+        tracing::info!("{id} has other handlers now, as its CRD has changed");
+        carried.insert(id.clone(), old.controller.drain(next(&id)).await);
+        term.dismiss(&old.controller);
+    }
+    carried
+}
+
+fn begin(
+    blueprint: &Blueprint,
+    watches: &Watches,
+    term: &Arc<Term>,
+    handled: Handled,
+    carried: HashMap<Key, Life>,
+) -> Serving {
     let (rules, mut tasks) = (handled.rules.clone(), JoinSet::new());
     let selector = server_selector(blueprint, &rules);
     // A typed kind's watch runs already, and has inspected it.
@@ -154,7 +187,7 @@ fn begin(blueprint: &Blueprint, watches: &Watches, term: &Arc<Term>, handled: Ha
         store
     });
     tracing::debug!("serving {}", rules.kind.id());
-    let (controller, running) = term.serve(blueprint, watches, handled, store);
+    let (controller, running) = term.serve(blueprint, watches, handled, store, carried);
     tasks.spawn(running);
     Serving { controller, _tasks: tasks, was_missing: false }
 }

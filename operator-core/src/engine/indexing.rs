@@ -79,7 +79,7 @@ impl Listener for Indexing {
     fn update(self: Arc<Self>, update: &Update<'_>) {
         match update {
             Update::Present { object, fresh: true, .. } => self.file(object),
-            Update::Present { .. } => {}
+            Update::Present { .. } | Update::Cascade { .. } => {}
             Update::Removed { object, .. } => drop((self.index.update)(&self.global, object, None, None)),
         }
     }

@@ -35,8 +35,7 @@ impl Mourner {
         let (served, value) = (&self.served, child.value().ok()?);
         let origin = Origin::of(&value, &served.rules.names).filter(|origin| origin.maker == Maker::Create)?;
         let uid = json::text(&value["metadata"]["labels"][&served.rules.names.parent_uid]);
-        let parent =
-            served.store.read(&Topic::All).into_iter().find(|parent| *parent.uid == *uid && !parent.terminating)?;
+        let parent = served.store.read(&Topic::Uid(uid.into())).pop().filter(|parent| !parent.terminating)?;
         // The parent's own deletion may not have reached its cache, and the child may only have lost its label.
         served
             .objects(&served.store.kind)
@@ -61,7 +60,7 @@ impl Mourner {
 
 impl Listener for Mourner {
     fn update(self: Arc<Self>, update: &Update<'_>) {
-        if let Update::Removed { object, by_us: false } = update
+        if let Update::Removed { object, by_us: false, .. } = update
             && object.parent.is_some()
         {
             let (child, env) = (Arc::clone(object), self.served.env.clone());

@@ -6,7 +6,6 @@ use crate::{
         clock,
         conditions::Health,
         object::{Key, Object},
-        settings::Backoff,
         spec::{On, WatchEvent},
     },
     plan::Presence,
@@ -30,8 +29,8 @@ pub(crate) struct Slot {
 
 pub(super) enum News {
     Event(Arc<Object>, WatchEvent),
-    Orphaning(Arc<str>),
-    Removed(Arc<Object>),
+    /// With whether its children are orphaned.
+    Removed(Arc<Object>, bool),
 }
 
 #[derive(Default)]
@@ -59,7 +58,6 @@ struct Departed {
     last: Arc<Object>,
     /// It is known to be gone, and event handlers have been told.
     is_gone: bool,
-    failures: u32,
 }
 
 impl Queued for Slot {
@@ -80,9 +78,10 @@ impl Slot {
         Arc::new(Self { controller: controller.clone(), key, ticket: Ticket::default(), inbox: Mutex::default() })
     }
 
-    pub(super) fn meet_at_start(&self, object: &Object, event: Option<News>) {
+    pub(super) fn meet_at_start(&self, object: &Object, carried: Option<Life>, event: Option<News>) {
         let mut inbox = self.inbox.lock();
-        inbox.lives.current = Some(Life::new(object.uid.clone(), true));
+        inbox.lives.current =
+            carried.filter(|life| life.uid == object.uid).or(Some(Life::new(object.uid.clone(), true)));
         inbox.news.extend(event);
     }
 
@@ -105,6 +104,17 @@ impl Slot {
 
     pub(super) fn has_unstored_work(&self) -> bool {
         self.inbox.lock().lives.current.as_ref().is_some_and(Life::has_unstored_work)
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        let inbox = self.inbox.lock();
+        inbox.interrupt.is_some() || inbox.lives.current.as_ref().is_some_and(Life::has_tasks)
+    }
+
+    pub(super) fn take_life(&self) -> Option<Life> {
+        let mut inbox = self.inbox.lock();
+        inbox.is_closed = true;
+        inbox.lives.current.take()
     }
 
     pub(super) fn close(&self) {
@@ -170,13 +180,7 @@ impl Turn<'_> {
     }
 
     async fn take_in(&self, news: News, lives: &mut Lives) {
-        let (News::Event(object, _) | News::Removed(object)) = &news else {
-            if let News::Orphaning(uid) = news {
-                let life = lives.current.get_or_insert_with(|| Life::new(uid.clone(), false));
-                life.orphan |= life.uid == uid;
-            }
-            return;
-        };
+        let (News::Event(object, _) | News::Removed(object, _)) = &news;
         let controller = &self.slot.controller;
         if let News::Event(_, event) = news {
             let life = lives.current.get_or_insert_with(|| Life::new(object.uid.clone(), false));
@@ -193,8 +197,9 @@ impl Turn<'_> {
         if known.as_ref().is_some_and(|life| life.was_in_scope) || controller.is_in_scope(&object.key) {
             let mut life = known.unwrap_or_else(|| Life::new(object.uid.clone(), false));
             life.wake_at = Some(Timestamp::MIN);
+            life.orphan = matches!(news, News::Removed(_, true));
             life.stop_tasks();
-            lives.departed.push(Departed { life, last: object.clone(), is_gone: false, failures: 0 });
+            lives.departed.push(Departed { life, last: object.clone(), is_gone: false });
             self.see_off(lives).await;
         }
     }
@@ -209,7 +214,7 @@ impl Turn<'_> {
                         continue;
                     }
                     Ok(false) | Err(Unstored::Gone | Unstored::Unreadable(_)) => {}
-                    Err(problem) => self.try_later(&mut departed.life, &mut departed.failures, &problem),
+                    Err(problem) => self.visit(&mut departed.life).postpone_release(&departed.last, &problem),
                 }
             }
             if departed.life.wake_at.is_some()
@@ -219,15 +224,6 @@ impl Turn<'_> {
                 lives.departed.push(departed);
             }
         }
-    }
-
-    fn try_later(&self, life: &mut Life, failures: &mut u32, problem: &Unstored) {
-        *failures += 1;
-        if *failures == 1 {
-            let _span = self.slot.controller.served.span(&self.slot.key, None).entered();
-            tracing::warn!("cannot let go of the object yet, and keeps trying: {problem}");
-        }
-        life.wake_at = Some(clock::later(clock::now(), Backoff::REQUESTS.delay(*failures, fastrand::f64())));
     }
 
     /// Returns whether the object has come back.
@@ -269,7 +265,7 @@ impl Turn<'_> {
     async fn handle(&self, lives: &mut Lives) {
         let controller = &self.slot.controller;
         let object = controller.served.store.get(&self.slot.key);
-        if self.slot.inbox.lock().news.iter().any(|news| matches!(news, News::Removed(_))) {
+        if self.slot.inbox.lock().news.iter().any(|news| matches!(news, News::Removed(..))) {
             // That comes first, in the next turn.
             return;
         }
@@ -284,7 +280,8 @@ impl Turn<'_> {
             self.visit(life).pass(&object, Presence::Here).await;
         } else if life.was_in_scope {
             match self.visit(life).leave(&object, controller.observes).await {
-                Err(problem @ Unstored::Failed { .. }) => self.try_later(life, &mut 5, &problem),
+                Err(problem @ Unstored::Failed { .. }) => self.visit(life).postpone_release(&object, &problem),
+                Ok(()) if life.wake_at.is_some() => {}
                 // Its tasks ask for a turn as they end, and must not run beside their successors.
                 _ if life.has_tasks() => life.was_held = false,
                 _ => *life = Life::new(object.uid.clone(), false),

@@ -8,16 +8,18 @@ use super::{
 };
 use crate::{
     cache::store::Store,
-    model::{clock, error::Error},
+    model::{clock, error::Error, object::Key},
     queue::Queue,
     run::{
         env::{Env, Stores},
+        life::Life,
         served::Served,
     },
 };
 use futures::FutureExt;
 use parking_lot::Mutex;
 use std::{
+    collections::HashMap,
     panic::AssertUnwindSafe,
     sync::{
         Arc,
@@ -60,6 +62,7 @@ impl Term {
         watches: &Watches,
         handled: Handled,
         store: Arc<Store>,
+        carried: HashMap<Key, Life>,
     ) -> (Arc<Controller>, impl Future<Output = ()> + use<>) {
         let mut child_stores: Vec<Arc<Store>> = Vec::new();
         let kinds = handled.rules.handlers.iter().flat_map(|spec| &spec.needs.children);
@@ -82,7 +85,11 @@ impl Term {
             .collect();
         let served = Served {
             rules,
-            env: self.env.clone(),
+            env: Arc::new(Env {
+                stopping: self.env.stopping.child_token(),
+                aborting: self.env.aborting.child_token(),
+                ..(*self.env).clone()
+            }),
             store,
             code,
             child_stores,
@@ -95,7 +102,7 @@ impl Term {
         let controller = Controller::new(Arc::new(served), self.queue.clone(), watches.namespaces.clone());
         self.controllers.lock().push(controller.clone());
         let starting = self.starting();
-        (controller.clone(), controller.run(move || drop(starting)))
+        (controller.clone(), controller.run(carried, move || drop(starting)))
     }
 
     pub(super) fn dismiss(&self, controller: &Arc<Controller>) {
@@ -133,7 +140,7 @@ impl Working {
         }
         for handled in blueprint.kinds.iter().filter(|_| !blueprint.is_dynamic()) {
             if let Some(store) = watches.find(&handled.rules.kind, &server_selector(blueprint, &handled.rules)) {
-                helpers.spawn(term.serve(blueprint, watches, handled.clone(), store.clone()).1);
+                helpers.spawn(term.serve(blueprint, watches, handled.clone(), store.clone(), HashMap::new()).1);
             }
         }
         for _ in 0..term.env.settings.concurrency {

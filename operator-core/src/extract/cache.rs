@@ -141,7 +141,10 @@ impl<T: Kind> Owner<T> {
         let (topic, uid) = match json::items(&metadata["ownerReferences"]).iter().find(is_of_kind) {
             Some(reference) => (Topic::Object(Key::new(namespace, json::text(&reference["name"]))), &reference["uid"]),
             // Our child in another namespace has only a label.
-            None => (Topic::All, &metadata["labels"][&attempt.served().rules.names.parent_uid]),
+            None => {
+                let uid = &metadata["labels"][&attempt.served().rules.names.parent_uid];
+                (Topic::Uid(json::text(uid).into()), uid)
+            }
         };
         let Some(uid) = uid.as_str() else { return Ok(None) };
         attempt

@@ -15,6 +15,7 @@ use crate::{
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+#[derive(Clone)]
 pub(crate) struct Env {
     pub(crate) connection: Arc<Connection>,
     pub(crate) settings: Settings,

@@ -7,6 +7,7 @@ use super::{
     sweep::sweep,
 };
 use crate::{
+    cache::store::Cascade,
     model::{
         child::{Parent, has_finalizer},
         clock,
@@ -77,6 +78,11 @@ impl Visit<'_> {
         }
         if has_children {
             if presence == Presence::Gone || view.is_terminating() {
+                let reported = self.served.store.cascade(&session.object());
+                if reported.is_none() && presence == Presence::Here {
+                    return Ok(());
+                }
+                let orphan = orphan || reported == Some(Cascade::Orphan);
                 sweep(self.served, &view.object, orphan).await.map_err(|error| session.failed(&error))?;
             } else if plan.matches.iter().any(|matches| matches.any()) && !self.served.child_stores.is_empty()
                 || !self.served.children_of(&session.object().key).is_empty()
@@ -95,6 +101,7 @@ impl Visit<'_> {
 
     /// Takes the interest of this operator off an object that has left its namespaces or its share of the objects.
     pub(crate) async fn leave(&mut self, object: &Arc<Object>, observes: bool) -> Result<(), Unstored> {
+        self.life.wake_at = None;
         self.life.stop_tasks();
         if observes {
             self.observe(object, WatchEvent::Unmatched).await;
@@ -107,6 +114,11 @@ impl Visit<'_> {
             unstored.flush(Scope::Everything).await?;
         }
         let session = Session::new(self.served, Ledger::new(self.served, Role::Guest, draft, None, Presence::Here));
-        self.set_finalizer(&session, false).await
+        self.set_finalizer(&session, false).await?;
+        if session.ledger.lock().view().has_own_finalizer() {
+            // It changed before the release landed, and may be back or going.
+            self.life.wake_at = Some(clock::now());
+        }
+        Ok(())
     }
 }

@@ -99,6 +99,22 @@ impl Life {
         }
     }
 
+    /// What still holds when the kind's handlers change from those of `old` to those of `new`.
+    pub(crate) fn carry_over(mut self, old: &Rules, new: &Rules) -> Self {
+        let mut life = Self::new(self.uid.clone(), self.recall.was_there_at_start);
+        for (at, spec) in new.handlers.iter().enumerate() {
+            if let Some(earlier) = old.handlers.iter().position(|other| other.id == spec.id) {
+                life.recall.update(at, |notes| notes.resumed = self.recall.get(earlier).resumed);
+            }
+        }
+        // A success must not outlive the edits that it staged.
+        life.document = self.document.take().filter(|_| new.in_memory || !self.has_unstored_work());
+        if let Some(memos) = self.extras.and_then(|extras| extras.memos) {
+            life.extras().memos = Some(memos);
+        }
+        life
+    }
+
     pub(super) fn extras(&mut self) -> &mut Extras {
         self.extras.get_or_insert_default()
     }

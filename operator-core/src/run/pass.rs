@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::objects::Endpoint,
-    cache::reads::Reads,
+    cache::{reads::Reads, store::Cascade},
     model::{
         child::has_finalizer, clock, conditions::Health, document::Purpose, object::Object, retry::Retry,
         settings::Backoff, spec::On,
@@ -74,7 +74,10 @@ impl Visit<'_> {
             }
             // The next pass finds it parked, and says so.
             Err(Unstored::Unreadable(_)) => self.life.wake_at = Some(clock::now()),
-            Err(Unstored::Failed { code, message }) => self.postpone(session, &object, code, &message),
+            Err(Unstored::Failed { code, message }) => {
+                self.life.extras().unstored = Some(session);
+                self.postpone("store the progress", &object, code, &message);
+            }
         }
         self.life.shrink();
     }
@@ -98,7 +101,7 @@ impl Visit<'_> {
         let is_wiped = loaded.wiped;
         let mut ledger = Ledger::new(self.served, Role::Keeper, draft, Some(loaded), presence);
         ledger.recall = self.life.recall.clone();
-        ledger.document.orphan |= self.life.orphan || object.orphaning;
+        ledger.document.orphan |= self.life.orphan;
         let must_wait = (is_wiped || is_stripped) && presence == Presence::Here && self.note_wipe(object);
         if must_wait && is_wiped {
             ledger.pretend_stored();
@@ -106,8 +109,13 @@ impl Visit<'_> {
         Some(Session::new(self.served, ledger))
     }
 
-    /// Keeps finished work in memory until the server takes it, so that no handler runs again for an outage.
-    fn postpone(&mut self, session: Arc<Session>, object: &Object, code: Option<u16>, message: &str) {
+    pub(crate) fn postpone_release(&mut self, object: &Object, problem: &Unstored) {
+        if let Unstored::Failed { code, message } = problem {
+            self.postpone("release the object", object, *code, message);
+        }
+    }
+
+    fn postpone(&mut self, what: &str, object: &Object, code: Option<u16>, message: &str) {
         let served = self.served;
         let extras = self.life.extras();
         let count = extras.write_failures.count + 1;
@@ -118,10 +126,10 @@ impl Visit<'_> {
             Backoff { longest: Duration::from_secs(60), ..Backoff::REQUESTS }
         };
         let until = Some(clock::later(clock::now(), backoff.delay(count, fastrand::f64())));
-        (extras.write_failures, extras.unstored) = (Pause { count, until }, Some(session));
+        extras.write_failures = Pause { count, until };
         let cure =
             if code == Some(403) { ". Check the operator's rights, and the admission rules for this kind" } else { "" };
-        let message = format!("cannot store the progress, and keeps trying: {message}{cure}");
+        let message = format!("cannot {what}, and keeps trying: {message}{cure}");
         // An outage hits every object alike, so it is the kind's news and not each object's.
         if if is_outage { served.outage.lock().is_news(code) } else { extras.trouble.is_news(code) } {
             served.span(&object.key, None).in_scope(|| tracing::warn!("{message}"));
@@ -200,7 +208,9 @@ impl Visit<'_> {
 
     fn plan(&mut self, session: &Session) -> Plan {
         self.hear_from_tasks(session);
+        let cascade = self.served.store.cascade(&session.object());
         let mut ledger = session.ledger.lock();
+        ledger.document.orphan |= cascade == Some(Cascade::Orphan);
         self.hear_of_children(&mut ledger);
         for (handler, _) in
             self.life.extras.iter().flat_map(|extras| &extras.reads).filter(|(_, reads)| reads.signal.is_raised())

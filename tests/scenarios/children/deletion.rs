@@ -1,7 +1,7 @@
 //! What becomes of children when their parent goes.
 
 use super::{map, map_names, maps, object, reported, start_in_two_namespaces, uid, wait_text};
-use crate::support::{FINALIZER, Journal, Widget, event, only, start, widget};
+use crate::support::{FINALIZER, Journal, Widget, event, only, start, start_behind_proxy, widget};
 use k8s_openapi::api::{core::v1::ConfigMap, rbac::v1::ClusterRole};
 use kube::api::DeleteParams;
 use operator_core::{prelude::*, testing::Harness};
@@ -69,6 +69,56 @@ async fn orphan_deletion_leaves_all_children_and_frees_protected_ones() {
         let is_free = child.owner_references().is_empty() && child.finalizers().is_empty();
         assert!(is_free && child.metadata.deletion_timestamp.is_none(), "{child:#?}");
     }
+}
+
+#[on_create(after = far)]
+async fn until_stopped(_: &Widget, stop: Stop, journal: State<Journal>) {
+    journal.note("at work");
+    stop.requested().await;
+    journal.pass("end").await;
+}
+
+#[tokio::test]
+async fn an_orphan_deletion_that_comes_while_a_handler_runs_leaves_the_children() {
+    let (test, journal, other) = start_in_two_namespaces(only![far, until_stopped]).await;
+    if operator_tests::controllers::are_missing(test.control_plane().unwrap()) {
+        return;
+    }
+    journal.close("end");
+    test.apply(&widget("a", json!({}))).await;
+    journal.wait_for(&test, "at work").await;
+    delete(&test, DeleteParams::orphan()).await;
+    // The garbage collector has removed the only sign of the cascade by the time that the handler ends.
+    test.wait_for("a", |parent: &Widget| parent.finalizers() == [FINALIZER]).await;
+    journal.open("end");
+    test.wait_gone::<Widget>("a").await;
+    assert!(test.get::<ConfigMap>(&format!("{other}/a")).await.is_some());
+}
+
+#[tokio::test]
+async fn an_orphan_deletion_that_the_watch_reports_late_leaves_the_children() {
+    let (test, journal, proxy) = start_behind_proxy(only![role, after_role]).await;
+    if operator_tests::controllers::are_missing(test.control_plane().unwrap()) {
+        return;
+    }
+    journal.close("end");
+    test.apply(&widget("a", json!({}))).await;
+    journal.wait_for(&test, "at work").await;
+    proxy.hold_watches(true);
+    delete(&test, DeleteParams::orphan()).await;
+    test.wait_for("a", |parent: &Widget| parent.finalizers() == [FINALIZER]).await;
+    // The handler's write meets a conflict, so the operator reads a version that no longer shows the cascade.
+    journal.open("end");
+    test.wait_for_json::<Widget>("a", |parent| parent["status"]["observedGeneration"] == 2).await;
+    proxy.hold_watches(false);
+    test.wait_gone::<Widget>("a").await;
+    assert!(test.get::<ClusterRole>(test.namespace()).await.is_some());
+}
+
+#[on_create(after = role)]
+async fn after_role(_: &Widget, journal: State<Journal>) {
+    journal.note("at work");
+    journal.pass("end").await;
 }
 
 #[tokio::test]

@@ -114,6 +114,27 @@ async fn reading_the_owner_subscribes_to_it() {
 }
 
 #[child]
+fn far_map(widget: &Widget) -> ConfigMap {
+    let namespace = format!("{}-far", widget.namespace().unwrap());
+    super::object(json!({"metadata": {"namespace": namespace}}))
+}
+
+#[tokio::test]
+async fn the_owner_of_a_child_in_another_namespace_is_found_without_reading_the_other_parents() {
+    let (test, journal, _) = super::start_in_two_namespaces(only![far_map, ask_owner]).await;
+    for name in ["a", "b"] {
+        test.apply(&widget(name, json!({"size": 1}))).await;
+        test.wait_ready::<Widget>(name).await;
+    }
+    test.settle().await;
+    journal.take();
+    test.patch::<Widget>("b", json!({"spec": {"size": 2}})).await;
+    test.wait_ready::<Widget>("b").await;
+    test.settle().await;
+    assert_eq!(std::collections::BTreeSet::from_iter(journal.take()), ["b Some(2)".to_owned()].into());
+}
+
+#[child]
 fn far_census(_: &Widget, secrets: Cache<Secret>) -> Result<ConfigMap> {
     Ok(map("census", &secrets.list_in("elsewhere")?.len().to_string()))
 }

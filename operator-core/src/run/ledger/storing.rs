@@ -169,9 +169,9 @@ impl Ledger {
                 self.document.seq = theirs.seq;
             }
             self.stored = theirs;
-            // An object that is not going may match again by now, so its release is for the next plan to decide.
-            self.finalizer.take_if(|wanted| !*wanted && !self.draft.object.terminating);
         }
+        // An object that is not going may match again by now, so its release is for the next plan to decide.
+        self.finalizer.take_if(|wanted| !*wanted && !self.draft.object.terminating);
         let clashes = self.draft.rebase(object, base);
         self.note_secrets();
         self.draft_changed();
