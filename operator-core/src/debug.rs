@@ -18,9 +18,10 @@ use crate::{
         step::Step,
     },
     handler::{
-        AnyHandler, Handler,
+        any::AnyHandler,
         global::GlobalHandler,
         index::IndexHandler,
+        object::Handler,
         path::{Is, Path},
         per_object::PerObject,
         trigger::Trigger,
@@ -49,9 +50,9 @@ opaque! {
     Events {}
     Global {}
     GlobalHandler { id: id }
-    Handler<K> { id: erased.spec.id }
+    Handler<K> { id: erased.config.id }
     Index<I: Indexer> {}
-    IndexHandler<K> { id: index.described.spec.id }
+    IndexHandler<K> { id: index.described.config.id }
     Invocation<K> { object: attempt.object.key }
     Is<T> {}
     Latest<K> {}

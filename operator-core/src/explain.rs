@@ -1,85 +1,85 @@
 //! Says for each handler how it stands with an object, from the same plan that the operator follows.
 
 use crate::{
-    api::{connection::Connection, error::ApiError},
-    model::{
-        clock,
-        document::{Purpose, Record, Run, State, Step},
-        json,
-        kind::KindRef,
-        object::Key,
-        rules::Rules,
+    client::{connection::Connection, error::ApiError},
+    config::{
+        handler::{HandlerConfig, On, TriggerConfig},
+        kind::KindConfig,
         settings::Settings,
-        spec::{On, Spec, TriggerSpec},
-        text::listing,
         values::Values,
     },
+    object::{cached::Key, json, kind::KindRef},
     plan::{
-        self, Presence, Situation, Standing,
+        self,
         filters::{self, Matches},
+        input::{PlanInput, Presence},
         load::load,
-        recall::Recall,
+        status::HandlerStatus,
         view::View,
+        volatile::VolatileState,
     },
+    state::document::{Purpose, Record, Run, State, Step},
+    text::listing,
+    time,
 };
 use serde_json::Value;
 use std::{fmt::Write, sync::Arc};
 
 /// `object` should have its managedFields, which tell who changed what last.
-pub(crate) fn explain(rules: &Arc<Rules>, object: Value, states: &Values) -> String {
-    let view = View::new(rules, Arc::new(object), true);
+pub(crate) fn explain(kind_config: &Arc<KindConfig>, object: Value, states: &Values) -> String {
+    let view = View::new(kind_config, Arc::new(object), true);
     let metadata = &view.object["metadata"];
     let key = Key::new(metadata["namespace"].as_str(), json::text(&metadata["name"]));
-    let mut text = format!("{} {key}", rules.kind.name());
+    let mut text = format!("{} {key}", kind_config.kind.name());
     text += if view.is_terminating() { " is being deleted" } else { "" };
     text += if view.is_held() { " (held by our finalizer)\n" } else { "\n" };
-    if rules.in_memory {
+    if kind_config.in_memory {
         return text + "  Its state is kept in the operator's memory, so only the operator's log can tell.\n";
     }
-    let mut document = match load(rules, &view.object, None, clock::now()) {
+    let mut document = match load(kind_config, &view.object, None, time::now()) {
         Ok(loaded) => loaded.document,
         Err(problem) => return format!("{text}  parked: {problem}\n"),
     };
-    let mut recall = Recall::default();
-    recall.is_onlooker = true;
+    let mut volatile = VolatileState::default();
+    volatile.is_explaining = true;
     let backoff = Settings::default().backoff;
-    let situation = Situation {
+    let input = PlanInput {
         view: &view,
         presence: Presence::Here,
         has_children: false,
         states,
         backoff: &backoff,
-        now: clock::now(),
+        now: time::now(),
     };
-    let plan = plan::plan(&situation, &mut document, &mut recall);
-    let width = rules.handlers.iter().map(|spec| spec.id.chars().count()).max().unwrap_or_default();
-    for ((spec, standing), matches) in rules.handlers.iter().zip(&plan.standings).zip(&plan.matches) {
-        let record = document.record(&spec.id);
-        let run = standing.job().and_then(|job| record.run_for(job.purpose).clone());
-        let (verdict, why) = match standing {
-            Standing::Parked(_) if needs_running_operator(&view, spec, states) => {
+    let plan = plan::plan(&input, &mut document, &mut volatile);
+    let width = kind_config.handlers.iter().map(|handler| handler.id.chars().count()).max().unwrap_or_default();
+    for ((handler, status), matches) in kind_config.handlers.iter().zip(&plan.statuses).zip(&plan.matches) {
+        let record = document.record(&handler.id);
+        let run = status.job().and_then(|job| record.run_for(job.purpose).clone());
+        let (verdict, why) = match status {
+            HandlerStatus::Parked(_) if needs_running_operator(&view, handler, states) => {
                 ("unknown", "its `when` cannot be tried here, without the `State` of a start-up handler".into())
             }
-            Standing::Parked(problem) => ("parked", problem.clone()),
-            Standing::Held { by, .. } => ("waits", format!("until {} has finished", rules.handlers[*by].id)),
-            Standing::Idle { .. } => match blocker(&view, &plan.standings, spec, *matches) {
+            HandlerStatus::Parked(problem) => ("parked", problem.clone()),
+            HandlerStatus::Held { by, .. } => ("waits", format!("until {} has finished", kind_config.handlers[*by].id)),
+            HandlerStatus::Idle { .. } => match blocker(&view, &plan.statuses, handler, *matches) {
                 Some(id) => ("waits", format!("until {id} has finished")),
-                None => at_rest(&view, spec, *matches, record),
+                None => at_rest(&view, handler, *matches, record),
             },
-            Standing::Due(job) | Standing::Stopped { job, .. } => unfinished(job.purpose, run.as_deref()),
+            HandlerStatus::Due(job) | HandlerStatus::Stopped { job, .. } => unfinished(job.purpose, run.as_deref()),
         };
-        let _ = writeln!(text, "  {:width$}  {verdict:14}  {why}", spec.id);
+        let _ = writeln!(text, "  {:width$}  {verdict:14}  {why}", handler.id);
         for (id, step) in run.iter().flat_map(|run| &run.steps) {
             let state = match step {
                 Step::Done(_) => "done".to_owned(),
                 Step::Tried(tried) if tried.failures == 0 => "waits".to_owned(),
                 Step::Tried(tried) => format!("failed {}", times(tried.failures)),
             };
-            let _ = writeln!(text, "  {:width$}  {:14}  step {}/{id}: {state}", "", "", spec.id);
+            let _ = writeln!(text, "  {:width$}  {:14}  step {}/{id}: {state}", "", "", handler.id);
         }
     }
     let unknown: Vec<_> =
-        document.handlers.keys().filter(|id| rules.handlers.iter().all(|spec| spec.id != **id)).collect();
+        document.handlers.keys().filter(|id| kind_config.handlers.iter().all(|handler| handler.id != **id)).collect();
     if !unknown.is_empty() {
         let _ = writeln!(text, "  Records are kept of handlers that this build lacks: {}", listing(unknown));
     }
@@ -87,19 +87,24 @@ pub(crate) fn explain(rules: &Arc<Rules>, object: Value, states: &Values) -> Str
 }
 
 /// Whether the handler's filters fail only because no start-up handler has run in this process.
-fn needs_running_operator(view: &View, spec: &Spec, states: &Values) -> bool {
-    spec.needs.states.iter().any(|(state, _)| !states.contains(*state))
-        && view.typed(&spec.decoder).is_ok()
-        && filters::matches(view, spec, states).is_err()
+fn needs_running_operator(view: &View, handler: &HandlerConfig, states: &Values) -> bool {
+    handler.needs.states.iter().any(|(state, _)| !states.contains(*state))
+        && view.typed(&handler.decoder).is_ok()
+        && filters::matches(view, handler, states).is_err()
 }
 
 /// The unfinished handler that a level-triggered one comes after. Its own runs leave no record to tell that from.
-fn blocker<'a>(view: &View, standings: &[Standing], spec: &'a Spec, matches: Matches) -> Option<&'a String> {
+fn blocker<'a>(
+    view: &View,
+    statuses: &[HandlerStatus],
+    handler: &'a HandlerConfig,
+    matches: Matches,
+) -> Option<&'a String> {
     let is_unfinished = |id: &&String| {
-        let mut others = view.rules.handlers.iter().zip(standings);
-        others.any(|(other, standing)| other.id == **id && !matches!(standing, Standing::Idle { .. }))
+        let mut others = view.kind_config.handlers.iter().zip(statuses);
+        others.any(|(other, status)| other.id == **id && !matches!(status, HandlerStatus::Idle { .. }))
     };
-    let triggers = spec.triggers.iter().enumerate();
+    let triggers = handler.triggers.iter().enumerate();
     let level = triggers.filter(|(at, trigger)| matches.passes(*at) && trigger.on.is_level() && !view.is_terminating());
     level.flat_map(|(_, trigger)| &trigger.after).find(is_unfinished)
 }
@@ -119,11 +124,11 @@ fn unfinished(purpose: Purpose, run: Option<&Run>) -> (&'static str, String) {
     };
     let (message, failed) = (&progress.message, times(progress.failures));
     match progress.state {
-        State::Running => ("running", format!("since {}", clock::rfc3339(progress.started))),
+        State::Running => ("running", format!("since {}", time::rfc3339(progress.started))),
         State::Waiting => ("waits", message.clone()),
         State::Retrying => (
             "failed",
-            format!("{failed}, and runs again at {}: {message}", progress.next.map(clock::rfc3339).unwrap_or_default()),
+            format!("{failed}, and runs again at {}: {message}", progress.next.map(time::rfc3339).unwrap_or_default()),
         ),
         State::Failed => {
             ("failed", format!("{failed}, and is not retried until the object is edited or `retry` is run: {message}"))
@@ -131,17 +136,17 @@ fn unfinished(purpose: Purpose, run: Option<&Run>) -> (&'static str, String) {
     }
 }
 
-fn at_rest(view: &View, spec: &Spec, matches: Matches, record: &Record) -> (&'static str, String) {
+fn at_rest(view: &View, handler: &HandlerConfig, matches: Matches, record: &Record) -> (&'static str, String) {
     if !record.ignored.is_empty() {
         return ("failed", format!("and `errors = ignore` let it pass: {}", record.ignored));
     }
-    if let Some(trouble) = &record.background {
+    if let Some(failure) = &record.background {
         return (
-            if trouble.state == State::Waiting { "waits" } else { "failed" },
-            format!("in its last run: {}", trouble.message),
+            if failure.state == State::Waiting { "waits" } else { "failed" },
+            format!("in its last run: {}", failure.message),
         );
     }
-    let reasons: Vec<_> = spec
+    let reasons: Vec<_> = handler
         .triggers
         .iter()
         .enumerate()
@@ -158,7 +163,7 @@ fn at_rest(view: &View, spec: &Spec, matches: Matches, record: &Record) -> (&'st
 const RAN: &str = "ran";
 const DOES_NOT_APPLY: &str = "does not apply";
 
-fn at_rest_for(view: &View, trigger: &TriggerSpec, record: &Record) -> (&'static str, String) {
+fn at_rest_for(view: &View, trigger: &TriggerConfig, record: &Record) -> (&'static str, String) {
     let has_run = if record.runs > 0 || record.created { RAN } else { DOES_NOT_APPLY };
     match &trigger.on {
         On::Create if record.created => (RAN, "it has completed its creation".into()),
@@ -198,10 +203,10 @@ fn at_rest_for(view: &View, trigger: &TriggerSpec, record: &Record) -> (&'static
     }
 }
 
-fn mismatch(view: &View, trigger: &TriggerSpec) -> String {
+fn mismatch(view: &View, trigger: &TriggerConfig) -> String {
     let (metadata, filter) = (&view.object["metadata"], &trigger.filter);
-    if !view.rules.select.matches(&metadata["labels"]) {
-        format!("the operator's selector \"{}\"", view.rules.select)
+    if !view.kind_config.select.matches(&metadata["labels"]) {
+        format!("the operator's selector \"{}\"", view.kind_config.select)
     } else if !filter.labels.matches(&metadata["labels"]) {
         format!("labels = \"{}\"", filter.labels)
     } else if !filter.annotations.matches(&metadata["annotations"]) {
@@ -215,7 +220,7 @@ fn mismatch(view: &View, trigger: &TriggerSpec) -> String {
 fn status_changed_last(view: &View) -> bool {
     let others = json::items(&view.object["metadata"]["managedFields"])
         .iter()
-        .filter(|entry| entry["manager"] != view.rules.names.operator);
+        .filter(|entry| entry["manager"] != view.kind_config.names.operator);
     let is_status = |entry: &Value| entry["fieldsV1"]["f:status"].is_object();
     others.max_by_key(|entry| (json::text(&entry["time"]), is_status(entry))).is_some_and(is_status)
 }

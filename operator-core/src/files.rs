@@ -2,36 +2,19 @@
 //!
 //! No error quotes a file's content, which may be a Secret.
 
+mod document;
 mod yaml;
 
-use std::{fs, path::Path};
-
+use crate::error::{OperatorError, fatal};
+use document::{Document, SyntaxError};
 use serde_json::Value;
-
-use crate::model::error::{OperatorError, fatal};
+use std::{fs, path::Path};
 
 /// An object with an `apiVersion`, a `kind`, and a name or a `generateName`.
 pub(crate) struct FileObject {
     pub(crate) value: Value,
     /// `file:line`. The items of a list share its line.
     pub(crate) origin: String,
-}
-
-struct Document {
-    value: Value,
-    line: usize,
-}
-
-#[derive(Debug)]
-struct Flaw {
-    line: usize,
-    cause: String,
-}
-
-impl Flaw {
-    fn new(line: usize, cause: impl Into<String>) -> Self {
-        Self { line, cause: cause.into() }
-    }
 }
 
 pub(crate) fn read_objects(path: &Path) -> Result<Vec<FileObject>, OperatorError> {
@@ -42,8 +25,8 @@ pub(crate) fn read_objects(path: &Path) -> Result<Vec<FileObject>, OperatorError
 
 pub(crate) fn parse_objects(name: &str, bytes: &[u8]) -> Result<Vec<FileObject>, OperatorError> {
     let documents = decode(bytes)
-        .and_then(|text| documents(&text).map_err(|flaw| with_hint(flaw, &text)))
-        .map_err(|Flaw { line, cause }| fatal!("{name}:{line}: {cause}"))?;
+        .and_then(|text| documents(&text).map_err(|error| with_hint(error, &text)))
+        .map_err(|SyntaxError { line, cause }| fatal!("{name}:{line}: {cause}"))?;
     let mut objects = Vec::new();
     for Document { value, line } in documents.into_iter().filter(|document| !document.value.is_null()) {
         collect(value, "this document", &format!("{name}:{line}"), &mut objects)?;
@@ -54,7 +37,7 @@ pub(crate) fn parse_objects(name: &str, bytes: &[u8]) -> Result<Vec<FileObject>,
     Ok(objects)
 }
 
-fn decode(bytes: &[u8]) -> Result<String, Flaw> {
+fn decode(bytes: &[u8]) -> Result<String, SyntaxError> {
     let (text, is_whole) = match bytes {
         [0xFF, 0xFE, rest @ ..] => decode_utf16(rest, u16::from_le_bytes),
         [0xFE, 0xFF, rest @ ..] => decode_utf16(rest, u16::from_be_bytes),
@@ -63,7 +46,11 @@ fn decode(bytes: &[u8]) -> Result<String, Flaw> {
             None => (String::new(), true),
         },
     };
-    if is_whole { Ok(text) } else { Err(Flaw::new(last_line(&text), "this is not Unicode text. Save it as UTF-8")) }
+    if is_whole {
+        Ok(text)
+    } else {
+        Err(SyntaxError::new(last_line(&text), "this is not Unicode text. Save it as UTF-8"))
+    }
 }
 
 /// The text up to the first damage, and whether that is all of it.
@@ -74,7 +61,7 @@ fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> (String, bool) {
     (text, is_whole)
 }
 
-fn documents(text: &str) -> Result<Vec<Document>, Flaw> {
+fn documents(text: &str) -> Result<Vec<Document>, SyntaxError> {
     if !text.trim_start().starts_with('{') {
         return yaml::documents(text);
     }
@@ -84,7 +71,7 @@ fn documents(text: &str) -> Result<Vec<Document>, Flaw> {
 }
 
 /// Text that was pasted from a page or a chat fails with a message about something else, and often on a later line.
-fn with_hint(flaw: Flaw, text: &str) -> Flaw {
+fn with_hint(error: SyntaxError, text: &str) -> SyntaxError {
     let hint = |line: &str| match line.trim_start_matches([' ', '\t']) {
         line if line.starts_with("```") => Some("is a Markdown fence. Remove it"),
         line if line.starts_with("//") || line.starts_with("/*") => {
@@ -96,14 +83,14 @@ fn with_hint(flaw: Flaw, text: &str) -> Flaw {
         _ => None,
     };
     // Further up, such text is more likely the content of a string.
-    let near = text.lines().zip(1..=flaw.line).skip(flaw.line.saturating_sub(3));
+    let near = text.lines().zip(1..=error.line).skip(error.line.saturating_sub(3));
     match near.filter_map(|(line, number)| Some((number, hint(line)?))).last() {
-        Some((number, hint)) => Flaw::new(flaw.line, format!("{}. Line {number} {hint}", flaw.cause)),
-        None => flaw,
+        Some((number, hint)) => SyntaxError::new(error.line, format!("{}. Line {number} {hint}", error.cause)),
+        None => error,
     }
 }
 
-fn json_documents(text: &str) -> Result<Vec<Document>, Flaw> {
+fn json_documents(text: &str) -> Result<Vec<Document>, SyntaxError> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter();
     let mut documents = Vec::new();
     let (mut line, mut counted) = (1, 0);
@@ -113,7 +100,7 @@ fn json_documents(text: &str) -> Result<Vec<Document>, Flaw> {
         counted = start;
         match values.next() {
             Some(Ok(value)) => documents.push(Document { value, line }),
-            Some(Err(error)) => return Err(Flaw::new(error.line(), format!("this is not valid JSON: {error}"))),
+            Some(Err(error)) => return Err(SyntaxError::new(error.line(), format!("this is not valid JSON: {error}"))),
             None => return Ok(documents),
         }
     }

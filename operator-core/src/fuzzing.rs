@@ -2,20 +2,18 @@
 
 use crate::{
     Kopf,
+    children::{drift, ownership::Origin},
+    config::{resources::Resources, scope::Scope},
     files::parse_objects,
     handler::path::parse,
-    model::{
-        child::Origin,
-        document::Document,
-        drift, json,
+    object::{
+        cached::Scanned,
+        json,
         kind::KindRef,
         names::Names,
-        object::Scanned,
-        resources::Resources,
-        retry::Retry,
-        scope::Scope,
         selector::{Selector, selector_problem},
     },
+    state::{document::Document, retry::Retry},
 };
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
@@ -119,7 +117,7 @@ pub fn managed_fields(text: &str) {
             assert!(!drift::is_settled(&body, &edited, &names()), "{key}");
         }
     }
-    assert!(drift::replacing_namesakes(&body, &live).is_none_or(|patch| patch["spec"] != live["spec"]));
+    assert!(drift::replacing_same_named_items(&body, &live).is_none_or(|patch| patch["spec"] != live["spec"]));
 }
 
 /// Takes a prefix, a handler's id and an object, by line. Whatever is found is a trace of Kopf.

@@ -17,29 +17,41 @@
 //! The manual in the repository's `docs` folder explains the handlers, the extractors and what they promise.
 
 #![warn(missing_docs)]
-// The engine has windows that only the commands and the test kit look through. A full build checks them all.
+// Some internal items serve only the commands and the test kit. A full build checks them all.
 #![cfg_attr(not(all(feature = "cli", feature = "testing")), allow(dead_code))]
 
 // The layers, from the bottom. Each uses only those above it in this list.
-mod model;
+mod text;
+
+mod error;
+
+mod time;
 
 mod metrics;
 
-mod api;
+mod object;
 
-mod lease;
+mod state;
+
+mod config;
+
+mod client;
+
+mod election;
 
 mod cache;
 
-mod watch;
-
-mod queue;
-
 mod plan;
 
-mod write;
+mod context;
 
-mod run;
+mod writer;
+
+mod invoke;
+
+mod children;
+
+mod controller;
 
 mod extract;
 
@@ -54,7 +66,7 @@ mod serve;
 #[cfg(feature = "webhooks")]
 mod webhook;
 
-mod engine;
+mod manager;
 
 mod operator;
 
@@ -80,6 +92,11 @@ pub mod fuzzing;
 #[path = "private/mod.rs"]
 pub mod __private;
 
+pub use config::{
+    handler::{Cause, WatchEvent},
+    needs::Needs,
+};
+pub use error::{Error, OperatorError, Result};
 pub use extract::{
     Extract, Invocation,
     cache::{Cache, Owner},
@@ -96,19 +113,14 @@ pub use extract::{
     status::Status,
     stop::Stop,
 };
-pub use handler::AnyHandler;
-pub use model::{
-    error::{Error, OperatorError, Result},
-    kind::Kind,
-    kopf::Kopf,
-    needs::Needs,
-    spec::{Cause, WatchEvent},
-};
+pub use handler::any::AnyHandler;
+pub use object::kind::Kind;
 pub use operator::Operator;
 pub use operator_macros::{
     child, convert, crd, daemon, index, mutate, on_cleanup, on_create, on_delete, on_event, on_field, on_reconcile,
     on_resume, on_startup, on_update, probe, subhandler, timer, validate,
 };
+pub use state::kopf::Kopf;
 #[cfg(feature = "webhooks")]
 pub use webhook::admission::{Admission, Operation};
 
@@ -119,17 +131,17 @@ pub mod builder {
     #[cfg(feature = "webhooks")]
     pub use crate::webhook::builder::{Conversion, Webhook};
     pub use crate::{
+        config::{policy::Errors, resources::Resources},
         extract::step::Step,
         handler::{
-            Handler,
             global::GlobalHandler,
             index::IndexHandler,
+            object::Handler,
             path::{Is, Path},
             per_object::PerObject,
             rbac::Rbac,
             trigger::Trigger,
         },
-        model::{policy::Errors, resources::Resources},
     };
 }
 

@@ -1,10 +1,12 @@
 //! Helpers for the metadata of objects that you create through a raw client. `#[child]` and `Children` need none.
 
-use crate::model::{
-    canonical::{fingerprint, to_value},
+use crate::{
     error::{Error, Result},
-    essence::users_entries,
-    json,
+    object::{
+        bookkeeping::users_entries,
+        digest::{fingerprint, to_value},
+        json,
+    },
 };
 use kube::{Resource, ResourceExt, core::OwnerRefExt};
 use serde::{Serialize, de::DeserializeOwned};

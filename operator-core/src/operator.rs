@@ -6,19 +6,19 @@ mod replicas;
 mod webhooks;
 
 use crate::{
-    api::connection::Access,
+    client::connection::Access,
     crd::Crd,
-    engine::{
+    error::OperatorError,
+    handler::any::AnyHandler,
+    manager::{
         self,
-        blueprint::{KindOptions, Options},
+        definition::{KindOptions, Options},
     },
-    handler::AnyHandler,
-    model::{
-        error::OperatorError,
+    object::{
         kind::{Kind, KindRef},
-        kopf::Kopf,
         selector::Selector,
     },
+    state::kopf::Kopf,
 };
 use kube::{CustomResourceExt, core::object::HasStatus};
 use serde::{Serialize, de::DeserializeOwned};
@@ -207,7 +207,7 @@ impl Operator {
 
     /// Runs until `shutdown` completes, then lets running handlers finish. It touches neither signals nor logging.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), OperatorError> {
-        engine::run(self.blueprint()?, Arc::default(), shutdown).await
+        manager::run(self.definition()?, Arc::default(), shutdown).await
     }
 
     fn selector(&mut self, text: &str) -> Selector {

@@ -145,7 +145,7 @@ fn read(src: &Path, folder: &Path, sources: &mut Sources) {
 fn no_layer_uses_a_higher_one() {
     let (src, mut sources) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../operator-core/src"), Sources::new());
     read(&src, &src, &mut sources);
-    assert!(sources.contains_key("model/mod.rs"));
+    assert!(sources.contains_key("object/mod.rs"));
     let found = violations(&sources);
     assert!(found.is_empty(), "move what is used down, or its user up:\n{}", found.join("\n"));
 }

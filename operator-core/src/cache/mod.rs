@@ -1,6 +1,7 @@
 //! What the watches have seen, overlaid with our own writes.
 
-pub(crate) mod reads;
+pub(crate) mod index_table;
 pub(crate) mod store;
 pub(crate) mod subscribers;
-pub(crate) mod table;
+pub(crate) mod subscriptions;
+pub(crate) mod watcher;

@@ -1,11 +1,13 @@
 //! The objects of one kind. A version is never replaced by an older one, whether it came by watch or by our write.
 
 use super::subscribers::{Subscribers, Topic};
-use crate::model::{
-    kind::KindRef,
-    object::{Key, Object},
-    selector::Selector,
-    spec::WatchEvent,
+use crate::{
+    config::handler::WatchEvent,
+    object::{
+        cached::{Key, Object},
+        kind::KindRef,
+        selector::Selector,
+    },
 };
 use parking_lot::Mutex;
 use std::{
@@ -44,18 +46,18 @@ pub(crate) struct Store {
     pub(crate) selector: Selector,
     /// One watch for each; `None` is the whole cluster.
     pub(crate) namespaces: Vec<Option<String>>,
-    pub(crate) health: watch::Sender<Vec<Watching>>,
+    pub(crate) health: watch::Sender<Vec<WatchStatus>>,
     /// One for each watch. Apart from `health`, as they change with every event.
-    pub(crate) pulses: Vec<Mutex<Pulse>>,
+    pub(crate) activity: Vec<Mutex<WatchActivity>>,
     /// Asks the watches to inspect the kind again.
-    pub(crate) suspect: Notify,
+    pub(crate) recheck: Notify,
     pub(super) subscribers: Arc<Mutex<Subscribers>>,
     inner: Mutex<Inner>,
 }
 
 /// How one watch fares.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Watching {
+pub(crate) struct WatchStatus {
     /// The store is full, and handlers may act on it.
     pub(crate) usable: bool,
     pub(crate) problem: Option<String>,
@@ -65,14 +67,14 @@ pub(crate) struct Watching {
     pub(crate) answered: u32,
 }
 
-impl Watching {
+impl WatchStatus {
     fn is_current(&self) -> bool {
         self.usable && self.answered == self.asked
     }
 }
 
 /// When a watch last did anything, failing included, and when it last heard from the server.
-pub(crate) struct Pulse {
+pub(crate) struct WatchActivity {
     pub(crate) active: Instant,
     pub(crate) heard: Instant,
 }
@@ -112,10 +114,10 @@ impl Store {
         };
         let inner = Mutex::new(Inner { parts: vec![Part::default(); namespaces.len()], ..Inner::default() });
         let subscribers = inner.lock().subscribers.clone();
-        let health = watch::Sender::new(vec![Watching::default(); namespaces.len()]);
+        let health = watch::Sender::new(vec![WatchStatus::default(); namespaces.len()]);
         let now = Instant::now();
-        let pulses = namespaces.iter().map(|_| Mutex::new(Pulse { active: now, heard: now })).collect();
-        Arc::new(Self { kind, selector, namespaces, health, pulses, suspect: Notify::new(), subscribers, inner })
+        let activity = namespaces.iter().map(|_| Mutex::new(WatchActivity { active: now, heard: now })).collect();
+        Arc::new(Self { kind, selector, namespaces, health, activity, recheck: Notify::new(), subscribers, inner })
     }
 
     fn part_of(&self, key: &Key) -> Option<usize> {
@@ -127,16 +129,16 @@ impl Store {
     }
 
     pub(crate) fn is_usable(&self) -> bool {
-        self.health.borrow().iter().all(Watching::is_current)
+        self.health.borrow().iter().all(WatchStatus::is_current)
     }
 
     pub(crate) async fn until_usable(&self) {
         // The sender lives in `self`, so this cannot fail.
-        let _ = self.health.subscribe().wait_for(|parts| parts.iter().all(Watching::is_current)).await;
+        let _ = self.health.subscribe().wait_for(|parts| parts.iter().all(WatchStatus::is_current)).await;
     }
 
     /// Makes the store unusable until it holds all that the server has by now.
-    pub(crate) fn demand_catch_up(&self) {
+    pub(crate) fn require_catch_up(&self) {
         self.health.send_modify(|parts| parts.iter_mut().for_each(|part| part.asked = part.asked.wrapping_add(1)));
     }
 
@@ -206,14 +208,14 @@ impl Store {
     pub(crate) fn listed(&self, part: usize, object: Arc<Object>) {
         let mut inner = self.inner.lock();
         let listing = inner.parts[part].listing;
-        let is_buried = inner.is_buried(&object);
+        let is_deleted_by_us = inner.is_deleted_by_us(&object);
         match inner.objects.get_mut(&object.key) {
-            _ if is_buried => {}
+            _ if is_deleted_by_us => {}
             Some(entry) if entry.listing == listing && object.version < entry.object.version => {}
             Some(entry) if entry.object.has_same_text(&object) => entry.listing = listing,
             known => {
-                let is_news = known.is_none_or(|entry| entry.object.version != object.version);
-                inner.insert(object.clone(), listing, is_news.then_some(WatchEvent::Listed));
+                let is_new = known.is_none_or(|entry| entry.object.version != object.version);
+                inner.insert(object.clone(), listing, is_new.then_some(WatchEvent::Listed));
             }
         }
         inner.note_cascade(&object);
@@ -248,11 +250,11 @@ impl Store {
                 inner.remove(&object);
             }
             inner.deleting.remove(&object.uid);
-        } else if known.is_none_or(|known| object.is_newer_than(known)) && !inner.is_buried(&object) {
+        } else if known.is_none_or(|known| object.is_newer_than(known)) && !inner.is_deleted_by_us(&object) {
             let listing = inner.parts[part].listing;
             inner.insert(object.clone(), listing, Some(event));
         } else {
-            inner.tell(&Update::Present { object: &object, event: Some(event), fresh: false });
+            inner.notify_listeners(&Update::Present { object: &object, event: Some(event), fresh: false });
         }
         inner.note_cascade(&object);
     }
@@ -266,7 +268,7 @@ impl Store {
         };
         let mut inner = self.inner.lock();
         let Part { watermark, listing } = inner.parts[part];
-        let is_buried = inner.is_buried(object);
+        let is_deleted_by_us = inner.is_deleted_by_us(object);
         match inner.objects.get_mut(&object.key) {
             Some(entry) if entry.object.uid == object.uid && entry.object.version == object.version => {
                 entry.object = object.clone()
@@ -274,7 +276,9 @@ impl Store {
             Some(entry) if !object.is_newer_than(&entry.object) => {}
             // The watch is past this version and the object is not here, so it has gone since.
             None if object.version != 0 && object.version <= watermark => {}
-            known if !is_buried && (known.is_some() || is_selected()) => inner.insert(object.clone(), listing, None),
+            known if !is_deleted_by_us && (known.is_some() || is_selected()) => {
+                inner.insert(object.clone(), listing, None)
+            }
             _ => {}
         }
     }
@@ -299,7 +303,7 @@ impl Store {
 }
 
 impl Inner {
-    fn is_buried(&self, object: &Object) -> bool {
+    fn is_deleted_by_us(&self, object: &Object) -> bool {
         self.deleting.get(&object.uid).is_some_and(|(_, gone)| *gone)
     }
 
@@ -319,7 +323,7 @@ impl Inner {
         }
         self.objects.insert(object.key.clone(), Entry { object: object.clone(), listing, cascade });
         self.subscribers.lock().notify(old.as_deref(), Some(&object));
-        self.tell(&Update::Present { object: &object, event, fresh: true });
+        self.notify_listeners(&Update::Present { object: &object, event, fresh: true });
     }
 
     /// Call this for each version that a watch or a list reports.
@@ -331,7 +335,7 @@ impl Inner {
         let entry = self.objects.get_mut(&reported.key).filter(|entry| entry.object.uid == reported.uid);
         if let Some(entry) = entry.filter(|entry| entry.cascade < cascade) {
             entry.cascade = cascade;
-            self.tell(&Update::Cascade { object: reported });
+            self.notify_listeners(&Update::Cascade { object: reported });
         }
     }
 
@@ -339,7 +343,11 @@ impl Inner {
         let old = self.take(&last.key);
         let orphaned = last.orphaning || old.as_ref().is_some_and(|old| old.cascade == Some(Cascade::Orphan));
         self.subscribers.lock().notify(old.as_ref().map(|old| &*old.object), None);
-        self.tell(&Update::Removed { object: last, by_us: self.deleting.contains_key(&last.uid), orphaned });
+        self.notify_listeners(&Update::Removed {
+            object: last,
+            by_us: self.deleting.contains_key(&last.uid),
+            orphaned,
+        });
     }
 
     fn take(&mut self, key: &Key) -> Option<Entry> {
@@ -357,7 +365,7 @@ impl Inner {
         Some(entry)
     }
 
-    fn tell(&self, update: &Update<'_>) {
+    fn notify_listeners(&self, update: &Update<'_>) {
         self.listeners.iter().filter_map(Weak::upgrade).for_each(|listener| listener.update(update));
     }
 }
@@ -365,7 +373,7 @@ impl Inner {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{names::Names, object::Scanned};
+    use crate::object::{cached::Scanned, names::Names};
     use k8s_openapi::api::core::v1::Pod;
 
     fn pod(uid: &str, version: u64) -> Arc<Object> {

@@ -1,8 +1,8 @@
 //! Who wants to hear of which change in a store.
 
-use crate::model::{
-    essence::differ_for_readers,
-    object::{Key, Object},
+use crate::object::{
+    bookkeeping::differ_for_readers,
+    cached::{Key, Object},
 };
 use parking_lot::Mutex;
 use std::{
@@ -25,20 +25,20 @@ pub(crate) enum Topic {
 }
 
 /// One change: an object's UID with its new version, or with none when it went.
-pub(crate) type Mark = (Arc<str>, Option<u64>);
+pub(crate) type ChangeId = (Arc<str>, Option<u64>);
 
 /// Collects the changes that concern one handler of one object.
-pub(crate) struct Signal {
-    marks: Mutex<HashSet<Mark>>,
+pub(crate) struct PendingChanges {
+    marks: Mutex<HashSet<ChangeId>>,
     waker: Waker,
 }
 
-impl Signal {
+impl PendingChanges {
     pub(crate) fn new(waker: Waker) -> Arc<Self> {
         Arc::new(Self { marks: Mutex::default(), waker })
     }
 
-    pub(crate) fn raise(&self, mark: &Mark) {
+    pub(crate) fn raise(&self, mark: &ChangeId) {
         // Own writes are forgotten as they return, so this many marks cannot all be the handler's own.
         const ENOUGH: usize = 1024;
         let mut marks = self.marks.lock();
@@ -50,7 +50,7 @@ impl Signal {
     }
 
     /// Takes back a change that the handler made itself.
-    pub(crate) fn forget(&self, mark: &Mark) {
+    pub(crate) fn forget(&self, mark: &ChangeId) {
         self.marks.lock().remove(mark);
     }
 
@@ -64,15 +64,15 @@ impl Signal {
 }
 
 #[derive(Default)]
-pub(crate) struct Subscribers(HashMap<Topic, HashMap<usize, Arc<Signal>>>);
+pub(crate) struct Subscribers(HashMap<Topic, HashMap<usize, Arc<PendingChanges>>>);
 
 impl Subscribers {
     /// Returns whether the subscription is new.
-    pub(crate) fn add(&mut self, topic: Topic, signal: &Arc<Signal>) -> bool {
+    pub(crate) fn add(&mut self, topic: Topic, signal: &Arc<PendingChanges>) -> bool {
         self.0.entry(topic).or_default().insert(Arc::as_ptr(signal).addr(), signal.clone()).is_none()
     }
 
-    pub(crate) fn remove(&mut self, topic: &Topic, signal: &Arc<Signal>) {
+    pub(crate) fn remove(&mut self, topic: &Topic, signal: &Arc<PendingChanges>) {
         if let Some(signals) = self.0.get_mut(topic) {
             signals.remove(&Arc::as_ptr(signal).addr());
             if signals.is_empty() {
@@ -81,7 +81,7 @@ impl Subscribers {
         }
     }
 
-    pub(crate) fn raise(&self, topics: impl Iterator<Item = Topic>, mark: &Mark) {
+    pub(crate) fn raise(&self, topics: impl Iterator<Item = Topic>, mark: &ChangeId) {
         topics.filter_map(|topic| self.0.get(&topic)).flat_map(HashMap::values).for_each(|signal| signal.raise(mark));
     }
 

@@ -2,21 +2,21 @@
 
 use crate::{
     Operator,
-    api::{
+    client::{
         connection::{Access, Connection},
         discovery,
         error::ApiError,
         objects::Objects,
     },
-    engine::blueprint::Blueprint,
+    config::kind::KindConfig,
+    error::{OperatorError, fatal},
     explain,
-    model::{
-        error::{OperatorError, fatal},
+    manager::definition::OperatorDefinition,
+    object::{
+        cached::{Key, Object},
         kind::KindRef,
-        object::{Key, Object},
-        rules::Rules,
-        text::listing,
     },
+    text::listing,
 };
 use clap::Args;
 use serde_json::Value;
@@ -41,18 +41,18 @@ impl<T: Args> OnCluster<T> {
     }
 }
 
-pub(super) struct Cluster {
+pub(super) struct Connected {
     pub(super) connection: Arc<Connection>,
-    pub(super) handled: Vec<Arc<Rules>>,
+    pub(super) handled: Vec<Arc<KindConfig>>,
 }
 
-impl Cluster {
-    pub(super) async fn connect(blueprint: &Blueprint) -> Result<Self, OperatorError> {
-        let options = &blueprint.options;
-        let connection = Connection::new(options.access.clone(), blueprint.names.clone(), &options.settings).await?;
+impl Connected {
+    pub(super) async fn connect(definition: &OperatorDefinition) -> Result<Self, OperatorError> {
+        let options = &definition.options;
+        let connection = Connection::new(options.access.clone(), definition.names.clone(), &options.settings).await?;
         connection.check().await?;
-        let handled = blueprint.discover(&connection).await?;
-        Ok(Self { connection, handled: handled.into_iter().map(|kind| kind.rules).collect() })
+        let handled = definition.discover(&connection).await?;
+        Ok(Self { connection, handled: handled.into_iter().map(|kind| kind.kind_config).collect() })
     }
 
     pub(super) fn objects<'a>(&'a self, kind: &'a KindRef) -> Objects<'a> {
@@ -138,8 +138,8 @@ pub(super) struct Target {
 }
 
 impl Target {
-    pub(super) async fn find(&self, cluster: &Cluster) -> Result<(Arc<Rules>, Key, Value), OperatorError> {
-        let kinds: Vec<_> = cluster.handled.iter().map(|rules| rules.kind.clone()).collect();
+    pub(super) async fn find(&self, cluster: &Connected) -> Result<(Arc<KindConfig>, Key, Value), OperatorError> {
+        let kinds: Vec<_> = cluster.handled.iter().map(|kind_config| kind_config.kind.clone()).collect();
         let Some((kind, name)) = self.object.split_once('/').filter(|(_, name)| !name.is_empty()) else {
             return Err(fatal!(
                 "{:?} is not of the form KIND/NAME. The kinds are: {}",
@@ -149,11 +149,11 @@ impl Target {
         };
         let kind = cluster.kind(&kinds, kind).await?;
         let (key, object) = cluster.object(kind, self.namespace.as_deref(), name).await?;
-        let rules = cluster
+        let kind_config = cluster
             .handled
             .iter()
-            .find(|rules| rules.kind == *kind)
+            .find(|kind_config| kind_config.kind == *kind)
             .ok_or_else(|| fatal!("{} has no handlers", kind.name()))?;
-        Ok((rules.clone(), key, object))
+        Ok((kind_config.clone(), key, object))
     }
 }

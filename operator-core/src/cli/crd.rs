@@ -1,13 +1,13 @@
 //! The `crd` command.
 
-use super::{print, rbac::Home};
+use super::{output::print, rbac::Home};
 #[cfg(feature = "webhooks")]
 use crate::webhook::deploy;
 use crate::{
     crd::{compare::compare, yaml::to_yaml},
-    engine::blueprint::Blueprint,
+    error::{OperatorError, fatal},
     files::read_objects,
-    model::error::{OperatorError, fatal},
+    manager::definition::OperatorDefinition,
 };
 use clap::Args;
 use std::{path::PathBuf, process::ExitCode};
@@ -23,16 +23,19 @@ pub(super) struct Crd {
 
 /// The CRDs, with their conversion pointing at the operator in the namespace `home`.
 #[cfg_attr(not(feature = "webhooks"), allow(unused))]
-pub(super) fn definitions(blueprint: &Blueprint, home: &str) -> Result<Vec<serde_json::Value>, OperatorError> {
-    let mut definitions = blueprint.definitions()?;
+pub(super) fn definitions(
+    definition: &OperatorDefinition,
+    home: &str,
+) -> Result<Vec<serde_json::Value>, OperatorError> {
+    let mut definitions = definition.definitions()?;
     #[cfg(feature = "webhooks")]
-    deploy::add_conversion(&blueprint.webhooks, home, &mut definitions);
+    deploy::add_conversion(&definition.webhooks, home, &mut definitions);
     Ok(definitions)
 }
 
 impl Crd {
-    pub(super) fn run(&self, blueprint: &Blueprint) -> Result<ExitCode, OperatorError> {
-        let current = definitions(blueprint, &self.home.install_namespace)?;
+    pub(super) fn run(&self, definition: &OperatorDefinition) -> Result<ExitCode, OperatorError> {
+        let current = definitions(definition, &self.home.install_namespace)?;
         if current.is_empty() {
             return Err(fatal!("this operator owns no CRD. Put #[crd] above the derive of a custom resource"));
         }

@@ -1,20 +1,15 @@
 //! The `dev` command: the operator on a control plane of its own.
 
-use super::{flags::RunFlags, print, termination};
+use super::{flags::RunFlags, output::print, runtimes::termination};
 use crate::{
     Operator,
-    api::connection::{Access, Connection},
+    client::connection::{Access, Connection},
     crd::yaml::to_yaml,
-    engine::{self, blueprint::Blueprint, monitor::Monitor},
+    error::{OperatorError, fatal},
     explain,
     files::{FileObject, read_objects},
-    model::{
-        conditions::Health,
-        error::{OperatorError, fatal},
-        json,
-        kind::KindRef,
-        object::Key,
-    },
+    manager::{self, definition::OperatorDefinition, monitor::Monitor},
+    object::{cached::Key, conditions::Health, json, kind::KindRef},
     testing::{ControlPlane, apply::apply},
 };
 use clap::Args;
@@ -48,7 +43,7 @@ pub(super) struct Dev {
 impl Dev {
     pub(super) async fn run(self, operator: Operator, aside: &Handle) -> Result<ExitCode, OperatorError> {
         let operator = self.run.apply(operator).standalone();
-        let crds = operator.blueprint()?.definitions()?;
+        let crds = operator.definition()?.definitions()?;
         let mut objects = Vec::new();
         for file in &self.apply {
             objects.extend(read_objects(file)?);
@@ -61,11 +56,11 @@ impl Dev {
         let operator = operator.config(plane.config());
         #[cfg(feature = "webhooks")]
         let operator = super::webhooks::served_locally(operator);
-        let blueprint = operator.blueprint()?;
+        let definition = operator.definition()?;
         let admin = Connection::new(
             Access::Config(Box::new(plane.config())),
-            blueprint.names.clone(),
-            &blueprint.options.settings,
+            definition.names.clone(),
+            &definition.options.settings,
         )
         .await?;
         print(&format!(
@@ -80,7 +75,7 @@ impl Dev {
             Ok::<_, OperatorError>(applied)
         };
         // Webhooks must see the objects, so those wait for the operator.
-        let (early, late) = if blueprint.has_webhooks() { (Vec::new(), objects) } else { (objects, Vec::new()) };
+        let (early, late) = if definition.has_webhooks() { (Vec::new(), objects) } else { (objects, Vec::new()) };
         let mut applied = apply_all(early).await?;
 
         let (monitor, signal) = (Arc::new(Monitor::default()), termination(aside)?);
@@ -94,14 +89,14 @@ impl Dev {
                 Err(error) => return outcome = Err(error),
             }
             until_idle(&monitor, &admin).await;
-            outcome = show(&blueprint, &monitor, &admin, &applied).await;
+            outcome = show(&definition, &monitor, &admin, &applied).await;
             if self.exit_when_idle || outcome.is_err() {
                 return;
             }
             let example = applied
                 .last()
                 .map(|(kind, key)| (kind, key.namespace()))
-                .or(blueprint.kinds.first().map(|kind| (&kind.rules.kind, None)));
+                .or(definition.kinds.first().map(|kind| (&kind.kind_config.kind, None)));
             let (what, namespace) =
                 example.map_or(("namespaces".into(), None), |(kind, namespace)| (kind.id(), namespace));
             let namespace =
@@ -119,7 +114,7 @@ impl Dev {
                 () = show_outcome => {}
             }
         };
-        engine::run(operator.blueprint()?, monitor.clone(), end).await?;
+        manager::run(operator.definition()?, monitor.clone(), end).await?;
         outcome
     }
 }
@@ -143,7 +138,7 @@ async fn until_idle(monitor: &Monitor, admin: &Connection) {
 
 /// Prints the status of what was applied, and the explanation of every object that is not well.
 async fn show(
-    blueprint: &Blueprint,
+    definition: &OperatorDefinition,
     monitor: &Monitor,
     admin: &Connection,
     applied: &[(KindRef, Key)],
@@ -160,7 +155,7 @@ async fn show(
                 kind.name()
             ))?;
         }
-        json::set(&mut object, &["status", &blueprint.names.operator], None);
+        json::set(&mut object, &["status", &definition.names.operator], None);
         if object["status"].is_object() {
             print(&format!(
                 "{} {key}\n{}\n",
@@ -171,9 +166,12 @@ async fn show(
     }
     let unwell = monitor.unwell();
     for (kind, key, _) in &unwell {
-        let rules = blueprint.kinds.iter().map(|handled| &handled.rules).find(|rules| rules.kind == *kind);
-        match rules.zip(explain::fetch(admin, kind, key).await.ok()) {
-            Some((rules, object)) => print(&(explain::explain(rules, object, &blueprint.options.states) + "\n"))?,
+        let kind_config =
+            definition.kinds.iter().map(|handled| &handled.kind_config).find(|kind_config| kind_config.kind == *kind);
+        match kind_config.zip(explain::fetch(admin, kind, key).await.ok()) {
+            Some((kind_config, object)) => {
+                print(&(explain::explain(kind_config, object, &definition.options.states) + "\n"))?
+            }
             None => print(&format!("{} {key} has unfinished handlers; see the log\n\n", kind.name()))?,
         }
     }

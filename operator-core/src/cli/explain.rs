@@ -1,12 +1,12 @@
 //! The `explain` command.
 
 use super::{
-    cluster::{Cluster, Target},
-    print,
+    cluster::{Connected, Target},
+    output::print,
 };
-use crate::{engine::blueprint::Blueprint, explain::explain, model::error::OperatorError};
+use crate::{error::OperatorError, explain::explain, manager::definition::OperatorDefinition};
 
-pub(super) async fn run(target: &Target, blueprint: &Blueprint) -> Result<(), OperatorError> {
-    let (rules, _, object) = target.find(&Cluster::connect(blueprint).await?).await?;
-    print(&explain(&rules, object, &blueprint.options.states))
+pub(super) async fn run(target: &Target, definition: &OperatorDefinition) -> Result<(), OperatorError> {
+    let (kind_config, _, object) = target.find(&Connected::connect(definition).await?).await?;
+    print(&explain(&kind_config, object, &definition.options.states))
 }

@@ -2,11 +2,9 @@
 
 use crate::{
     Operator,
-    model::{
-        clock::{parse_duration, show},
-        error::{OperatorError, fatal},
-        settings::Settings,
-    },
+    config::settings::Settings,
+    error::{OperatorError, fatal},
+    time::{parse_duration, show},
 };
 use clap::{Args, Command, ValueEnum};
 use std::{io::IsTerminal, time::Duration};

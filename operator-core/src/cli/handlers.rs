@@ -1,16 +1,14 @@
 //! The `handlers` command.
 
-use super::print;
+use super::output::print;
 #[cfg(feature = "webhooks")]
 use crate::webhook::catalog::Listed;
 use crate::{
-    engine::blueprint::Blueprint,
-    handler::global::Moment,
-    model::{
-        error::{OperatorError, fatal},
-        kind::KindRef,
-        spec::{Filter, Spec, TriggerSpec},
-    },
+    config::handler::{Filter, HandlerConfig, TriggerConfig},
+    error::{OperatorError, fatal},
+    handler::global::Phase,
+    manager::definition::OperatorDefinition,
+    object::kind::KindRef,
 };
 use clap::{Args, ValueEnum};
 use serde::Serialize;
@@ -47,17 +45,17 @@ struct TriggerRow {
 }
 
 impl Handlers {
-    pub(super) fn run(&self, blueprint: &Blueprint) -> Result<(), OperatorError> {
-        let mut rows: Vec<_> = blueprint
-            .specs()
-            .chain(blueprint.indexes.iter().map(|(index, _)| &index.described.spec))
+    pub(super) fn run(&self, definition: &OperatorDefinition) -> Result<(), OperatorError> {
+        let mut rows: Vec<_> = definition
+            .handler_configs()
+            .chain(definition.indexes.iter().map(|(index, _)| &index.described.config))
             .map(row)
             .collect();
-        rows.extend(blueprint.globals.iter().map(|handler| {
-            let on = match handler.moment {
-                Moment::Startup => "on_startup",
-                Moment::Cleanup => "on_cleanup",
-                Moment::Probe => "probe",
+        rows.extend(definition.globals.iter().map(|handler| {
+            let on = match handler.phase {
+                Phase::Startup => "on_startup",
+                Phase::Cleanup => "on_cleanup",
+                Phase::Probe => "probe",
             };
             let triggers = vec![TriggerRow { on: on.into(), filters: Vec::new(), after: Vec::new() }];
             Row {
@@ -70,7 +68,7 @@ impl Handlers {
             }
         }));
         #[cfg(feature = "webhooks")]
-        rows.extend(blueprint.webhooks.listed().map(webhook_row));
+        rows.extend(definition.webhooks.listed().map(webhook_row));
         rows.sort_by(|a, b| a.kind.cmp(&b.kind));
         print(&match self.output {
             Format::Table => table(&rows),
@@ -80,9 +78,9 @@ impl Handlers {
     }
 }
 
-fn row(spec: &Spec) -> Row {
+fn row(config: &HandlerConfig) -> Row {
     let names = |kinds: &[KindRef]| kinds.iter().map(|kind| kind.name().to_owned()).collect();
-    let trigger = |trigger: &TriggerSpec| {
+    let trigger = |trigger: &TriggerConfig| {
         let watched = trigger.on.watched();
         let values = [
             watched.and_then(|watched| Some(format!("from {}", watched.from.as_ref()?))),
@@ -95,12 +93,12 @@ fn row(spec: &Spec) -> Row {
         }
     };
     Row {
-        id: spec.id.clone(),
-        kind: spec.target(),
-        triggers: spec.triggers.iter().map(trigger).collect(),
-        children: names(&spec.needs.children),
-        reads: names(&spec.needs.caches),
-        source: spec.source.to_string(),
+        id: config.id.clone(),
+        kind: config.target(),
+        triggers: config.triggers.iter().map(trigger).collect(),
+        children: names(&config.needs.children),
+        reads: names(&config.needs.caches),
+        source: config.source.to_string(),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::{
     Operator,
-    model::error::{OperatorError, fatal},
+    error::{OperatorError, fatal},
 };
 use clap::{Args, builder::BoolishValueParser};
 

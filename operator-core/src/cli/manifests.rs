@@ -1,13 +1,11 @@
 //! The `manifests` command: everything that deploys the operator.
 
-use super::{print, rbac::Installation};
+use super::{output::print, rbac::Installation};
 #[cfg(feature = "webhooks")]
 use crate::webhook::deploy;
 use crate::{
-    Operator,
-    crd::yaml::to_yaml,
-    engine::blueprint::Blueprint,
-    model::{error::OperatorError, json::without_nulls},
+    Operator, crd::yaml::to_yaml, error::OperatorError, manager::definition::OperatorDefinition,
+    object::json::without_nulls,
 };
 use clap::{Args, builder::NonEmptyStringValueParser};
 use serde_json::{Value, json};
@@ -31,24 +29,24 @@ pub(super) struct Manifests {
 
 impl Manifests {
     pub(super) fn run(&self, operator: Operator) -> Result<(), OperatorError> {
-        let blueprint = self.installation.scope.apply(operator).blueprint()?;
-        if blueprint.options.election.standalone && self.replicas > Some(1) {
+        let definition = self.installation.scope.apply(operator).definition()?;
+        if definition.options.election.standalone && self.replicas > Some(1) {
             return Err(OperatorError(
                 "a standalone operator takes no Lease, so its replicas would all run the handlers. Use one".into(),
             ));
         }
-        let (name, home) = (self.installation.name(&blueprint), &self.installation.home.install_namespace);
+        let (name, home) = (self.installation.name(&definition), &self.installation.home.install_namespace);
         let labels = BTreeMap::from([("app.kubernetes.io/name".to_owned(), name.clone())]);
-        let mut objects = super::crd::definitions(&blueprint, home)?;
-        objects.extend(self.installation.rights(&blueprint)?);
-        objects.push(self.deployment(&blueprint, &name, &labels));
+        let mut objects = super::crd::definitions(&definition, home)?;
+        objects.extend(self.installation.permissions(&definition)?);
+        objects.push(self.deployment(&definition, &name, &labels));
         #[cfg(feature = "webhooks")]
-        objects.extend(deploy::objects(&blueprint.webhooks, home, &labels));
+        objects.extend(deploy::objects(&definition.webhooks, home, &labels));
         print(&to_yaml(&objects).map_err(OperatorError)?)
     }
 
-    fn deployment(&self, blueprint: &Blueprint, name: &str, labels: &BTreeMap<String, String>) -> Value {
-        let is_alone = blueprint.options.election.standalone;
+    fn deployment(&self, definition: &OperatorDefinition, name: &str, labels: &BTreeMap<String, String>) -> Value {
+        let is_alone = definition.options.election.standalone;
         let probe = |path: &str, failures: u32| json!({"httpGet": {"path": path, "port": "http"}, "timeoutSeconds": 5, "periodSeconds": 10, "failureThreshold": failures});
         let args =
             ["run".to_owned(), format!("--listen=0.0.0.0:{PORT}")].into_iter().chain(self.installation.scope.to_args());
@@ -65,12 +63,12 @@ impl Manifests {
         let pod = json!({
             "serviceAccountName": name,
             // After the handlers come their last writes, the Lease's release and the cleanup handlers.
-            "terminationGracePeriodSeconds": blueprint.options.settings.shutdown_timeout.as_secs().saturating_add(20),
+            "terminationGracePeriodSeconds": definition.options.settings.shutdown_timeout.as_secs().saturating_add(20),
             "securityContext": {"runAsNonRoot": true, "runAsUser": USER, "runAsGroup": USER, "seccompProfile": {"type": "RuntimeDefault"}},
             "containers": [container],
         });
         #[cfg(feature = "webhooks")]
-        let pod = deploy::serving(&blueprint.webhooks, pod);
+        let pod = deploy::serving(&definition.webhooks, pod);
         without_nulls(json!({
             "apiVersion": "apps/v1",
             "kind": "Deployment",

@@ -9,6 +9,7 @@ mod flags;
 mod handlers;
 mod lease;
 mod manifests;
+mod output;
 mod rbac;
 mod release;
 mod retry;
@@ -17,8 +18,9 @@ mod runtimes;
 mod webhooks;
 
 use crate::{
-    Operator, engine,
-    model::error::{OperatorError, fatal},
+    Operator,
+    error::{OperatorError, fatal},
+    manager,
 };
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use cluster::OnCluster;
@@ -104,7 +106,7 @@ impl Operator {
         match command {
             Command::Run { flags, lease } => {
                 let flags = flags.choose_for(&mut self);
-                engine::run(lease.apply(flags.apply(self))?.blueprint()?, Arc::default(), termination(aside)?).await?
+                manager::run(lease.apply(flags.apply(self))?.definition()?, Arc::default(), termination(aside)?).await?
             }
             #[cfg(feature = "testing")]
             Command::Dev(dev) => return dev.run(self, aside).await,
@@ -114,23 +116,14 @@ impl Operator {
                     "`dev` is not in this build. Add `features = [\"testing\"]` to operator-core in Cargo.toml"
                 ));
             }
-            Command::Crd(crd) => return crd.run(&self.blueprint()?),
+            Command::Crd(crd) => return crd.run(&self.definition()?),
             Command::Rbac(installation) => installation.print_rights(self)?,
             Command::Manifests(manifests) => manifests.run(self)?,
-            Command::Handlers(handlers) => handlers.run(&self.blueprint()?)?,
-            Command::Explain(target) => explain::run(&target.choose_for(&mut self), &self.blueprint()?).await?,
-            Command::Retry(retry) => retry.choose_for(&mut self).run(&self.blueprint()?).await?,
-            Command::Release(release) => release.choose_for(&mut self).run(&self.blueprint()?).await?,
+            Command::Handlers(handlers) => handlers.run(&self.definition()?)?,
+            Command::Explain(target) => explain::run(&target.choose_for(&mut self), &self.definition()?).await?,
+            Command::Retry(retry) => retry.choose_for(&mut self).run(&self.definition()?).await?,
+            Command::Release(release) => release.choose_for(&mut self).run(&self.definition()?).await?,
         }
         Ok(ExitCode::SUCCESS)
-    }
-}
-
-/// Writes to standard output. A reader that has seen enough, like `head`, is no error.
-fn print(text: &str) -> Result<(), OperatorError> {
-    let mut out = std::io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(fatal!("cannot write the output: {error}")),
-        _ => Ok(()),
     }
 }

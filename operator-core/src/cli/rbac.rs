@@ -1,18 +1,15 @@
 //! The `rbac` command, and where an operator is installed.
 
-use super::{flags::ScopeFlags, print};
+use super::{flags::ScopeFlags, output::print};
 use crate::{
     Operator,
     crd::yaml::to_yaml,
-    engine::{
-        blueprint::Blueprint,
-        rights::{Grant, Rights},
+    error::{OperatorError, fatal},
+    manager::{
+        definition::OperatorDefinition,
+        rbac::{Grant, Permissions},
     },
-    model::{
-        error::{OperatorError, fatal},
-        json::without_nulls,
-        names::is_dns_label,
-    },
+    object::{json::without_nulls, names::is_dns_label},
 };
 use clap::Args;
 use serde_json::{Value, json};
@@ -41,30 +38,31 @@ fn dns_label(text: &str) -> Result<String, &'static str> {
 }
 
 impl Installation {
-    pub(super) fn name(&self, blueprint: &Blueprint) -> String {
-        self.name.clone().unwrap_or_else(|| blueprint.names.operator.replace('.', "-"))
+    pub(super) fn name(&self, definition: &OperatorDefinition) -> String {
+        self.name.clone().unwrap_or_else(|| definition.names.operator.replace('.', "-"))
     }
 
     pub(super) fn print_rights(&self, operator: Operator) -> Result<(), OperatorError> {
-        print(&to_yaml(&self.rights(&self.scope.apply(operator).blueprint()?)?).map_err(OperatorError)?)
+        print(&to_yaml(&self.permissions(&self.scope.apply(operator).definition()?)?).map_err(OperatorError)?)
     }
 
     /// The ServiceAccount, and a role with its binding for each place where it needs rights.
-    pub(super) fn rights(&self, blueprint: &Blueprint) -> Result<Vec<Value>, OperatorError> {
+    pub(super) fn permissions(&self, definition: &OperatorDefinition) -> Result<Vec<Value>, OperatorError> {
         const API: &str = "rbac.authorization.k8s.io";
-        let (name, home) = (self.name(blueprint), &self.home.install_namespace);
-        let rights = Rights::of(blueprint, home);
-        if let Some((id, resource)) = rights.unknown.first() {
+        let (name, home) = (self.name(definition), &self.home.install_namespace);
+        let permissions = Permissions::of(definition, home);
+        if let Some((id, resource)) = permissions.unknown.first() {
             return Err(fatal!(
                 "only a cluster could tell which kind the handler {id} means by {resource:?}. Write its plural and its \
                  group, like \"jobs.batch\", or \"pods.v1\" for the core group"
             ));
         }
         let is_covered = |grant: &Grant| {
-            grant.namespace.is_some() && rights.grants.contains(&Grant { namespace: None, ..grant.clone() })
+            grant.namespace.is_some() && permissions.grants.contains(&Grant { namespace: None, ..grant.clone() })
         };
         let mut places = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
-        for Grant { namespace, group, resource, name, verb } in rights.grants.iter().filter(|grant| !is_covered(grant))
+        for Grant { namespace, group, resource, name, verb } in
+            permissions.grants.iter().filter(|grant| !is_covered(grant))
         {
             places.entry(namespace).or_default().entry((group, resource, name)).or_default().push(verb);
         }

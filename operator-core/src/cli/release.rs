@@ -1,15 +1,11 @@
 //! The `release` command.
 
-use super::{cluster::Cluster, print};
+use super::{cluster::Connected, output::print};
 use crate::{
-    api::{error::ApiError, objects::Endpoint},
-    engine::blueprint::Blueprint,
-    model::{
-        error::{OperatorError, fatal},
-        json,
-        kind::KindRef,
-        object::Key,
-    },
+    client::{error::ApiError, objects::Endpoint},
+    error::{OperatorError, fatal},
+    manager::definition::OperatorDefinition,
+    object::{cached::Key, json, kind::KindRef},
 };
 use clap::Args;
 use serde_json::{Value, json};
@@ -31,14 +27,14 @@ pub(super) struct Release {
 }
 
 impl Release {
-    pub(super) async fn run(&self, blueprint: &Blueprint) -> Result<(), OperatorError> {
-        let cluster = Cluster::connect(blueprint).await?;
+    pub(super) async fn run(&self, definition: &OperatorDefinition) -> Result<(), OperatorError> {
+        let cluster = Connected::connect(definition).await?;
         let mut kinds: Vec<KindRef> = Vec::new();
         for kind in cluster
             .handled
             .iter()
-            .map(|rules| &rules.kind)
-            .chain(blueprint.specs().flat_map(|spec| &spec.needs.children))
+            .map(|kind_config| &kind_config.kind)
+            .chain(definition.handler_configs().flat_map(|handler| &handler.needs.children))
         {
             if kinds.iter().all(|known| known.id() != kind.id()) {
                 kinds.push(KindRef { metadata_only: true, ..kind.clone() });
@@ -79,7 +75,13 @@ impl Release {
     }
 
     /// Returns whether the object had any of our finalizers.
-    async fn release(&self, cluster: &Cluster, kind: &KindRef, key: &Key, mut object: Value) -> Result<bool, ApiError> {
+    async fn release(
+        &self,
+        cluster: &Connected,
+        kind: &KindRef,
+        key: &Key,
+        mut object: Value,
+    ) -> Result<bool, ApiError> {
         let (names, uid) = (&cluster.connection.names, object["metadata"]["uid"].clone());
         let mut conflicts = 0;
         loop {

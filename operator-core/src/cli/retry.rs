@@ -1,20 +1,20 @@
 //! The `retry` command.
 
 use super::{
-    cluster::{Cluster, Target},
-    print,
+    cluster::{Connected, Target},
+    output::print,
 };
 use crate::{
-    api::objects::Endpoint,
-    engine::blueprint::Blueprint,
-    model::{
-        clock,
-        document::{Record, State},
-        error::{OperatorError, fatal},
-        retry::Retry,
-        text::listing,
-    },
+    client::objects::Endpoint,
+    error::{OperatorError, fatal},
+    manager::definition::OperatorDefinition,
     plan::load::load,
+    state::{
+        document::{Record, State},
+        retry::Retry,
+    },
+    text::listing,
+    time,
 };
 use clap::Args;
 use serde_json::json;
@@ -31,14 +31,14 @@ pub(super) struct RetryCommand {
 }
 
 impl RetryCommand {
-    pub(super) async fn run(&self, blueprint: &Blueprint) -> Result<(), OperatorError> {
-        let cluster = Cluster::connect(blueprint).await?;
-        let (rules, key, object) = self.target.find(&cluster).await?;
-        let (kind, ids) = (rules.kind.name(), || rules.handlers.iter().map(|spec| &spec.id));
+    pub(super) async fn run(&self, definition: &OperatorDefinition) -> Result<(), OperatorError> {
+        let cluster = Connected::connect(definition).await?;
+        let (kind_config, key, object) = self.target.find(&cluster).await?;
+        let (kind, ids) = (kind_config.kind.name(), || kind_config.handlers.iter().map(|handler| &handler.id));
         if let Some(id) = self.id.as_ref().filter(|id| !ids().any(|known| known == *id)) {
             return Err(fatal!("{kind} has no handler {id:?}. Its handlers are: {}", listing(ids())));
         }
-        let (request, said) = match (load(&rules, &object, None, clock::now()), self.as_new) {
+        let (request, said) = match (load(&kind_config, &object, None, time::now()), self.as_new) {
             (Err(problem), false) => return Err(fatal!("{kind} {key} is parked: {problem}")),
             (Ok(_), true) => {
                 return Err(fatal!(
@@ -59,9 +59,9 @@ impl RetryCommand {
                 (self.id.as_deref().map_or(Retry::All, Retry::Handler), said)
             }
         };
-        let patch = json!({"metadata": {"uid": object["metadata"]["uid"], "annotations": {&rules.names.retry: request.to_annotation()}}});
-        let marked = cluster.objects(&rules.kind).merge(&key, Endpoint::Main, &patch, false).await;
-        marked.map_err(|error| fatal!("cannot mark {kind} {key}: {}", error.describe(rules.is_sensitive())))?;
+        let patch = json!({"metadata": {"uid": object["metadata"]["uid"], "annotations": {&kind_config.names.retry: request.to_annotation()}}});
+        let marked = cluster.objects(&kind_config.kind).merge(&key, Endpoint::Main, &patch, false).await;
+        marked.map_err(|error| fatal!("cannot mark {kind} {key}: {}", error.describe(kind_config.is_sensitive())))?;
         print(&format!("{kind} {key} {said}\n"))
     }
 }

@@ -1,6 +1,6 @@
 //! The threads of the process: those for handlers, and one that no handler can block, for the Lease and the signals.
 
-use crate::model::error::{OperatorError, fatal};
+use crate::error::{OperatorError, fatal};
 use std::time::Duration;
 use tokio::{
     runtime::{Builder, Handle, Runtime},

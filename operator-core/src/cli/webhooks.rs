@@ -1,6 +1,6 @@
 //! The flags for webhooks.
 
-use crate::{Operator, model::clock::parse_duration};
+use crate::{Operator, time::parse_duration};
 use clap::Args;
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 

@@ -5,7 +5,7 @@ mod fields;
 #[cfg(test)]
 mod tests;
 
-use crate::model::json::{items, text};
+use crate::object::json::{items, text};
 use serde_json::Value;
 use std::collections::BTreeSet;
 

@@ -6,16 +6,17 @@ mod schema;
 #[cfg(any(feature = "cli", feature = "testing"))]
 pub(crate) mod yaml;
 
-use crate::model::{
-    canonical::to_value,
-    clock,
-    conditions::{self, Condition, Health},
+use crate::{
+    config::{handler::HandlerConfig, kind::OwnedStatus},
     error::{OperatorError, fatal},
-    json,
-    kind::{Kind, KindRef},
-    rules::Owned,
-    spec::Spec,
+    object::{
+        conditions::{self, Condition, Health},
+        digest::to_value,
+        json,
+        kind::{Kind, KindRef},
+    },
     text::listing,
+    time,
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde::{Serialize, de::DeserializeOwned};
@@ -54,7 +55,7 @@ impl Crd {
         self
     }
 
-    pub(crate) fn owned(&self) -> Result<Owned, OperatorError> {
+    pub(crate) fn owned(&self) -> Result<OwnedStatus, OperatorError> {
         let decodes_with = |field: &str, value: Option<Value>| {
             let mut status = self.default_status.clone();
             json::set(&mut status, &[field], value);
@@ -78,15 +79,15 @@ impl Crd {
             message: "",
             generation: Some(1),
         };
-        Ok(Owned {
+        Ok(OwnedStatus {
             default_status: self.default_status.clone(),
             required_status: required.map(|(field, value)| (field.clone(), value.clone())).collect(),
-            takes_ready: decodes_with("conditions", Some(conditions::with(&Value::Null, &ready, clock::now()))),
+            takes_ready: decodes_with("conditions", Some(conditions::with(&Value::Null, &ready, time::now()))),
         })
     }
 
     /// This version's entry in the CRD. `handlers` are those of the kind.
-    fn version(&self, operator: &str, handlers: &[&Spec]) -> Result<Value, OperatorError> {
+    fn version(&self, operator: &str, handlers: &[&HandlerConfig]) -> Result<Value, OperatorError> {
         let name = self.kind.name();
         let structural = |schema: fn() -> schemars::Schema, whose: &str| {
             schema::structural(&schema()).map_err(|problem| fatal!("{whose} cannot be described in a CRD: {problem}"))
@@ -115,13 +116,16 @@ impl Crd {
             operator.to_owned(),
             json!({"type": "string", "description": "The progress of the operator's handlers. Do not edit."}),
         );
-        for (spec, schema) in handlers.iter().filter_map(|spec| Some((spec, spec.result_schema?))) {
-            if fields.insert(spec.id.clone(), structural(schema, &format!("the result of {}", spec.id))?).is_some() {
+        for (handler, schema) in handlers.iter().filter_map(|handler| Some((handler, handler.result_schema?))) {
+            if fields
+                .insert(handler.id.clone(), structural(schema, &format!("the result of {}", handler.id))?)
+                .is_some()
+            {
                 return Err(fatal!(
                     "the result of {id} ({}) would go to status.{id}, which {name} already has. To store it there, add \
                      `result = status.{id}`; otherwise rename the handler",
-                    spec.source,
-                    id = spec.id
+                    handler.source,
+                    id = handler.id
                 ));
             }
         }
@@ -147,13 +151,20 @@ impl Crd {
 }
 
 /// One CRD for each kind among `crds`, by name, with all its versions.
-pub(crate) fn definitions(crds: &[Crd], operator: &str, handlers: &[&Spec]) -> Result<Vec<Value>, OperatorError> {
+pub(crate) fn definitions(
+    crds: &[Crd],
+    operator: &str,
+    handlers: &[&HandlerConfig],
+) -> Result<Vec<Value>, OperatorError> {
     let mut crds: Vec<_> = crds.iter().collect();
     crds.sort_by_key(|crd| (crd.kind.id(), crd.kind.resource.version.clone()));
     let define = |versions: &[&Crd]| {
         let id = versions[0].kind.id();
-        let handlers: Vec<_> =
-            handlers.iter().copied().filter(|spec| spec.kind.as_ref().is_some_and(|kind| kind.id() == id)).collect();
+        let handlers: Vec<_> = handlers
+            .iter()
+            .copied()
+            .filter(|handler| handler.kind.as_ref().is_some_and(|kind| kind.id() == id))
+            .collect();
         let entries = versions.iter().map(|crd| crd.version(operator, &handlers)).collect::<Result<Vec<_>, _>>()?;
         let names = || listing(entries.iter().map(|entry| json::text(&entry["name"])));
         if entries.windows(2).any(|pair| pair[0]["name"] == pair[1]["name"]) {

@@ -1,6 +1,6 @@
 //! Objects as a YAML stream for `kubectl apply`.
 
-use crate::model::json::text;
+use crate::object::json::text;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 

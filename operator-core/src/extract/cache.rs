@@ -2,16 +2,17 @@
 
 use super::{Extract, Invocation, undeclared};
 use crate::{
-    api::events::Event,
     cache::{store::Store, subscribers::Topic},
-    model::{
-        error::{Error, Result},
+    client::events::Event,
+    config::needs::Needs,
+    context::{cluster::Stores, kind::Advice},
+    error::{Error, Result},
+    invoke::attempt::Attempt,
+    object::{
+        cached::{Key, Object},
         json,
         kind::{Kind, KindRef, decode},
-        needs::Needs,
-        object::{Key, Object},
     },
-    run::{attempt::Attempt, env::Stores, served::Advice},
 };
 use std::{marker::PhantomData, sync::Arc};
 
@@ -67,7 +68,7 @@ impl<T: Kind> Cache<T> {
     /// What is not watched would look absent, and a `#[child]` would prune on that.
     fn watched(&self, namespace: &str, name: &str) -> Result<Key> {
         let key = Key::new(Some(namespace).filter(|_| self.store.kind.namespaced), name);
-        if !self.attempt.served().env.watches(&self.store, &key) {
+        if !self.attempt.context().cluster.watches(&self.store, &key) {
             return Err(Error::permanent(format_args!(
                 "this operator does not watch the namespace {namespace}; add it with -n"
             )));
@@ -76,13 +77,13 @@ impl<T: Kind> Cache<T> {
     }
 
     fn read(&self, topic: &Topic) -> Vec<T> {
-        let (attempt, served) = (&self.attempt, self.attempt.served());
+        let (attempt, context) = (&self.attempt, self.attempt.context());
         let skip = |object: &Object, error: &Error| {
-            attempt.scratch.lock().is_incomplete = true;
-            if served.is_first(Advice::Skipped, &format!("{} {error}", object.uid)) {
+            attempt.state.lock().is_incomplete = true;
+            if context.is_first(Advice::Skipped, &format!("{} {error}", object.uid)) {
                 let message = &format!("left out of a listing: {error}");
                 tracing::warn!("{message}");
-                served.post(&Event {
+                context.post(&Event {
                     kind: &self.store.kind,
                     object,
                     warning: true,
@@ -95,14 +96,14 @@ impl<T: Kind> Cache<T> {
         let found = attempt.read(&self.store, topic);
         found
             .iter()
-            .filter(|object| served.env.scope.admits(&object.key))
+            .filter(|object| context.cluster.scope.admits(&object.key))
             .filter_map(|object| typed(attempt, &self.store, object).inspect_err(|error| skip(object, error)).ok())
             .collect()
     }
 }
 
 pub(super) fn typed<T: Kind>(attempt: &Attempt, store: &Store, object: &Object) -> Result<T> {
-    let is_sensitive = attempt.served().env.is_sensitive(&store.kind);
+    let is_sensitive = attempt.context().cluster.is_sensitive(&store.kind);
     let decoded = object.value().and_then(|value| decode(&value).map_err(|misfit| misfit.describe(is_sensitive)));
     decoded.map_err(|problem| Error::retry(format_args!("{} {}: {problem}", store.kind.name(), object.key)))
 }
@@ -115,7 +116,7 @@ impl<K, T: Kind<DynamicType = ()>> Extract<K> for Cache<T> {
 
     fn extract(invocation: &Invocation<K>) -> Result<Self> {
         let attempt = invocation.attempt.clone();
-        let store = Stores::find(&attempt.served().env.stores.caches, &KindRef::of::<T>())
+        let store = Stores::find(&attempt.context().cluster.stores.caches, &KindRef::of::<T>())
             .ok_or_else(|| undeclared("Cache"))?
             .clone();
         Ok(Self { attempt, store, kind: PhantomData })
@@ -142,7 +143,7 @@ impl<T: Kind> Owner<T> {
             Some(reference) => (Topic::Object(Key::new(namespace, json::text(&reference["name"]))), &reference["uid"]),
             // Our child in another namespace has only a label.
             None => {
-                let uid = &metadata["labels"][&attempt.served().rules.names.parent_uid];
+                let uid = &metadata["labels"][&attempt.context().kind_config.names.parent_uid];
                 (Topic::Uid(json::text(uid).into()), uid)
             }
         };

@@ -2,15 +2,11 @@
 
 use super::{Extract, Invocation};
 use crate::{
-    model::{
-        error::{Error, Result},
-        json,
-        kind::decode,
-        needs::Needs,
-        spec::Cause,
-        text::listing,
-    },
-    run::attempt::Attempt,
+    config::{handler::Cause, needs::Needs},
+    error::{Error, Result},
+    invoke::attempt::Attempt,
+    object::{json, kind::decode},
+    text::listing,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -72,11 +68,11 @@ impl<K, T: DeserializeOwned + Send + 'static> Extract<K> for Change<T> {
 
     fn extract(invocation: &Invocation<K>) -> Result<Self> {
         let attempt = &invocation.attempt;
-        let watched = attempt.spec().watched().next().ok_or_else(|| Error::permanent("`Change` needs a path"))?;
-        let new = attempt.view.input(attempt.spec(), watched).map_err(Error::permanent)?;
+        let watched = attempt.handler().watched().next().ok_or_else(|| Error::permanent("`Change` needs a path"))?;
+        let new = attempt.view.input(attempt.handler(), watched).map_err(Error::permanent)?;
         let new = new.value.as_ref().map(decode).transpose();
         let new = new.map_err(|misfit| {
-            Error::permanent(misfit.describe(attempt.served().rules.is_sensitive())).prefixed(&watched.path)
+            Error::permanent(misfit.describe(attempt.context().kind_config.is_sensitive())).prefixed(&watched.path)
         })?;
         let old = match old_value(attempt, &watched.path) {
             // An earlier build may have stored another type.
@@ -140,7 +136,7 @@ impl<K> Extract<K> for Diff {
 
     fn extract(invocation: &Invocation<K>) -> Result<Self> {
         let attempt = &invocation.attempt;
-        let (old, new) = (old_value(attempt, ""), attempt.view.essence(attempt.spec()));
+        let (old, new) = (old_value(attempt, ""), attempt.view.essence(attempt.handler()));
         let empty = json!({"metadata": {"labels": {}, "annotations": {}}});
         let differences = json::differences(old.value().unwrap_or(&&empty), new.value.as_ref().unwrap_or(&empty));
         let entry = |difference: json::Difference| DiffEntry {

@@ -1,7 +1,7 @@
 //! kube's own `Client` and `Api` as extractors.
 
 use super::{Extract, Invocation};
-use crate::model::error::Result;
+use crate::error::Result;
 use kube::{
     Api, Client, Resource,
     core::{ClusterResourceScope, NamespaceResourceScope},
@@ -10,7 +10,7 @@ use kube::{
 #[diagnostic::do_not_recommend]
 impl<K> Extract<K> for Client {
     fn extract(invocation: &Invocation<K>) -> Result<Self> {
-        Ok(invocation.attempt.served().env.connection.client())
+        Ok(invocation.attempt.context().cluster.connection.client())
     }
 }
 

@@ -2,14 +2,12 @@
 
 use super::{Extract, Invocation};
 use crate::{
-    model::{
-        canonical::fingerprint,
-        document::{Purpose, Step},
-        error::{Error, Result},
-        spec::{Cause, On},
-        text::listing,
-    },
-    run::attempt::Attempt,
+    config::handler::{Cause, On},
+    error::{Error, Result},
+    invoke::attempt::Attempt,
+    object::digest::fingerprint,
+    state::document::{Purpose, Step},
+    text::listing,
 };
 use serde::de::DeserializeOwned;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -31,7 +29,7 @@ impl Context {
 
     /// The kind of the object, for a `DynamicObject` handler that serves several.
     pub fn resource(&self) -> &kube::core::ApiResource {
-        &self.attempt.served().rules.kind.resource
+        &self.attempt.context().kind_config.kind.resource
     }
 
     /// The number of this attempt of the handler or step, from 1. Waits do not count.
@@ -48,7 +46,7 @@ impl Context {
 
     /// Has an `#[on_reconcile]` or `#[child]` run again after `delay`, if it succeeds and nothing wakes it earlier.
     pub fn run_again_after(&self, delay: Duration) {
-        let again_after = &mut self.attempt.scratch.lock().again_after;
+        let again_after = &mut self.attempt.state.lock().again_after;
         *again_after = Some(again_after.map_or(delay, |earlier| earlier.min(delay)));
     }
 
@@ -57,19 +55,19 @@ impl Context {
     /// Fails if the kind has no such create handler, nor had one by `was` or `retired`: a typo must not read as
     /// "nothing to clean up".
     pub fn creation(&self, handler: &str) -> Result<Creation> {
-        let (rules, ledger) = (&self.attempt.served().rules, self.attempt.session.ledger.lock());
-        let creators = || rules.handlers.iter().filter(|spec| spec.has(|on| matches!(on, On::Create)));
-        let spec = creators().find(|spec| spec.ids().any(|id| id == handler));
-        let mut ids = spec.into_iter().flat_map(|spec| spec.ids()).chain([handler]);
-        let record = ids.find_map(|id| ledger.document.handlers.get(id));
-        let is_retired = || rules.retired.iter().any(|id| id == handler);
+        let (kind_config, transaction) = (&self.attempt.context().kind_config, self.attempt.writer.transaction.lock());
+        let creators = || kind_config.handlers.iter().filter(|config| config.has(|on| matches!(on, On::Create)));
+        let config = creators().find(|config| config.ids().any(|id| id == handler));
+        let mut ids = config.into_iter().flat_map(|config| config.ids()).chain([handler]);
+        let record = ids.find_map(|id| transaction.document.handlers.get(id));
+        let is_retired = || kind_config.retired.iter().any(|id| id == handler);
         let run = record.and_then(|record| record.run.as_ref()).filter(|run| run.purpose == Purpose::Create);
         let is_finished = record.is_some_and(|record| record.created);
-        if spec.is_none() && !is_retired() && run.is_none() && !is_finished {
+        if config.is_none() && !is_retired() && run.is_none() && !is_finished {
             return Err(Error::permanent(format_args!(
                 "`creation` asks for {handler:?}, which is no create handler of {}. Name one of these: {}",
-                rules.kind.name(),
-                listing(creators().map(|spec| &spec.id))
+                kind_config.kind.name(),
+                listing(creators().map(|config| &config.id))
             )));
         }
         Ok(Creation { is_finished, steps: run.map(|run| run.steps.clone()).unwrap_or_default() })

@@ -2,15 +2,15 @@
 
 use super::{Extract, Invocation};
 use crate::{
-    model::{
-        canonical::to_value,
-        error::Result,
+    config::needs::Needs,
+    error::Result,
+    invoke::attempt::Attempt,
+    object::{
+        digest::to_value,
         json,
         kind::{Kind, decode},
         names::is_sdk_key,
-        needs::Needs,
     },
-    run::attempt::Attempt,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -46,8 +46,8 @@ impl<K: Kind> Edit<K> {
             Ok::<_, String>(value)
         };
         self.attempt.stage(|raw| {
-            let mut object =
-                decode::<K>(raw).map_err(|misfit| misfit.describe(self.attempt.served().rules.is_sensitive()))?;
+            let mut object = decode::<K>(raw)
+                .map_err(|misfit| misfit.describe(self.attempt.context().kind_config.is_sensitive()))?;
             let before = encode(&object)?;
             edit(&mut object);
             let mut edits = json::typed_edit(raw, &before, &encode(&object)?);

@@ -1,11 +1,7 @@
 //! `Events`: Kubernetes Events about the handled object.
 
 use super::{Extract, Invocation};
-use crate::{
-    api::events::Event,
-    model::{error::Result, needs::Needs},
-    run::attempt::Attempt,
-};
+use crate::{client::events::Event, config::needs::Needs, error::Result, invoke::attempt::Attempt};
 use std::{fmt::Display, sync::Arc};
 
 /// Posts Events that `kubectl describe` shows with the object. They go out in the background, and repeats are counted.
@@ -24,9 +20,16 @@ impl Events {
     }
 
     fn post(&self, warning: bool, reason: &str, message: &impl Display) {
-        let (served, message) = (self.0.served(), &self.0.presentable(message));
+        let (context, message) = (self.0.context(), &self.0.redact_and_shorten(message));
         let topic = &format!("{warning} {message}");
-        served.post(&Event { kind: &served.rules.kind, object: &self.0.object, warning, reason, topic, message });
+        context.post(&Event {
+            kind: &context.kind_config.kind,
+            object: &self.0.object,
+            warning,
+            reason,
+            topic,
+            message,
+        });
     }
 }
 

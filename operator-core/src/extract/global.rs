@@ -2,8 +2,9 @@
 
 use super::{client::Scoped, for_each_tuple, state::State};
 use crate::{
-    api::connection::Connection,
-    model::{error::Result, needs::Needs, values::Values},
+    client::connection::Connection,
+    config::{needs::Needs, values::Values},
+    error::Result,
 };
 use kube::{Api, Client, Resource};
 use std::sync::Arc;

@@ -1,10 +1,10 @@
 //! `on_failure` hooks, and the `Failure` that they are told of.
 
 use super::{Extract, Invocation, for_each_tuple};
-use crate::model::{
+use crate::{
+    config::needs::Needs,
     error::{Error, Result},
-    kind::Kind,
-    needs::Needs,
+    object::kind::Kind,
 };
 use futures::future::BoxFuture;
 

@@ -5,13 +5,9 @@ use super::{
     global::{ExtractGlobal, Global},
 };
 use crate::{
-    cache::{reads::Reads, subscribers::Topic, table::Table},
-    model::{
-        error::{Error, Result},
-        needs::Needs,
-        spec::On,
-        values::Values,
-    },
+    cache::{index_table::Table, subscribers::Topic, subscriptions::Subscriptions},
+    config::{handler::On, needs::Needs, values::Values},
+    error::{Error, Result},
 };
 use std::{any::type_name, borrow::Borrow, hash::Hash, sync::Arc};
 
@@ -35,12 +31,12 @@ pub(crate) struct TableOf<I: Indexer>(pub(crate) Table<I::Key, I::Value>);
 /// In an `#[on_reconcile]` or `#[child]`, each read, a miss too, has the handler run again when the answer changes.
 pub struct Index<I: Indexer> {
     table: Arc<TableOf<I>>,
-    reads: Option<Arc<Reads>>,
+    subscriptions: Option<Arc<Subscriptions>>,
 }
 
 impl<I: Indexer> Clone for Index<I> {
     fn clone(&self) -> Self {
-        Self { table: self.table.clone(), reads: self.reads.clone() }
+        Self { table: self.table.clone(), subscriptions: self.subscriptions.clone() }
     }
 }
 
@@ -61,14 +57,14 @@ impl<I: Indexer> Index<I> {
     }
 
     fn subscribe(&self, topic: Topic) {
-        if let Some(reads) = &self.reads {
-            reads.subscribe_among(&self.table.0.subscribers, topic);
+        if let Some(subscriptions) = &self.subscriptions {
+            subscriptions.subscribe_among(&self.table.0.subscribers, topic);
         }
     }
 
-    fn find(states: &Values, reads: Option<Arc<Reads>>) -> Result<Self> {
+    fn find(states: &Values, subscriptions: Option<Arc<Subscriptions>>) -> Result<Self> {
         let missing = || Error::permanent(format_args!("the index {} is not part of this operator", type_name::<I>()));
-        Ok(Self { table: states.get().ok_or_else(missing)?, reads })
+        Ok(Self { table: states.get().ok_or_else(missing)?, subscriptions })
     }
 }
 
@@ -91,6 +87,9 @@ impl<K, I: Indexer> Extract<K> for Index<I> {
 
     fn extract(invocation: &Invocation<K>) -> Result<Self> {
         let attempt = &invocation.attempt;
-        Self::find(&attempt.served().env.states, attempt.spec().has(On::is_level).then(|| attempt.reads.clone()))
+        Self::find(
+            &attempt.context().cluster.states,
+            attempt.handler().has(On::is_level).then(|| attempt.subscriptions.clone()),
+        )
     }
 }

@@ -17,13 +17,11 @@ pub(crate) mod step;
 pub(crate) mod stop;
 
 use crate::{
-    model::{
-        document::Progress,
-        error::{Error, Result},
-        kind::{Decoder, Kind},
-        needs::Needs,
-    },
-    run::attempt::Attempt,
+    config::needs::Needs,
+    error::{Error, Result},
+    invoke::attempt::Attempt,
+    object::kind::{Decoder, Kind},
+    state::document::Progress,
 };
 use std::sync::Arc;
 

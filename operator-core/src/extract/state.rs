@@ -1,10 +1,9 @@
 //! `State<T>` and `Memo<T>`: the user's own values, per operator and per object.
 
 use super::{Extract, Invocation, undeclared};
-use crate::model::{
+use crate::{
+    config::{needs::Needs, values::Values},
     error::{Error, Result},
-    needs::Needs,
-    values::Values,
 };
 use parking_lot::Mutex;
 use std::{ops::Deref, sync::Arc};
@@ -47,7 +46,7 @@ impl<K, T: Send + Sync + 'static> Extract<K> for State<T> {
     }
 
     fn extract(invocation: &Invocation<K>) -> Result<Self> {
-        Self::find(&invocation.attempt.served().env.states)
+        Self::find(&invocation.attempt.context().cluster.states)
     }
 }
 

@@ -2,16 +2,16 @@
 
 use super::{Extract, Invocation};
 use crate::{
-    model::{
-        canonical::to_value,
-        clock,
+    config::needs::Needs,
+    error::Result,
+    invoke::attempt::Attempt,
+    object::{
         conditions::{self, Condition},
-        error::Result,
+        digest::to_value,
         json::{self, Difference},
         kind::decode,
-        needs::Needs,
     },
-    run::attempt::Attempt,
+    time,
 };
 use k8s_openapi::api::{apps, autoscaling, batch, certificates, core, networking, policy, storage};
 use kube::core::{DynamicObject, object::HasStatus};
@@ -47,9 +47,9 @@ impl<K> Status<K> {
     pub fn set_condition(&self, type_: &str, status: impl Into<Option<bool>>, reason: &str, message: &str) {
         let status = status.into().map_or("Unknown", |status| if status { "True" } else { "False" });
         let (message, generation) =
-            (&self.attempt.presentable(&message), self.attempt.view.object["metadata"]["generation"].as_i64());
+            (&self.attempt.redact_and_shorten(&message), self.attempt.view.object["metadata"]["generation"].as_i64());
         let condition = Condition { type_, status, reason, message, generation };
-        self.edit_conditions(|list| conditions::with(list, &condition, clock::now()));
+        self.edit_conditions(|list| conditions::with(list, &condition, time::now()));
     }
 
     /// Removes one of `status.conditions`.
@@ -91,7 +91,7 @@ pub(crate) fn replace(object: &Value, field: &str, new: Value) -> Vec<Difference
 }
 
 pub(crate) fn edit_status<S: Default + Serialize + DeserializeOwned>(attempt: &Attempt, edit: impl FnOnce(&mut S)) {
-    let rules = &attempt.served().rules;
+    let kind_config = &attempt.context().kind_config;
     let encode = |status: &S| {
         to_value(status).map(json::without_nulls).map_err(|error| format!("the status cannot be stored: {error}"))
     };
@@ -108,7 +108,7 @@ pub(crate) fn edit_status<S: Default + Serialize + DeserializeOwned>(attempt: &A
                 let mut seeded = encode(&S::default())?;
                 json::members(raw).for_each(|(key, value)| json::set(&mut seeded, &[key], Some(value.clone())));
                 let status = decode::<S>(&seeded)
-                    .map_err(|misfit| format!("in the status, {}", misfit.describe(rules.is_sensitive())))?;
+                    .map_err(|misfit| format!("in the status, {}", misfit.describe(kind_config.is_sensitive())))?;
                 let mut before = encode(&status)?;
                 before.as_object_mut().into_iter().for_each(|before| before.retain(|key, _| !raw[key].is_null()));
                 (status, before)
@@ -116,7 +116,7 @@ pub(crate) fn edit_status<S: Default + Serialize + DeserializeOwned>(attempt: &A
         };
         edit(&mut status);
         let mut edits = json::typed_edit(raw, &before, &encode(&status)?);
-        edits.retain(|edit| edit.path.first().is_some_and(|field| *field != rules.names.operator));
+        edits.retain(|edit| edit.path.first().is_some_and(|field| *field != kind_config.names.operator));
         edits.iter_mut().for_each(|edit| edit.path.insert(0, "status".into()));
         Ok(edits)
     });

@@ -2,14 +2,14 @@
 
 use super::{Invocation, context::Context, hook::Hook};
 use crate::{
-    model::{
-        document::Progress,
-        error::{Result, caught},
-        kind::Kind,
+    config::{
         policy::{Errors, Policy},
         setters::failure_setters,
     },
-    run::step::{LastResort, StepCall, label},
+    error::{Result, catch_panic_async},
+    invoke::step::{OnFinalFailure, StepCall, label},
+    object::kind::Kind,
+    state::document::Progress,
 };
 use futures::future::BoxFuture;
 use serde::{Serialize, de::DeserializeOwned};
@@ -23,14 +23,14 @@ pub struct Step<T> {
     name: String,
     key: Option<String>,
     policy: Policy,
-    stand_in: Option<fn() -> T>,
+    fallback: Option<fn() -> T>,
     hook: Option<StepHook>,
 }
 
 impl<T> Step<T> {
     /// A step that is called at most once in an attempt, unless it has a key.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), key: None, policy: Policy::default(), stand_in: None, hook: None }
+        Self { name: name.into(), key: None, policy: Policy::default(), fallback: None, hook: None }
     }
 
     /// Tells this call from the step's other calls. Any text will do.
@@ -53,7 +53,7 @@ impl<T> Step<T> {
         T: Default,
     {
         self.policy.errors = Errors::Ignore;
-        self.stand_in = Some(T::default);
+        self.fallback = Some(T::default);
         self
     }
 
@@ -82,9 +82,9 @@ impl Context {
             let called = step.hook.map(|hook| hook(self, failure));
             async {
                 if let Some(called) = called
-                    && let Err(error) = caught(called).await
+                    && let Err(error) = catch_panic_async(called).await
                 {
-                    let (handler, error) = (&self.attempt.spec().id, self.attempt.presentable(&error));
+                    let (handler, error) = (&self.attempt.handler().id, self.attempt.redact_and_shorten(&error));
                     let message = format!("the on_failure hook of {handler}/{id} failed: {error}");
                     self.attempt.complain("HookFailed", &id, &message);
                 }
@@ -92,6 +92,6 @@ impl Context {
         };
         let call = StepCall { attempt: &self.attempt, id: &id, label: &label, policy: step.policy };
         let work = |number| work(Context { attempt: self.attempt.clone(), step: id.clone(), number });
-        call.run(work, LastResort { hook, stand_in: step.stand_in }).await
+        call.run(work, OnFinalFailure { hook, fallback: step.fallback }).await
     }
 }

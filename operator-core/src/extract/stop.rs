@@ -1,7 +1,7 @@
 //! `Stop`: the signal that a handler should end.
 
 use super::{Extract, Invocation};
-use crate::model::error::Result;
+use crate::error::Result;
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 

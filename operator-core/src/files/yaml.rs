@@ -3,18 +3,16 @@
 //! Built on the parser's events, because deserializing loses a scalar's spelling, on which kubectl's YAML 1.1 rules
 //! depend, and because its errors quote the input.
 
-use std::collections::HashMap;
-
+use super::document::{Document, SyntaxError};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Map, Number, Value};
 use serde_saphyr::granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, StrInput, Tag};
-
-use super::{Document, Flaw};
+use std::collections::HashMap;
 
 /// Nested aliases can multiply a small file beyond any memory.
 const MAX_ALIASED_BYTES: usize = 16 << 20;
 
-pub(super) fn documents(text: &str) -> Result<Vec<Document>, Flaw> {
+pub(super) fn documents(text: &str) -> Result<Vec<Document>, SyntaxError> {
     let mut options = Options::default();
     options.emit_comments = false;
     let parser = Parser::new_from_str_with_options(text, options);
@@ -38,34 +36,36 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn next(&mut self) -> Result<Event<'a>, Flaw> {
+    fn next(&mut self) -> Result<Event<'a>, SyntaxError> {
         let Some(parsed) = self.parser.next() else { return Ok(Event::StreamEnd) };
         let (event, span) = parsed.map_err(|error| {
             let cause = match error.kind() {
                 ErrorKind::UnexpectedCharacter { .. } => "unexpected character".to_owned(),
                 _ => error.info(),
             };
-            Flaw::new(error.marker().line(), format!("this is not valid YAML: {cause}"))
+            SyntaxError::new(error.marker().line(), format!("this is not valid YAML: {cause}"))
         })?;
         self.line = span.start.line();
         Ok(event)
     }
 
     /// The parser limits nesting, and so this recursion.
-    fn value(&mut self, event: Event<'a>) -> Result<Value, Flaw> {
+    fn value(&mut self, event: Event<'a>) -> Result<Value, SyntaxError> {
         let anchor = event.anchor_id();
         let value = match event {
-            Event::Scalar(text, style, _, tag) => scalar(&text, style, tag.as_deref()).map_err(|why| self.flaw(why))?,
+            Event::Scalar(text, style, _, tag) => {
+                scalar(&text, style, tag.as_deref()).map_err(|why| self.error(why))?
+            }
             Event::SequenceStart(..) => self.sequence()?,
             Event::MappingStart(..) => self.mapping()?,
             Event::Alias(anchor) => self.alias(anchor)?,
-            _ => return Err(self.flaw("a value is missing")),
+            _ => return Err(self.error("a value is missing")),
         };
         self.anchors.extend(anchor.map(|anchor| (anchor, value.to_string())));
         Ok(value)
     }
 
-    fn sequence(&mut self) -> Result<Value, Flaw> {
+    fn sequence(&mut self) -> Result<Value, SyntaxError> {
         let mut items = Vec::new();
         loop {
             match self.next()? {
@@ -76,7 +76,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The later of two entries wins, whether it is written out or merged in.
-    fn mapping(&mut self) -> Result<Value, Flaw> {
+    fn mapping(&mut self) -> Result<Value, SyntaxError> {
         let mut members = Map::new();
         loop {
             let event = self.next()?;
@@ -87,7 +87,7 @@ impl<'a> Reader<'a> {
             let key = match self.value(event)? {
                 Value::String(key) => key,
                 key @ (Value::Bool(_) | Value::Number(_)) => key.to_string(),
-                _ => return Err(self.flaw("a key is null, a list or a map. Put quotes around it")),
+                _ => return Err(self.error("a key is null, a list or a map. Put quotes around it")),
             };
             let event = self.next()?;
             match self.value(event)? {
@@ -100,21 +100,21 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn merge(&self, source: Value, members: &mut Map<String, Value>) -> Result<(), Flaw> {
-        let Value::Object(source) = source else { return Err(self.flaw("`<<` takes a map or a list of maps")) };
+    fn merge(&self, source: Value, members: &mut Map<String, Value>) -> Result<(), SyntaxError> {
+        let Value::Object(source) = source else { return Err(self.error("`<<` takes a map or a list of maps")) };
         members.extend(source);
         Ok(())
     }
 
-    fn alias(&mut self, anchor: usize) -> Result<Value, Flaw> {
-        let json = self.anchors.get(&anchor).ok_or_else(|| self.flaw("an alias stands inside its own anchor"))?;
+    fn alias(&mut self, anchor: usize) -> Result<Value, SyntaxError> {
+        let json = self.anchors.get(&anchor).ok_or_else(|| self.error("an alias stands inside its own anchor"))?;
         self.aliased_bytes += json.len();
         let value = (self.aliased_bytes <= MAX_ALIASED_BYTES).then(|| serde_json::from_str(json).ok());
-        value.flatten().ok_or_else(|| self.flaw("the aliases expand too far. Nest fewer of them"))
+        value.flatten().ok_or_else(|| self.error("the aliases expand too far. Nest fewer of them"))
     }
 
-    fn flaw(&self, cause: &str) -> Flaw {
-        Flaw::new(self.line, cause)
+    fn error(&self, cause: &str) -> SyntaxError {
+        SyntaxError::new(self.line, cause)
     }
 }
 

@@ -1,9 +1,10 @@
 //! The options `labels`, `annotations` and `when`, which triggers, indexes and webhooks share.
 
-use super::downcast;
 use crate::{
+    config::{handler::Filter, needs::Needs, values::Values},
+    error::Result,
     extract::state::State,
-    model::{error::Result, needs::Needs, selector::Selector, spec::Filter, values::Values},
+    object::{kind::downcast, selector::Selector},
 };
 use std::sync::Arc;
 

@@ -1,20 +1,20 @@
 //! Handlers for the operator as a whole: start-up, cleanup and probes.
 
-use super::{AnyHandler, Item, rbac::rbac_setter};
+use super::rbac::rbac_setter;
 use crate::{
-    extract::{
-        global::{ExtractGlobal, Global},
-        state::State,
-    },
-    model::{
-        canonical::to_value,
-        error::{Result, caught},
+    config::{
         needs::Needs,
         policy::{Errors, Policy},
         setters::failure_setters,
         source::Source,
         values::Values,
     },
+    error::{Result, catch_panic_async},
+    extract::{
+        global::{ExtractGlobal, Global},
+        state::State,
+    },
+    object::digest::to_value,
 };
 use futures::future::BoxFuture;
 use serde::Serialize;
@@ -40,15 +40,15 @@ use std::{
 pub struct GlobalHandler {
     pub(crate) id: String,
     pub(crate) source: Source,
-    pub(crate) moment: Moment,
+    pub(crate) phase: Phase,
     pub(crate) needs: Needs,
     pub(crate) provides: Vec<(TypeId, &'static str)>,
     pub(crate) policy: Policy,
-    pub(crate) call: Arc<dyn Fn(Global) -> BoxFuture<'static, Result<Yield>> + Send + Sync>,
+    pub(crate) call: Arc<dyn Fn(Global) -> BoxFuture<'static, Result<GlobalOutput>> + Send + Sync>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Moment {
+pub(crate) enum Phase {
     Startup,
     Cleanup,
     Probe,
@@ -56,7 +56,7 @@ pub(crate) enum Moment {
 
 /// A start-up handler's states, or a probe's value.
 #[derive(Default)]
-pub(crate) struct Yield {
+pub(crate) struct GlobalOutput {
     pub(crate) states: Values,
     pub(crate) value: Value,
 }
@@ -72,8 +72,8 @@ impl GlobalHandler {
     where
         W: Future<Output = Result<V>> + Send + 'static,
     {
-        let provide = |value: V| Ok(Yield { states: value.into_states().0, value: Value::Null });
-        Self { provides: V::types(), ..Self::new(id, Moment::Startup, function, provide) }
+        let provide = |value: V| Ok(GlobalOutput { states: value.into_states().0, value: Value::Null });
+        Self { provides: V::types(), ..Self::new(id, Phase::Startup, function, provide) }
     }
 
     /// As [`#[on_cleanup]`](macro@crate::on_cleanup). It gets one attempt unless [`retries`](Self::retries) allows more.
@@ -82,7 +82,7 @@ impl GlobalHandler {
     where
         W: Future<Output = Result<()>> + Send + 'static,
     {
-        Self::new(id, Moment::Cleanup, function, |()| Ok(Yield::default())).retries(1)
+        Self::new(id, Phase::Cleanup, function, |()| Ok(GlobalOutput::default())).retries(1)
     }
 
     /// As [`#[probe]`](macro@crate::probe). Of the failure options it takes only [`timeout`](Self::timeout).
@@ -94,17 +94,17 @@ impl GlobalHandler {
     where
         W: Future<Output = Result<V>> + Send + 'static,
     {
-        Self::new(id, Moment::Probe, function, |value| {
-            Ok(Yield { states: Values::default(), value: to_value(&value)? })
+        Self::new(id, Phase::Probe, function, |value| {
+            Ok(GlobalOutput { states: Values::default(), value: to_value(&value)? })
         })
     }
 
     #[track_caller]
     fn new<A: ExtractGlobal, V: 'static, W>(
         id: &str,
-        moment: Moment,
+        phase: Phase,
         function: impl Fn(A) -> W + Send + Sync + 'static,
-        finish: fn(V) -> Result<Yield>,
+        finish: fn(V) -> Result<GlobalOutput>,
     ) -> Self
     where
         W: Future<Output = Result<V>> + Send + 'static,
@@ -118,7 +118,7 @@ impl GlobalHandler {
         Self {
             id: id.into(),
             source: Source::caller(),
-            moment,
+            phase,
             needs,
             provides: Vec::new(),
             policy: Policy::default(),
@@ -137,14 +137,8 @@ impl GlobalHandler {
     rbac_setter!(needs);
 
     /// One attempt, whose panic is its error.
-    pub(crate) async fn attempt(&self, global: &Global) -> Result<Yield> {
-        caught(self.policy.limit(async { (self.call)(global.clone()).await })).await
-    }
-}
-
-impl From<GlobalHandler> for AnyHandler {
-    fn from(handler: GlobalHandler) -> Self {
-        Self::new(Item::Global(handler))
+    pub(crate) async fn attempt(&self, global: &Global) -> Result<GlobalOutput> {
+        catch_panic_async(self.policy.limit(async { (self.call)(global.clone()).await })).await
     }
 }
 

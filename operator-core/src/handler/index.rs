@@ -1,23 +1,21 @@
 //! The description of an index.
 
 use super::{
-    AnyHandler, Handler, Item, ObjectHandler, downcast,
     filters::{Filters, filter_setters},
+    object::{Handler, ObjectHandler},
     trigger::Trigger,
 };
 use crate::{
-    cache::table::Table,
+    cache::index_table::Table,
+    config::{handler::On, needs::Needs, values::Values},
+    error::{Error, Result, catch_panic},
     extract::{
         global::{ExtractGlobal, Global},
         index::{Indexer, TableOf},
     },
-    model::{
-        error::{Error, Result, guarded},
-        kind::Kind,
-        needs::Needs,
-        object::Object,
-        spec::On,
-        values::Values,
+    object::{
+        cached::Object,
+        kind::{Kind, downcast},
     },
 };
 use std::{
@@ -60,7 +58,7 @@ pub(crate) struct AnyIndex {
 #[must_use]
 pub struct IndexHandler<K> {
     pub(crate) index: AnyIndex,
-    trigger: Trigger<K>,
+    pub(super) trigger: Trigger<K>,
 }
 
 impl<K: Kind<DynamicType = ()>> IndexHandler<K> {
@@ -76,7 +74,7 @@ impl<K: Kind<DynamicType = ()>> IndexHandler<K> {
         let update = move |global: &Global, object: &Object, version, typed: Option<&dyn Any>| {
             let table = global.states.get::<TableOf<I>>().ok_or_else(|| Error::permanent("its table is missing"))?;
             let entries = typed
-                .map_or(Ok(Vec::new()), |typed| guarded(|| function(downcast(typed)?, A::extract_global(global)?)));
+                .map_or(Ok(Vec::new()), |typed| catch_panic(|| function(downcast(typed)?, A::extract_global(global)?)));
             let (entries, result) = entries.map_or_else(|error| (Vec::new(), Err(error)), |entries| (entries, Ok(())));
             table.0.put(object, version, entries);
             result
@@ -91,11 +89,4 @@ impl<K: Kind<DynamicType = ()>> IndexHandler<K> {
     }
 
     filter_setters!();
-}
-
-impl<K> From<IndexHandler<K>> for AnyHandler {
-    fn from(IndexHandler { mut index, trigger }: IndexHandler<K>) -> Self {
-        index.described.add(trigger);
-        Self::new(Item::Index(index))
-    }
 }

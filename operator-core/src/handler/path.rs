@@ -1,12 +1,13 @@
 //! Paths into an object, and conditions on their values.
 
-use super::downcast;
-use crate::model::{
-    canonical::to_value,
+use crate::{
+    config::handler::{Wanted, Watched},
     error::Error,
-    json,
-    kind::Kind,
-    spec::{Wanted, Watched},
+    object::{
+        digest::to_value,
+        json,
+        kind::{Kind, downcast},
+    },
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;

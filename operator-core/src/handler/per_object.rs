@@ -1,7 +1,6 @@
 //! Options that are fixed, or read from each object.
 
-use super::downcast;
-use crate::model::{error::Result, policy};
+use crate::{config::policy, error::Result, object::kind::downcast};
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
 /// The value of an option that may differ between objects of kind `K`.

@@ -1,8 +1,8 @@
 //! The rights that a function asks for, beyond those that its signature shows.
 
-use crate::model::{
-    kind::{Kind, KindRef},
-    needs::{Needs, Right},
+use crate::{
+    config::needs::{Needs, Permission},
+    object::kind::{Kind, KindRef},
 };
 
 /// Rights for what a function does through `Client` or `Api`: the builder's form of the option `rbac(…)`.
@@ -11,36 +11,36 @@ use crate::model::{
 /// the operator's own namespace, where their `Api` is, and a webhook gets them in both.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Rbac(Vec<Right>);
+pub struct Rbac(Vec<Permission>);
 
 impl Rbac {
     /// The right to use `verbs` on the kind `T`.
     pub fn on<T: Kind<DynamicType = ()>>(verbs: &[&str]) -> Self {
-        Self(Right::on(&KindRef::of::<T>(), "", verbs))
+        Self(Permission::on(&KindRef::of::<T>(), "", verbs))
     }
 
     /// The same for a plural with its group, like `jobs.batch` or `pods/log`. It is taken to be namespaced.
     pub fn named(resource: &str, verbs: &[&str]) -> Self {
-        Self(Right::parse(resource, verbs))
+        Self(Permission::parse(resource, verbs))
     }
 
     /// On a subresource like `status`, and not on the object itself.
     pub fn subresource(mut self, name: &str) -> Self {
-        self.0.iter_mut().for_each(|right| right.resource = format!("{}/{name}", right.resource));
+        self.0.iter_mut().for_each(|permission| permission.resource = format!("{}/{name}", permission.resource));
         self
     }
 
     /// In the whole cluster: for all namespaces, or for a cluster-scoped resource that is given by name.
     pub fn cluster_wide(mut self) -> Self {
-        self.0.iter_mut().for_each(|right| right.namespaced = false);
+        self.0.iter_mut().for_each(|permission| permission.namespaced = false);
         self
     }
 }
 
 impl Needs {
     /// Asks for rights.
-    pub fn rbac(&mut self, rights: Rbac) {
-        self.rights.extend(rights.0);
+    pub fn rbac(&mut self, permissions: Rbac) {
+        self.permissions.extend(permissions.0);
     }
 }
 
@@ -48,8 +48,8 @@ impl Needs {
 macro_rules! rbac_setter {
     ($($needs:ident).+) => {
         /// Asks for the rights to what the function does through a raw client.
-        pub fn rbac(mut self, rights: $crate::handler::rbac::Rbac) -> Self {
-            self.$($needs).+.rbac(rights);
+        pub fn rbac(mut self, permissions: $crate::handler::rbac::Rbac) -> Self {
+            self.$($needs).+.rbac(permissions);
             self
         }
     };

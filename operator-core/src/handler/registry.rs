@@ -1,6 +1,6 @@
 //! Where the macros leave their handlers at link time.
 
-use super::AnyHandler;
+use super::any::AnyHandler;
 use std::any::TypeId;
 
 /// Implemented by the type that a handler attribute defines under its function's name.

@@ -1,11 +1,13 @@
 //! The options of timers and daemons.
 
 use super::{per_object::PerObject, trigger::Trigger};
-use crate::model::{
-    kind::Kind,
-    policy,
-    schedule::Timing,
-    spec::{Background, On},
+use crate::{
+    config::{
+        handler::{Background, On},
+        policy,
+        schedule::Timing,
+    },
+    object::kind::Kind,
 };
 use std::time::Duration;
 

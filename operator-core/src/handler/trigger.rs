@@ -6,15 +6,15 @@ use super::{
     per_object::PerObject,
 };
 use crate::{
-    extract::{Invocation, hook::Hook},
-    model::{
-        kind::Kind,
+    config::{
+        handler::{ChildOptions, Filter, On, TriggerConfig, Watched},
         needs::Needs,
         policy::{Errors, Policy},
         setters::failure_setters,
-        spec::{ChildOptions, Filter, On, TriggerSpec, Watched},
     },
-    run::served::Function,
+    context::kind::Function,
+    extract::{Invocation, hook::Hook},
+    object::kind::Kind,
 };
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
@@ -23,7 +23,7 @@ use std::{marker::PhantomData, sync::Arc, time::Duration};
 /// Each attribute explains its trigger and its options. An option that does not fit the trigger stops the start-up.
 #[must_use]
 pub struct Trigger<K> {
-    pub(crate) spec: TriggerSpec,
+    pub(crate) config: TriggerConfig,
     pub(crate) hook: Option<Function>,
     pub(crate) needs: Needs,
     pub(crate) problems: Vec<String>,
@@ -32,14 +32,14 @@ pub struct Trigger<K> {
 
 impl<K: Kind> Trigger<K> {
     pub(crate) fn new(on: On) -> Self {
-        let spec = TriggerSpec {
+        let config = TriggerConfig {
             on,
             filter: Filter::default(),
             policy: Policy::default(),
             after: Vec::new(),
             has_hook: false,
         };
-        Self { spec, hook: None, needs: Needs::default(), problems: Vec::new(), kind: PhantomData }
+        Self { config, hook: None, needs: Needs::default(), problems: Vec::new(), kind: PhantomData }
     }
 
     /// As [`#[on_create]`](macro@crate::on_create).
@@ -98,22 +98,22 @@ impl<K: Kind> Trigger<K> {
     }
 
     pub(super) fn filters(&mut self) -> Filters<'_> {
-        Filters { filter: &mut self.spec.filter, needs: &mut self.needs, problems: &mut self.problems }
+        Filters { filter: &mut self.config.filter, needs: &mut self.needs, problems: &mut self.problems }
     }
 
     filter_setters!();
 
     /// Holds this handler back while the one with this id is unfinished or has failed.
     pub fn after(mut self, id: &str) -> Self {
-        self.spec.after.push(id.to_owned());
+        self.config.after.push(id.to_owned());
         self
     }
 
-    failure_setters!(spec.policy, impl Into<PerObject<K, Duration>>, PerObject::erase);
+    failure_setters!(config.policy, impl Into<PerObject<K, Duration>>, PerObject::erase);
 
     /// Says what a plain error means.
     pub fn errors(mut self, errors: Errors) -> Self {
-        self.spec.policy.errors = errors;
+        self.config.policy.errors = errors;
         self
     }
 
@@ -121,14 +121,14 @@ impl<K: Kind> Trigger<K> {
     pub fn on_failure<A, H: Hook<K, A>>(mut self, hook: H) -> Self {
         H::declare(&mut self.needs);
         self.hook = Some(Arc::new(move |attempt| Box::pin(async move { hook.run(Invocation::new(attempt)?).await })));
-        self.spec.has_hook = true;
+        self.config.has_hook = true;
         self
     }
 
     /// Sets an option that only some triggers have.
     pub(crate) fn special(mut self, option: &str, set: impl FnOnce(&mut On) -> Option<()>) -> Self {
-        if set(&mut self.spec.on).is_none() {
-            self.problems.push(format!("`{option}` is no option of {}", self.spec.on));
+        if set(&mut self.config.on).is_none() {
+            self.problems.push(format!("`{option}` is no option of {}", self.config.on));
         }
         self
     }

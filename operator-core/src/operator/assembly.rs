@@ -3,18 +3,16 @@
 use super::Operator;
 use crate::{
     crd::{Crd, OPERATOR_CORE_CRDS, RegisteredCrd},
-    engine::blueprint::Blueprint,
-    handler::{Item, registry::OPERATOR_CORE_HANDLERS},
-    model::{
-        error::{OperatorError, fatal},
-        kind::KindRef,
-        text::listing,
-    },
+    error::{OperatorError, fatal},
+    handler::{any::Item, registry::OPERATOR_CORE_HANDLERS},
+    manager::definition::OperatorDefinition,
+    object::kind::KindRef,
+    text::listing,
 };
 use std::collections::{BTreeSet, HashSet};
 
 impl Operator {
-    pub(crate) fn blueprint(&self) -> Result<Blueprint, OperatorError> {
+    pub(crate) fn definition(&self) -> Result<OperatorDefinition, OperatorError> {
         let (settings, election) = (&self.options.settings, &self.options.election);
         if let Some(problem) = self.problems.first().cloned().or(settings.problem()).or(election.problem()) {
             return Err(OperatorError(problem));
@@ -22,7 +20,7 @@ impl Operator {
         self.check_modules()?;
         let items = self.items();
         let crds = self.crds_for(&items);
-        Blueprint::new(&self.name, self.options.clone(), items, crds)
+        OperatorDefinition::new(&self.name, self.options.clone(), items, crds)
     }
 
     /// A misspelt module would leave its handlers out in silence.

@@ -1,7 +1,7 @@
 //! The builder's options for running as one of several replicas, and for being monitored.
 
 use super::Operator;
-use crate::lease::Timing;
+use crate::election::Timing;
 use std::time::Duration;
 
 impl Operator {

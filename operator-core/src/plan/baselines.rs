@@ -4,26 +4,26 @@ use super::{
     filters::Matches,
     view::{Input, View},
 };
-use crate::model::{
-    canonical::digest,
-    document::{Baseline, Passive, Record},
-    error::guarded,
-    spec::{On, Spec, Wanted, Watched},
+use crate::{
+    config::handler::{HandlerConfig, On, Wanted, Watched},
+    error::catch_panic,
+    object::digest::digest,
+    state::document::{Baseline, Record, Uncompared},
 };
 use std::sync::LazyLock;
 
 /// Each path once, and the essence if a `Diff` needs its old value.
-pub(super) fn followed(spec: &Spec) -> impl Iterator<Item = &Watched> {
+pub(super) fn followed(handler: &HandlerConfig) -> impl Iterator<Item = &Watched> {
     static ESSENCE: LazyLock<Watched> = LazyLock::new(Watched::default);
-    let all = || spec.watched().chain(spec.needs.diff.then(|| &*ESSENCE));
+    let all = || handler.watched().chain(handler.needs.diff.then(|| &*ESSENCE));
     let is_first = move |(at, watched): &(usize, &Watched)| all().take(*at).all(|earlier| earlier.path != watched.path);
     all().enumerate().filter(is_first).map(|(_, watched)| watched)
 }
 
-pub(super) fn baseline(view: &View, spec: &Spec, path: &str, input: &Input) -> Baseline {
-    let value = input.value.as_ref().filter(|_| spec.keeps_value(path)).cloned();
-    let private = value.is_some() && view.rules.hides(path);
-    Baseline { digest: input.digest.clone(), generation: Passive(view.generation), value, private }
+pub(super) fn baseline(view: &View, handler: &HandlerConfig, path: &str, input: &Input) -> Baseline {
+    let value = input.value.as_ref().filter(|_| handler.keeps_value(path)).cloned();
+    let private = value.is_some() && view.kind_config.hides(path);
+    Baseline { digest: input.digest.clone(), generation: Uncompared(view.generation), value, private }
 }
 
 /// Brings the baselines up to date where no run is called for, and returns the triggers that call for one.
@@ -31,16 +31,17 @@ pub(super) fn baseline(view: &View, spec: &Spec, path: &str, input: &Input) -> B
 /// `is_claimed` lets an update trigger take its first baseline although its selectors do not match.
 pub(super) fn fired(
     view: &View,
-    spec: &Spec,
+    handler: &HandlerConfig,
     matches: Matches,
     is_claimed: bool,
     record: &mut Record,
 ) -> Result<Vec<usize>, String> {
     let mut fired = Vec::new();
-    for watched in followed(spec) {
+    for watched in followed(handler) {
         let path = &watched.path;
         let on_path = || {
-            spec.triggers
+            handler
+                .triggers
                 .iter()
                 .enumerate()
                 .filter_map(|(at, trigger)| Some((at, trigger.on.watched().filter(|other| other.path == *path)?)))
@@ -49,14 +50,14 @@ pub(super) fn fired(
         if !record.seen.contains_key(path) && !is_matched && !is_claimed && !matches.any_selected() {
             continue;
         }
-        let input = match view.input(spec, watched) {
+        let input = match view.input(handler, watched) {
             Err(_) if !is_matched => continue,
             input => input?,
         };
-        let current = || baseline(view, spec, path, &input);
+        let current = || baseline(view, handler, path, &input);
         // For a field handler no baseline is an absent value, so first sight counts as an appearance.
-        let starts_as_seen = spec.has(|on| matches!(on, On::Update(_)))
-            && !spec.has(|on| matches!(on, On::Field(field) if field.path == *path));
+        let starts_as_seen = handler.has(|on| matches!(on, On::Update(_)))
+            && !handler.has(|on| matches!(on, On::Field(field) if field.path == *path));
         let nothing = Baseline::default();
         let seen = match record.seen.get(path) {
             None if starts_as_seen => {
@@ -110,7 +111,7 @@ fn accepts(
         (Some(Wanted::Absent), _) => found.is_empty(),
         (Some(Wanted::Equal(wanted)), _) => digest(view.uid(), wanted) == found,
         (Some(Wanted::Passes(test)), Some(value)) => {
-            guarded(|| test(value)).map_err(|error| view.presentable(format!("`from` or `to` {error}")))?
+            catch_panic(|| test(value)).map_err(|error| view.redact_and_shorten(format!("`from` or `to` {error}")))?
         }
         // An old value that was not kept passes: a run too many is better than a change lost.
         (Some(Wanted::Present | Wanted::Passes(_)), _) => !found.is_empty(),

@@ -1,7 +1,10 @@
 //! Which of a handler's triggers an object passes.
 
 use super::view::View;
-use crate::model::{error::guarded, spec::Spec, values::Values};
+use crate::{
+    config::{handler::HandlerConfig, values::Values},
+    error::catch_panic,
+};
 
 /// A bit for each trigger.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,7 +16,7 @@ pub(crate) struct Matches {
 }
 
 impl Matches {
-    pub(crate) const MOST_TRIGGERS: usize = 64;
+    pub(crate) const MAX_TRIGGERS: usize = 64;
 
     pub(crate) fn passes(self, trigger: usize) -> bool {
         self.passed >> trigger & 1 == 1
@@ -29,22 +32,23 @@ impl Matches {
 }
 
 /// Fails if the object does not decode, or a predicate panics. Objects that no selector matches are not decoded.
-pub(crate) fn matches(view: &View, spec: &Spec, states: &Values) -> Result<Matches, String> {
+pub(crate) fn matches(view: &View, handler: &HandlerConfig, states: &Values) -> Result<Matches, String> {
     let metadata = &view.object["metadata"];
     let mut matches = Matches::default();
-    if !view.rules.select.matches(&metadata["labels"]) {
+    if !view.kind_config.select.matches(&metadata["labels"]) {
         return Ok(matches);
     }
-    for (at, trigger) in spec.triggers.iter().enumerate() {
+    for (at, trigger) in handler.triggers.iter().enumerate() {
         let filter = &trigger.filter;
         if !filter.labels.matches(&metadata["labels"]) || !filter.annotations.matches(&metadata["annotations"]) {
             continue;
         }
-        let typed = view.typed(&spec.decoder)?;
-        let passes = filter.when.as_ref().map_or(Ok(true), |when| guarded(|| when(&*typed, states)));
+        let typed = view.typed(&handler.decoder)?;
+        let passes = filter.when.as_ref().map_or(Ok(true), |when| catch_panic(|| when(&*typed, states)));
         matches.selected |= 1 << at;
-        matches.passed |=
-            u64::from(passes.map_err(|error| view.presentable(format!("the filter of {} {error}", spec.id)))?) << at;
+        matches.passed |= u64::from(
+            passes.map_err(|error| view.redact_and_shorten(format!("the filter of {} {error}", handler.id)))?,
+        ) << at;
     }
     Ok(matches)
 }

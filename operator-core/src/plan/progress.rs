@@ -1,30 +1,32 @@
 //! How a handler's record moves as its run begins, ends or starts over.
 
 use super::{
-    Job,
     baselines::{baseline, followed},
-    recall::Notes,
+    job::Job,
     view::View,
+    volatile::HandlerMemory,
 };
-use crate::model::{
-    canonical::fingerprint,
-    document::{Progress, Purpose, Record, Run, State, Step},
-    spec::{Cause, On, Spec},
+use crate::{
+    config::handler::{Cause, HandlerConfig, On},
+    object::digest::fingerprint,
+    state::document::{Progress, Purpose, Record, Run, State, Step},
 };
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 
-/// Stands for the object in `Notes::level` while it does not match.
+/// Stands for the object in `HandlerMemory::level` while it does not match.
 pub(super) const UNMATCHED: &str = "unmatched";
 
 /// The digests that a run starts over for. Creation alone and cleanup have none.
-pub(crate) fn input_of(view: &View, spec: &Spec, purpose: Purpose) -> BTreeMap<String, String> {
-    let watched = spec.watched().filter(|_| purpose != Purpose::Delete);
-    watched.filter_map(|watched| Some((watched.path.clone(), view.input(spec, watched).ok()?.digest.clone()))).collect()
+pub(crate) fn input_of(view: &View, handler: &HandlerConfig, purpose: Purpose) -> BTreeMap<String, String> {
+    let watched = handler.watched().filter(|_| purpose != Purpose::Delete);
+    watched
+        .filter_map(|watched| Some((watched.path.clone(), view.input(handler, watched).ok()?.digest.clone())))
+        .collect()
 }
 
-pub(super) fn new_run(view: &View, spec: &Spec, purpose: Purpose, runs: u64, now: Timestamp) -> Box<Run> {
-    let input = input_of(view, spec, purpose);
+pub(super) fn new_run(view: &View, handler: &HandlerConfig, purpose: Purpose, runs: u64, now: Timestamp) -> Box<Run> {
+    let input = input_of(view, handler, purpose);
     // The key must come out the same after a crash that stored nothing, so it holds nothing random.
     let occasion = match purpose {
         Purpose::Create | Purpose::Change | Purpose::Delete => input.values().map(String::as_str).collect(),
@@ -33,10 +35,10 @@ pub(super) fn new_run(view: &View, spec: &Spec, purpose: Purpose, runs: u64, now
     let purpose_name = serde_json::to_string(&purpose).unwrap_or_default();
     Box::new(Run {
         purpose,
-        key: fingerprint(&[view.uid(), &spec.id, &purpose_name, &runs.to_string(), &occasion]),
+        key: fingerprint(&[view.uid(), &handler.id, &purpose_name, &runs.to_string(), &occasion]),
         input,
         fired: Default::default(),
-        essence: view.essence(spec).digest.clone(),
+        essence: view.essence(handler).digest.clone(),
         interrupted: false,
         notified: false,
         progress: Progress::new(now),
@@ -56,34 +58,41 @@ pub(crate) fn rearm(run: &mut Run, now: Timestamp) {
 
 pub(crate) fn begin<'a>(
     view: &View,
-    spec: &Spec,
+    handler: &HandlerConfig,
     job: &Job,
     record: &'a mut Record,
-    notes: &mut Notes,
+    memory: &mut HandlerMemory,
     now: Timestamp,
 ) -> &'a mut Run {
     if !job.is_hook {
-        (notes.woken, notes.again_at) = (false, None);
-        if job.is_vacating() {
-            notes.level = Some(UNMATCHED.into());
-        } else if spec.has(On::is_level) {
-            notes.level = Some(view.whole().to_owned());
+        (memory.woken, memory.again_at) = (false, None);
+        if job.prunes_all() {
+            memory.level = Some(UNMATCHED.into());
+        } else if handler.has(On::is_level) {
+            memory.level = Some(view.whole().to_owned());
         }
     }
     let runs = record.runs;
-    let run = record.run_for(job.purpose).get_or_insert_with(|| new_run(view, spec, job.purpose, runs, now));
+    let run = record.run_for(job.purpose).get_or_insert_with(|| new_run(view, handler, job.purpose, runs, now));
     run.fired.extend(job.fired.iter().cloned());
     run
 }
 
 /// Completes the run. `view` is the object as the handler saw it, with its own writes.
-pub(crate) fn succeed(view: &View, spec: &Spec, job: &Job, record: &mut Record, notes: &mut Notes) {
+pub(crate) fn succeed(
+    view: &View,
+    handler: &HandlerConfig,
+    job: &Job,
+    record: &mut Record,
+    memory: &mut HandlerMemory,
+) {
     *record.run_for(job.purpose) = None;
     record.ignored.clear();
-    notes.attempted = None;
-    let passed =
-        || spec.triggers.iter().enumerate().filter(|(at, _)| job.matches.passes(*at)).map(|(_, trigger)| &trigger.on);
-    notes.resumed |= passed().any(|on| matches!(on, On::Resume { .. }));
+    memory.attempted = None;
+    let passed = || {
+        handler.triggers.iter().enumerate().filter(|(at, _)| job.matches.passes(*at)).map(|(_, trigger)| &trigger.on)
+    };
+    memory.resumed |= passed().any(|on| matches!(on, On::Resume { .. }));
     match job.purpose {
         Purpose::Create => record.created = true,
         Purpose::Change => record.runs += 1,
@@ -94,26 +103,32 @@ pub(crate) fn succeed(view: &View, spec: &Spec, job: &Job, record: &mut Record, 
         }
         _ => return,
     }
-    for watched in followed(spec) {
-        let is_trigger = spec.watched().any(|other| other.path == watched.path);
+    for watched in followed(handler) {
+        let is_trigger = handler.watched().any(|other| other.path == watched.path);
         if (!is_trigger || passed().any(|on| on.watched().is_some_and(|other| other.path == watched.path)))
-            && let Ok(input) = view.input(spec, watched)
+            && let Ok(input) = view.input(handler, watched)
         {
-            record.seen.insert(watched.path.clone(), baseline(view, spec, &watched.path, &input));
+            record.seen.insert(watched.path.clone(), baseline(view, handler, &watched.path, &input));
         }
     }
 }
 
 /// Keeps a handler's own writes from triggering, restarting or re-arming it: whatever it had seen as in `before`, it
 /// has now seen as in `after`.
-pub(crate) fn absorb(before: &View, after: &View, spec: &Spec, record: &mut Record, notes: &mut Notes) {
-    for watched in followed(spec) {
-        let (Ok(old), Ok(new)) = (before.input(spec, watched), after.input(spec, watched)) else { continue };
+pub(crate) fn absorb(
+    before: &View,
+    after: &View,
+    handler: &HandlerConfig,
+    record: &mut Record,
+    memory: &mut HandlerMemory,
+) {
+    for watched in followed(handler) {
+        let (Ok(old), Ok(new)) = (before.input(handler, watched), after.input(handler, watched)) else { continue };
         if old.digest == new.digest {
             continue;
         }
         if record.seen.get(&watched.path).map_or("", |seen| &seen.digest) == old.digest {
-            record.seen.insert(watched.path.clone(), baseline(after, spec, &watched.path, &new));
+            record.seen.insert(watched.path.clone(), baseline(after, handler, &watched.path, &new));
         }
         for digest in
             record.runs_mut().filter_map(|run| run.input.get_mut(&watched.path)).filter(|digest| **digest == old.digest)
@@ -121,10 +136,10 @@ pub(crate) fn absorb(before: &View, after: &View, spec: &Spec, record: &mut Reco
             digest.clone_from(&new.digest);
         }
     }
-    for run in record.runs_mut().filter(|run| run.essence == before.essence(spec).digest) {
-        run.essence.clone_from(&after.essence(spec).digest);
+    for run in record.runs_mut().filter(|run| run.essence == before.essence(handler).digest) {
+        run.essence.clone_from(&after.essence(handler).digest);
     }
-    if notes.level.as_deref().is_some_and(|level| level == before.whole()) {
-        notes.level = Some(after.whole().to_owned());
+    if memory.level.as_deref().is_some_and(|level| level == before.whole()) {
+        memory.level = Some(after.whole().to_owned());
     }
 }

@@ -5,12 +5,16 @@ use super::{
     progress::new_run,
     view::View,
 };
-use crate::model::{
-    document::{Baseline, Document, Purpose, Record, Run, State, Step},
-    json,
-    kopf::Kopf,
-    rules::Rules,
-    spec::{On, Spec},
+use crate::{
+    config::{
+        handler::{HandlerConfig, On},
+        kind::KindConfig,
+    },
+    object::json,
+    state::{
+        document::{Baseline, Document, Purpose, Record, Run, State, Step},
+        kopf::Kopf,
+    },
     text::{MESSAGE_LIMIT, shorten},
 };
 use jiff::Timestamp;
@@ -18,35 +22,35 @@ use serde_json::{Value, json};
 use std::sync::Arc;
 
 /// Whether Kopf's state on `object` is about this very object. Once we have marked it, a copy can be told from it.
-pub(crate) fn applies(rules: &Rules, object: &Value) -> bool {
+pub(crate) fn applies(kind_config: &KindConfig, object: &Value) -> bool {
     let metadata = &object["metadata"];
-    let marked_for = metadata["annotations"].get(&rules.names.taken_over);
-    rules.kopf.as_ref().is_some_and(|kopf| kopf.has_traces(object))
+    let marked_for = metadata["annotations"].get(&kind_config.names.taken_over);
+    kind_config.kopf.as_ref().is_some_and(|kopf| kopf.has_traces(object))
         && marked_for.is_none_or(|uid| *uid == metadata["uid"])
 }
 
-pub(super) fn document(rules: &Arc<Rules>, object: &Value, now: Timestamp) -> Option<Document> {
-    let kopf = rules.kopf.as_ref().filter(|_| applies(rules, object))?;
-    let current = View::new(rules, Arc::new(object.clone()), false);
+pub(super) fn document(kind_config: &Arc<KindConfig>, object: &Value, now: Timestamp) -> Option<Document> {
+    let kopf = kind_config.kopf.as_ref().filter(|_| applies(kind_config, object))?;
+    let current = View::new(kind_config, Arc::new(object.clone()), false);
     // Its mere presence means that creation is over, even if it cannot be read.
     let handled = kopf.last_handled(object).map(|text| serde_json::from_str(text).ok().filter(Value::is_object));
     let handled = handled.map(|essence| {
-        essence.map(|essence| View::new(rules, Arc::new(as_last_handled(kopf, object, essence)), false))
+        essence.map(|essence| View::new(kind_config, Arc::new(as_last_handled(kopf, object, essence)), false))
     });
     let mut document = Document::new(current.uid());
-    for spec in &rules.handlers {
-        let record = document.record(&spec.id);
-        let theirs = kopf.progress(object, kopf.their_id(&spec.id)).unwrap_or_default();
+    for handler in &kind_config.handlers {
+        let record = document.record(&handler.id);
+        let theirs = kopf.progress(object, kopf.their_id(&handler.id)).unwrap_or_default();
         let is_for =
             |purpose: &str| theirs.is_object() && (theirs["purpose"].is_null() || theirs["purpose"] == purpose);
         record.cleaned = current.is_terminating() && theirs["purpose"] == "delete" && theirs["success"] == true;
-        let creates = spec.has(|on| matches!(on, On::Create));
+        let creates = handler.has(|on| matches!(on, On::Create));
         if let Some(handled) = &handled {
             record.created = creates;
-            take_baselines(spec, handled.as_deref(), record);
+            take_baselines(handler, handled.as_deref(), record);
         } else if creates && is_for("create") {
             record.created = theirs["success"] == true;
-            record.run = (!record.created).then(|| resumed_creation(kopf, &current, spec, &theirs, now));
+            record.run = (!record.created).then(|| resumed_creation(kopf, &current, handler, &theirs, now));
         }
     }
     Some(document)
@@ -65,10 +69,10 @@ fn as_last_handled(kopf: &Kopf, object: &Value, mut old: Value) -> Value {
     json::without_nulls(old)
 }
 
-fn take_baselines(spec: &Spec, handled: Option<&View>, record: &mut Record) {
-    for watched in followed(spec) {
+fn take_baselines(handler: &HandlerConfig, handled: Option<&View>, record: &mut Record) {
+    for watched in followed(handler) {
         let known =
-            handled.and_then(|view| Some(baseline(view, spec, &watched.path, &*view.input(spec, watched).ok()?)));
+            handled.and_then(|view| Some(baseline(view, handler, &watched.path, &*view.input(handler, watched).ok()?)));
         // A digest that nothing matches: the handler runs, with an unknown old value.
         record.seen.insert(
             watched.path.clone(),
@@ -77,18 +81,18 @@ fn take_baselines(spec: &Spec, handled: Option<&View>, record: &mut Record) {
     }
 }
 
-fn resumed_creation(kopf: &Kopf, view: &View, spec: &Spec, theirs: &Value, now: Timestamp) -> Box<Run> {
+fn resumed_creation(kopf: &Kopf, view: &View, handler: &HandlerConfig, theirs: &Value, now: Timestamp) -> Box<Run> {
     let time = |field: &str| {
         let text = theirs[field].as_str()?;
         text.parse().or_else(|_| format!("{text}Z").parse()).ok()
     };
-    let mut run = new_run(view, spec, Purpose::Create, 0, time("started").unwrap_or(now));
+    let mut run = new_run(view, handler, Purpose::Create, 0, time("started").unwrap_or(now));
     let subhandlers = json::items(&theirs["subrefs"]);
     // Kopf counts each pass of a parent over its subhandlers as an attempt.
     if let Some(failures) = theirs["retries"].as_u64().filter(|failures| *failures > 0 && subhandlers.is_empty()) {
         run.progress.state = if theirs["failure"] == true { State::Failed } else { State::Retrying };
         (run.progress.failures, run.progress.next) = (failures.try_into().unwrap_or(u32::MAX), time("delayed"));
-        run.progress.message = view.presentable(shorten(json::text(&theirs["message"]), MESSAGE_LIMIT));
+        run.progress.message = view.redact_and_shorten(shorten(json::text(&theirs["message"]), MESSAGE_LIMIT));
     }
     for id in subhandlers
         .iter()

@@ -1,16 +1,20 @@
 //! One version of an object, with what is derived from it computed at most once.
 
-use crate::model::{
-    canonical::digest,
-    child::has_finalizer,
-    conditions,
-    error::guarded,
-    essence::{essence_beside_spec, status_without_bookkeeping, without_bookkeeping},
-    json::{self, Difference},
-    kind::{Decoder, Typed},
-    rules::Rules,
-    secrets::Secrets,
-    spec::{Spec, Watched},
+use crate::{
+    children::ownership::has_finalizer,
+    config::{
+        handler::{HandlerConfig, Watched},
+        kind::KindConfig,
+    },
+    error::catch_panic,
+    object::{
+        bookkeeping::{essence_beside_spec, status_without_bookkeeping, without_bookkeeping},
+        conditions,
+        digest::digest,
+        json::{self, Difference},
+        kind::{Decoder, Typed},
+        secrets::Secrets,
+    },
 };
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -30,7 +34,7 @@ pub(crate) struct Input {
 type Memo<K, V> = Mutex<Vec<(K, Result<V, String>)>>;
 
 pub(crate) struct View {
-    pub(crate) rules: Arc<Rules>,
+    pub(crate) kind_config: Arc<KindConfig>,
     pub(crate) object: Arc<Value>,
     /// `None` where it does not vouch for the spec.
     pub(crate) generation: Option<i64>,
@@ -45,14 +49,16 @@ pub(crate) struct View {
 
 impl View {
     /// `is_stored` is false if the spec has edits that the generation does not count yet.
-    pub(crate) fn new(rules: &Arc<Rules>, object: Arc<Value>, is_stored: bool) -> Arc<Self> {
-        Arc::new(Self::blank(rules, object, is_stored))
+    pub(crate) fn new(kind_config: &Arc<KindConfig>, object: Arc<Value>, is_stored: bool) -> Arc<Self> {
+        Arc::new(Self::blank(kind_config, object, is_stored))
     }
 
-    fn blank(rules: &Arc<Rules>, object: Arc<Value>, is_stored: bool) -> Self {
+    fn blank(kind_config: &Arc<KindConfig>, object: Arc<Value>, is_stored: bool) -> Self {
         Self {
-            generation: object["metadata"]["generation"].as_i64().filter(|_| is_stored && rules.trusts_generation()),
-            rules: rules.clone(),
+            generation: object["metadata"]["generation"]
+                .as_i64()
+                .filter(|_| is_stored && kind_config.trusts_generation()),
+            kind_config: kind_config.clone(),
             object,
             clean: OnceLock::new(),
             typed: Mutex::default(),
@@ -66,7 +72,7 @@ impl View {
     pub(crate) fn with_status_of(&self, object: Arc<Value>) -> Arc<Self> {
         Arc::new(Self {
             essences: self.essences.clone(),
-            ..Self::blank(&self.rules, object, self.generation.is_some())
+            ..Self::blank(&self.kind_config, object, self.generation.is_some())
         })
     }
 
@@ -84,7 +90,7 @@ impl View {
                 json::set(&mut object, path, Some(merged));
             }
         }
-        Self::new(&self.rules, Arc::new(object), false)
+        Self::new(&self.kind_config, Arc::new(object), false)
     }
 
     pub(crate) fn uid(&self) -> &str {
@@ -98,20 +104,20 @@ impl View {
     /// By our finalizer, or by that of the Kopf operator that we take over from.
     pub(crate) fn is_held(&self) -> bool {
         self.has_own_finalizer()
-            || self.rules.kopf.as_ref().is_some_and(|kopf| has_finalizer(&self.object, &kopf.finalizer))
+            || self.kind_config.kopf.as_ref().is_some_and(|kopf| has_finalizer(&self.object, &kopf.finalizer))
     }
 
     pub(crate) fn has_own_finalizer(&self) -> bool {
-        has_finalizer(&self.object, &self.rules.names.finalizer)
+        has_finalizer(&self.object, &self.kind_config.names.finalizer)
     }
 
     /// `text` without this object's Secret data, and of a bounded size.
-    pub(crate) fn presentable(&self, text: String) -> String {
-        Secrets::of(self.rules.kind.is_secret().then_some(&*self.object)).presentable(text)
+    pub(crate) fn redact_and_shorten(&self, text: String) -> String {
+        Secrets::of(self.kind_config.kind.is_secret().then_some(&*self.object)).redact_and_shorten(text)
     }
 
     fn clean(&self) -> &Value {
-        self.clean.get_or_init(|| without_bookkeeping(&self.object, &self.rules))
+        self.clean.get_or_init(|| without_bookkeeping(&self.object, &self.kind_config))
     }
 
     pub(crate) fn typed(&self, decoder: &Decoder) -> Result<Typed, String> {
@@ -123,9 +129,9 @@ impl View {
             &self.typed,
             |key| *key == (decoder.type_id, clean),
             || {
-                let decoded = guarded(|| {
+                let decoded = catch_panic(|| {
                     let object = if clean { self.clean() } else { &self.object };
-                    Ok((decoder.decode)(object).or_else(|misfit| match &self.rules.owned {
+                    Ok((decoder.decode)(object).or_else(|misfit| match &self.kind_config.owned {
                         // A new build may require a status field that the next write has yet to add.
                         Some(owned) if object["status"].is_object() => {
                             let mut object = object.clone();
@@ -140,48 +146,48 @@ impl View {
                 (
                     (decoder.type_id, clean),
                     decoded.and_then(|decoded| {
-                        decoded.map_err(|misfit| explain(misfit.describe(self.rules.is_sensitive())))
+                        decoded.map_err(|misfit| explain(misfit.describe(self.kind_config.is_sensitive())))
                     }),
                 )
             },
         )
     }
 
-    pub(crate) fn input(&self, spec: &Spec, watched: &Watched) -> Result<Arc<Input>, String> {
-        let Some(read) = &watched.read else { return Ok(self.essence(spec)) };
+    pub(crate) fn input(&self, handler: &HandlerConfig, watched: &Watched) -> Result<Arc<Input>, String> {
+        let Some(read) = &watched.read else { return Ok(self.essence(handler)) };
         remembered(
             &self.inputs,
-            |(type_id, path)| *type_id == spec.decoder.type_id && *path == watched.path,
+            |(type_id, path)| *type_id == handler.decoder.type_id && *path == watched.path,
             || {
                 // A hand-written kind can give its metadata and its status any name.
                 let has_bookkeeping = !watched.starts_with("spec") && !watched.starts_with("data");
-                let input = self.decode(&spec.decoder, has_bookkeeping).and_then(|typed| {
-                    let value = guarded(|| read(&*typed))
-                        .map_err(|error| self.presentable(format!("cannot read {}: {error}", watched.path)))?;
+                let input = self.decode(&handler.decoder, has_bookkeeping).and_then(|typed| {
+                    let value = catch_panic(|| read(&*typed))
+                        .map_err(|error| self.redact_and_shorten(format!("cannot read {}: {error}", watched.path)))?;
                     let value = value.filter(|value| !value.is_null());
                     Ok(Arc::new(Input {
                         digest: value.as_ref().map(|value| digest(self.uid(), value)).unwrap_or_default(),
                         value,
                     }))
                 });
-                ((spec.decoder.type_id, watched.path.clone()), input)
+                ((handler.decoder.type_id, watched.path.clone()), input)
             },
         )
     }
 
     /// It has a value only for a handler that takes a `Diff`.
-    pub(crate) fn essence(&self, spec: &Spec) -> Arc<Input> {
+    pub(crate) fn essence(&self, handler: &HandlerConfig) -> Arc<Input> {
         let compute = || {
-            let mut rest = essence_beside_spec(&self.object, spec.metadata_only);
-            let its_spec = json::get(&self.object, &["spec"]).filter(|_| !spec.metadata_only);
+            let mut rest = essence_beside_spec(&self.object, handler.metadata_only);
+            let its_spec = json::get(&self.object, &["spec"]).filter(|_| !handler.metadata_only);
             let digest = [its_spec.unwrap_or(&Value::Null), &rest].map(|part| digest(self.uid(), part)).join(".");
-            let value = spec.needs.diff.then(|| {
+            let value = handler.needs.diff.then(|| {
                 json::set(&mut rest, &["spec"], its_spec.cloned());
                 rest
             });
             Arc::new(Input { digest, value })
         };
-        self.essences[usize::from(spec.metadata_only)][usize::from(spec.needs.diff)].get_or_init(compute).clone()
+        self.essences[usize::from(handler.metadata_only)][usize::from(handler.needs.diff)].get_or_init(compute).clone()
     }
 
     /// The digest of all that a level-triggered handler reacts to.
@@ -195,7 +201,7 @@ impl View {
     }
 
     pub(crate) fn status_digest(&self) -> String {
-        digest(self.uid(), &status_without_bookkeeping(&self.object["status"], &self.rules))
+        digest(self.uid(), &status_without_bookkeeping(&self.object["status"], &self.kind_config))
     }
 }
 

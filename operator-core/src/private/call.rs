@@ -1,13 +1,10 @@
 //! The call of an annotated function.
 
 use crate::{
+    config::{needs::Needs, source::Source},
+    error::{Result, catch_panic},
     extract::{Extract, Invocation},
-    handler::Handler,
-    model::{
-        error::{Result, guarded},
-        needs::Needs,
-        source::Source,
-    },
+    handler::object::Handler,
 };
 use futures::future::BoxFuture;
 
@@ -19,14 +16,14 @@ pub fn parameter<K, T: Extract<K>>(needs: &mut Needs) -> fn(&Invocation<K>) -> R
 
 #[track_caller]
 pub fn located<K>(mut handler: Handler<K>) -> Handler<K> {
-    handler.erased.spec.source = Source::caller();
+    handler.erased.config.source = Source::caller();
     handler
 }
 
 /// Runs a plain function that has no object.
 pub async fn unblock<V: Send + 'static>(work: impl FnOnce() -> Result<V> + Send + 'static) -> Result<V> {
     let span = tracing::Span::current();
-    tokio::task::spawn_blocking(move || span.in_scope(|| guarded(work))).await?
+    tokio::task::spawn_blocking(move || span.in_scope(|| catch_panic(work))).await?
 }
 
 pub fn sendable<'a, W: Future + Send + 'a>(work: W) -> BoxFuture<'a, W::Output> {

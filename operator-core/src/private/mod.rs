@@ -11,15 +11,16 @@ mod returned;
 mod webhooks;
 
 #[cfg(feature = "testing")]
-pub use crate::model::clock::set_clock;
+pub use crate::time::set_clock;
 pub use crate::{
     crd::{Crd, OPERATOR_CORE_CRDS, RegisteredCrd},
     handler::{
-        calling::{Calling, on_blocking_pool},
+        calling::on_blocking_pool,
         id::id_problem,
+        object::Calling,
         registry::{Declared, OPERATOR_CORE_HANDLERS, Registered, declared},
     },
-    model::selector::selector_problem,
+    object::selector::selector_problem,
 };
 pub use call::*;
 pub use kube;

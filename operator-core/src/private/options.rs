@@ -1,8 +1,8 @@
 //! Options that are closures over the object.
 
-use crate::model::{
-    clock,
+use crate::{
     error::{Error, Result},
+    time,
 };
 use std::time::Duration;
 
@@ -27,7 +27,7 @@ impl AsDuration for Duration {
 
 impl AsDuration for str {
     fn as_duration(&self) -> Result<Duration> {
-        clock::parse_duration(self).map_err(Error::permanent)
+        time::parse_duration(self).map_err(Error::permanent)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Questions about a returned type, and the compile errors for the wrong answers.
 
-use crate::{handler::calling::Calling, model::error::Result};
+use crate::{error::Result, handler::object::Calling};
 use std::marker::PhantomData;
 
 /// Asks questions about a type.

@@ -1,6 +1,6 @@
 //! What annotated functions may return, brought into the one form that the builder takes.
 
-use crate::model::error::{Error, Result, describe};
+use crate::error::{Error, Result, describe};
 use std::collections::{BTreeMap, HashMap};
 
 /// What a function returned.

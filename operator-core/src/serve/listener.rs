@@ -1,8 +1,8 @@
 //! The accept loop. No client, however slow, keeps another from being served.
 
 use crate::{
-    api::trouble::Trouble,
-    model::error::{OperatorError, fatal},
+    client::log_throttle::LogThrottle,
+    error::{OperatorError, fatal},
 };
 use bytes::Bytes;
 use http::{Request, Response};
@@ -47,12 +47,12 @@ impl Listener {
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
         http.max_buf_size(MOST_HEADER_BYTES).keep_alive(false).half_close(true);
-        let (mut open, mut trouble) = (VecDeque::<AbortOnDropHandle<_>>::new(), Trouble::default());
+        let (mut open, mut throttle) = (VecDeque::<AbortOnDropHandle<_>>::new(), LogThrottle::default());
         loop {
             let stream = match self.socket.accept().await {
                 Ok((stream, _)) => stream,
                 Err(error) => {
-                    if trouble.is_news(None) {
+                    if throttle.should_log(None) {
                         tracing::warn!("cannot accept a connection on {}, and keeps trying: {error}", self.address);
                     }
                     // Without a pause this would spin while the process is out of file descriptors.

@@ -1,8 +1,9 @@
 //! Counts handlers' attempts.
 
 use crate::{
+    context::report::{Observer, Report},
     metrics::Metrics,
-    run::report::{Observer, Outcome, Report},
+    plan::job::Outcome,
 };
 
 fn label(outcome: Outcome) -> &'static str {

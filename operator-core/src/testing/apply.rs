@@ -1,8 +1,9 @@
 //! Applying an object of any kind, as `kubectl apply --server-side` would.
 
 use crate::{
-    api::{connection::Connection, discovery, error::ApiError, objects::Objects},
-    model::{json, kind::KindRef, object::Key, text::listing},
+    client::{connection::Connection, discovery, error::ApiError, objects::Objects},
+    object::{cached::Key, json, kind::KindRef},
+    text::listing,
 };
 use kube::core::{
     ApiResource, GroupVersion,

@@ -8,20 +8,12 @@
 
 pub(crate) mod apply;
 mod harness;
+mod must;
 mod offline;
 mod plane;
 mod polling;
 
-pub use crate::run::report::{Outcome, Report};
+pub use crate::{context::report::Report, plan::job::Outcome};
 pub use harness::Harness;
 pub use offline::Offline;
 pub use plane::ControlPlane;
-
-/// A test fails by a panic, so the kit's own failures are panics too.
-#[track_caller]
-fn must<T>(what: &str, result: Result<T, impl std::fmt::Display>) -> T {
-    match result {
-        Ok(value) => value,
-        Err(error) => panic!("cannot {what}: {error}"),
-    }
-}

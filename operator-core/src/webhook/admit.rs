@@ -3,16 +3,14 @@
 use super::{
     admission::{Facts, Operation},
     bookkeeping::is_bookkeeping,
-    site::Site,
-    spec::{Admitter, Role},
+    description::{Admitter, Role},
+    state::WebhookState,
 };
-use crate::model::{
-    clock,
-    error::{Error, Result, caught, guarded},
-    json,
-    names::is_dns_label,
-    secrets::Secrets,
-    values::Values,
+use crate::{
+    config::values::Values,
+    error::{Error, Result, catch_panic, catch_panic_async},
+    object::{json, names::is_dns_label, secrets::Secrets},
+    time,
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::authentication::v1::UserInfo;
@@ -53,7 +51,7 @@ pub(super) fn denial(uid: &str, message: &str) -> Value {
     json!({"uid": uid, "allowed": false, "status": {"code": 403, "reason": "Forbidden", "message": message}})
 }
 
-pub(super) async fn admit(site: &Site, admitter: &Admitter, request: &Request) -> Value {
+pub(super) async fn admit(state: &WebhookState, admitter: &Admitter, request: &Request) -> Value {
     let mut response = json!({"uid": request.uid, "allowed": true});
     let operation = Operation::parse(&request.operation).filter(|operation| admitter.operations.contains(operation));
     let Some(operation) = operation.filter(|_| request.sub_resource == admitter.subresource) else { return response };
@@ -61,9 +59,10 @@ pub(super) async fn admit(site: &Site, admitter: &Admitter, request: &Request) -
     let facts = Arc::new(Facts { operation, user, is_dry_run, warnings: Mutex::default() });
 
     // Just before the API server gives up, so that the user learns why.
-    let verdict = tokio::time::timeout(admitter.timeout.mul_f32(0.9), judge(site, admitter, request, &facts)).await;
+    let verdict =
+        tokio::time::timeout(admitter.timeout.mul_f32(0.9), record_failure(state, admitter, request, &facts)).await;
     let verdict = verdict.unwrap_or_else(|_| {
-        let message = format!("{} gave no answer within {}", admitter.origin.id, clock::show(admitter.timeout));
+        let message = format!("{} gave no answer within {}", admitter.origin.id, time::show(admitter.timeout));
         if !admitter.ignores_failures {
             return Err(Error::retry(format_args!("{message}; try again")));
         }
@@ -71,10 +70,10 @@ pub(super) async fn admit(site: &Site, admitter: &Admitter, request: &Request) -
         Ok(None)
     });
 
-    let (origin, is_sensitive) = (&admitter.origin, site.catalog.is_sensitive(&admitter.origin.kind));
+    let (origin, is_sensitive) = (&admitter.origin, state.catalog.is_sensitive(&admitter.origin.kind));
     let fit_to_show = |text: String| {
         let secrets = [&request.object, &request.old_object].into_iter().filter(|_| is_sensitive);
-        Secrets::of(secrets).presentable(text)
+        Secrets::of(secrets).redact_and_shorten(text)
     };
     match verdict {
         Ok(None) => {}
@@ -96,14 +95,19 @@ pub(super) async fn admit(site: &Site, admitter: &Admitter, request: &Request) -
 }
 
 /// `Ok` allows the request, with a JSON Patch if there is one.
-async fn judge(site: &Site, admitter: &Admitter, request: &Request, facts: &Arc<Facts>) -> Result<Option<String>> {
-    let (catalog, kind, old) = (&site.catalog, &admitter.origin.kind, &request.old_object);
+async fn record_failure(
+    state: &WebhookState,
+    admitter: &Admitter,
+    request: &Request,
+    facts: &Arc<Facts>,
+) -> Result<Option<String>> {
+    let (catalog, kind, old) = (&state.catalog, &admitter.origin.kind, &request.old_object);
     let object = if facts.operation == Operation::Delete { old } else { &request.object };
     if facts.operation == Operation::Update {
         let crd = catalog.crds.iter().find(|crd| crd.kind.resource == kind.resource);
         let default_status = crd.and_then(|crd| crd.owned().ok()).map(|owned| owned.default_status);
         if is_bookkeeping(old, object, &catalog.names, &default_status.unwrap_or_default())
-            || is_cleanup(site, request).await
+            || is_cleanup(state, request).await
         {
             return Ok(None);
         }
@@ -115,34 +119,35 @@ async fn judge(site: &Site, admitter: &Admitter, request: &Request, facts: &Arc<
         filter.labels.matches(&metadata["labels"]) && filter.annotations.matches(&metadata["annotations"])
     };
     let selected: Vec<_> = [object].into_iter().chain(has_old.then_some(old)).filter(is_selected).collect();
-    if selected.is_empty() || kind.namespaced && !serves(site, &request.namespace).await {
+    if selected.is_empty() || kind.namespaced && !serves(state, &request.namespace).await {
         return Ok(None);
     }
-    let decode = |value| guarded(|| Ok((admitter.decoder.decode)(value)));
+    let decode = |value| catch_panic(|| Ok((admitter.decoder.decode)(value)));
     let typed = match decode(object)? {
         Ok(typed) => typed,
         Err(_) if facts.operation == Operation::Delete => return Ok(None),
         Err(misfit) => return Err(Error::permanent(misfit.describe(catalog.is_sensitive(kind)))),
     };
-    let global = site.global(&admitter.origin.needs).await?;
+    let global = state.global(&admitter.origin.needs).await?;
     if !passes(admitter, &selected, &global.states)? {
         return Ok(None);
     }
     let typed_old = if old.is_null() { None } else { decode(old)?.ok() };
-    let edit = caught(async { (admitter.function)(typed, typed_old, facts.clone(), &global)?.await }).await?;
+    let edit =
+        catch_panic_async(async { (admitter.function)(typed, typed_old, facts.clone(), &global)?.await }).await?;
     edit.map_or(Ok(None), |(before, after)| patch(object, &before, &after))
 }
 
 /// Whether it is a delete handler's write. Anyone can claim our field manager, so the user must be ours too.
-async fn is_cleanup(site: &Site, request: &Request) -> bool {
+async fn is_cleanup(state: &WebhookState, request: &Request) -> bool {
     !request.old_object["metadata"]["deletionTimestamp"].is_null()
-        && request.options["fieldManager"] == site.catalog.names.operator
-        && site.own_user().await.is_some_and(|own| Some(own) == request.user_info.username.as_ref())
+        && request.options["fieldManager"] == state.catalog.names.operator
+        && state.own_user().await.is_some_and(|own| Some(own) == request.user_info.username.as_ref())
 }
 
 fn passes(admitter: &Admitter, candidates: &[&Value], states: &Values) -> Result<bool> {
     let Some(when) = &admitter.filter.when else { return Ok(true) };
-    guarded(|| {
+    catch_panic(|| {
         for typed in candidates.iter().filter_map(|candidate| (admitter.decoder.decode)(candidate).ok()) {
             if when(&*typed, states)? {
                 return Ok(true);
@@ -152,15 +157,15 @@ fn passes(admitter: &Admitter, candidates: &[&Value], states: &Values) -> Result
     })
 }
 
-async fn serves(site: &Site, namespace: &str) -> bool {
-    let scope = &site.catalog.scope;
+async fn serves(state: &WebhookState, namespace: &str) -> bool {
+    let scope = &state.catalog.scope;
     if scope.labels.is_empty() || !scope.admits_name(namespace) {
         return scope.admits_name(namespace);
     }
     // Not from a cache, which would let the first objects of a new namespace pass unseen. In doubt, the API server's
     // choice to ask us stands.
     let url = format!("/api/v1/namespaces/{namespace}");
-    let found = async || site.connection.get::<Value>(&url).await.ok();
+    let found = async || state.connection.get::<Value>(&url).await.ok();
     is_dns_label(namespace) && found().await.is_none_or(|found| scope.labels.matches(&found["metadata"]["labels"]))
 }
 

@@ -1,6 +1,6 @@
 //! Which updates no webhook is asked about, so that none can keep an object from going.
 
-use crate::model::{
+use crate::object::{
     conditions,
     json::{self, Difference},
     names::{Names, is_sdk_key},

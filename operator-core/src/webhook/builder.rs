@@ -2,24 +2,22 @@
 
 use super::{
     admission::{Admission, Facts, Operation},
-    spec::{Admitter, AnyWebhook, Converter, Origin, Role},
+    description::{Admitter, AnyWebhook, Converter, Origin, Role},
 };
 use crate::{
+    config::{handler::Filter, needs::Needs, source::Source},
+    error::{Error, Result},
     extract::global::{ExtractGlobal, Global},
     handler::{
-        AnyHandler, Item,
+        any::{AnyHandler, Item},
         filters::{Filters, filter_setters},
         id::id_problem,
         rbac::rbac_setter,
     },
-    model::{
-        canonical::to_value,
-        error::{Error, Result},
+    object::{
+        digest::to_value,
         json,
         kind::{Decoder, Kind, KindRef, Typed, decode},
-        needs::Needs,
-        source::Source,
-        spec::Filter,
     },
 };
 use futures::FutureExt;

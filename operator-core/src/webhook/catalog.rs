@@ -1,21 +1,16 @@
 //! An operator's webhooks and their options, checked and arranged. It needs no cluster.
 
 use super::{
-    convert::Versions,
-    spec::{Admitter, AnyWebhook, Origin, Role},
+    description::{Admitter, AnyWebhook, OperatorFacts, Origin, Role},
+    versions::Versions,
 };
 #[cfg(feature = "cli")]
-use crate::model::{spec::Filter, text::listing};
+use crate::{config::handler::Filter, text::listing};
 use crate::{
+    config::scope::Scope,
     crd::Crd,
-    model::{
-        error::{OperatorError, fatal},
-        kind::KindRef,
-        names::Names,
-        scope::Scope,
-        selector::Selector,
-        spec::Spec,
-    },
+    error::{OperatorError, fatal},
+    object::{kind::KindRef, names::Names},
 };
 use std::{
     any::Any,
@@ -35,17 +30,6 @@ pub(crate) struct Options {
     pub(crate) url: Option<String>,
     /// Set for a control plane on this machine: what tells our configurations from those of other tests.
     pub(crate) local: Option<String>,
-}
-
-/// What webhooks need to know of the rest of the operator.
-pub(crate) struct Setting<'a> {
-    pub(crate) names: &'a Arc<Names>,
-    pub(crate) scope: &'a Scope,
-    pub(crate) crds: &'a [Crd],
-    pub(crate) handlers: Vec<&'a Spec>,
-    /// The labels that the operator asks of a kind's objects; `None` for a kind that it skips.
-    pub(crate) selection: &'a dyn Fn(&KindRef) -> Option<Selector>,
-    pub(crate) is_sensitive: &'a dyn Fn(&KindRef) -> bool,
 }
 
 pub(crate) struct Catalog {
@@ -71,7 +55,7 @@ impl Catalog {
     pub(crate) fn new(
         hooks: &[Arc<dyn Any + Send + Sync>],
         options: &Options,
-        setting: &Setting<'_>,
+        operator: &OperatorFacts<'_>,
     ) -> Result<Self, OperatorError> {
         options.check()?;
         let mut hooks: Vec<&AnyWebhook> = hooks.iter().filter_map(|hook| hook.downcast_ref()).collect();
@@ -79,11 +63,11 @@ impl Catalog {
         let (mut admitters, mut converters, mut sensitive) = (Vec::<Admitter>::new(), Vec::new(), Vec::new());
         for hook in hooks {
             let origin = hook.origin();
-            let Some(selection) = (setting.selection)(&origin.kind) else { continue };
+            let Some(selection) = (operator.selection)(&origin.kind) else { continue };
             if let Some(problem) = origin.problems.first() {
                 return Err(origin.error(problem));
             }
-            sensitive.extend((setting.is_sensitive)(&origin.kind).then(|| origin.kind.id()));
+            sensitive.extend((operator.is_sensitive)(&origin.kind).then(|| origin.kind.id()));
             match hook.clone() {
                 AnyWebhook::Converter(converter) => converters.push(converter),
                 AnyWebhook::Admitter(mut admitter) => {
@@ -101,12 +85,12 @@ impl Catalog {
             }
         }
         Ok(Self {
-            names: setting.names.clone(),
-            scope: setting.scope.clone(),
+            names: operator.names.clone(),
+            scope: operator.scope.clone(),
             options: options.clone(),
             admitters,
-            conversions: Versions::arrange(converters, setting)?,
-            crds: setting.crds.to_vec(),
+            conversions: Versions::arrange(converters, operator)?,
+            crds: operator.crds.to_vec(),
             sensitive,
         })
     }

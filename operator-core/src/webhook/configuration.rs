@@ -3,10 +3,10 @@
 use super::{
     admission::Operation,
     catalog::{Catalog, host_of},
-    convert::Versions,
-    spec::{Admitter, Role},
+    description::{Admitter, Role},
+    versions::Versions,
 };
-use crate::model::json;
+use crate::object::json;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 

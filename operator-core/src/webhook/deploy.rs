@@ -4,7 +4,7 @@ use super::{
     catalog::Catalog,
     configuration::{GROUP, Route, SERVICE_PORT, configuration, conversion},
 };
-use crate::model::json;
+use crate::object::json;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 

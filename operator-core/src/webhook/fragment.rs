@@ -1,7 +1,7 @@
 //! Objects that lack required fields. Server-side apply has them converted, to learn which fields are left when a
 //! manager's are taken away. It never stores them, and only looks at which fields come back.
 
-use crate::model::json;
+use crate::object::json;
 use serde_json::{Value, json};
 
 /// An object that is stored, or is about to be, has `managedFields`.

@@ -6,8 +6,8 @@ use super::{
     remote::Remote,
 };
 use crate::{
-    api::{connection::Connection, error::ApiError},
-    model::error::{OperatorError, fatal},
+    client::{connection::Connection, error::ApiError},
+    error::{OperatorError, fatal},
 };
 use kube::core::{
     Request,

@@ -8,13 +8,14 @@ pub(crate) mod catalog;
 mod configuration;
 mod convert;
 pub(crate) mod deploy;
+pub(crate) mod description;
 mod fragment;
 #[cfg(feature = "testing")]
 pub(crate) mod local;
 mod remote;
 mod server;
 pub(crate) mod serving;
-pub(crate) mod site;
-mod spec;
+pub(crate) mod state;
 mod tls;
 mod trust;
+mod versions;

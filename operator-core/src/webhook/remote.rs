@@ -1,9 +1,9 @@
 //! One of our objects in the cluster, read and written by name.
 
-use super::{configuration::GROUP, spec::Role};
+use super::{configuration::GROUP, description::Role};
 use crate::{
-    api::{connection::Connection, error::ApiError},
-    model::json,
+    client::{connection::Connection, error::ApiError},
+    object::json,
 };
 use kube::core::{
     Request,

@@ -3,12 +3,12 @@
 use super::{
     admit,
     configuration::{ECHO, ECHO_PATH},
-    site::Site,
+    state::WebhookState,
     tls::Identity,
 };
 use crate::{
-    api::trouble::Trouble,
-    model::error::{OperatorError, fatal},
+    client::log_throttle::LogThrottle,
+    error::{OperatorError, fatal},
 };
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
@@ -45,7 +45,7 @@ type Refusal = (StatusCode, String);
 
 /// A connection until its first whole request. Whichever token is cancelled first decides.
 #[derive(Clone, Default)]
-struct Stranger {
+struct NewConnection {
     known: CancellationToken,
     dismissed: CancellationToken,
 }
@@ -58,11 +58,16 @@ pub(super) fn acceptor(identity: Arc<Identity>) -> Result<TlsAcceptor, OperatorE
 }
 
 /// Serves until `closing`, and then until the requests under way are answered.
-pub(super) async fn serve(listener: TcpListener, tls: TlsAcceptor, site: Arc<Site>, closing: CancellationToken) {
-    let (mut connections, mut strangers, mut trouble) = (JoinSet::new(), VecDeque::new(), Trouble::default());
+pub(super) async fn serve(
+    listener: TcpListener,
+    tls: TlsAcceptor,
+    state: Arc<WebhookState>,
+    closing: CancellationToken,
+) {
+    let (mut connections, mut strangers, mut throttle) = (JoinSet::new(), VecDeque::new(), LogThrottle::default());
     while let Some(accepted) = closing.run_until_cancelled(listener.accept()).await {
         while connections.try_join_next().is_some() {}
-        strangers.retain(|stranger: &Stranger| !stranger.known.is_cancelled());
+        strangers.retain(|new_connection: &NewConnection| !new_connection.known.is_cancelled());
         // An error here is most likely a lack of file descriptors.
         if (accepted.is_err() || strangers.len() >= MOST_STRANGERS)
             && let Some(oldest) = strangers.pop_front()
@@ -71,16 +76,16 @@ pub(super) async fn serve(listener: TcpListener, tls: TlsAcceptor, site: Arc<Sit
         }
         match accepted {
             Ok((stream, _)) => {
-                let stranger = Stranger::default();
-                strangers.push_back(stranger.clone());
-                let talk = talk(stream, tls.clone(), site.clone(), stranger.known.clone(), closing.clone());
+                let new_connection = NewConnection::default();
+                strangers.push_back(new_connection.clone());
+                let talk = talk(stream, tls.clone(), state.clone(), new_connection.known.clone(), closing.clone());
                 connections.spawn(async move {
-                    let _gone = stranger.known.drop_guard();
-                    stranger.dismissed.run_until_cancelled(talk).await
+                    let _gone = new_connection.known.drop_guard();
+                    new_connection.dismissed.run_until_cancelled(talk).await
                 });
             }
             Err(error) => {
-                if trouble.is_news(None) {
+                if throttle.should_log(None) {
                     tracing::warn!("the webhook server cannot take a connection: {error}");
                 }
                 sleep(Duration::from_millis(10)).await;
@@ -88,14 +93,17 @@ pub(super) async fn serve(listener: TcpListener, tls: TlsAcceptor, site: Arc<Sit
         }
     }
     drop(listener);
-    strangers.iter().filter(|stranger| !stranger.known.is_cancelled()).for_each(|stranger| stranger.dismissed.cancel());
+    strangers
+        .iter()
+        .filter(|new_connection| !new_connection.known.is_cancelled())
+        .for_each(|new_connection| new_connection.dismissed.cancel());
     while connections.join_next().await.is_some() {}
 }
 
 async fn talk(
     stream: TcpStream,
     tls: TlsAcceptor,
-    site: Arc<Site>,
+    state: Arc<WebhookState>,
     known: CancellationToken,
     closing: CancellationToken,
 ) {
@@ -105,7 +113,7 @@ async fn talk(
         Ok(Err(error)) => return tracing::debug!("a webhook handshake failed: {error}"),
         Err(_) => return,
     };
-    let service = service_fn(|request| async { Ok::<_, Infallible>(respond(answer(&site, request, &known).await)) });
+    let service = service_fn(|request| async { Ok::<_, Infallible>(respond(answer(&state, request, &known).await)) });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(64 << 10);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
@@ -115,13 +123,13 @@ async fn talk(
     }
 }
 
-async fn answer(site: &Site, request: Request<Incoming>, known: &CancellationToken) -> Result<Value, Refusal> {
-    let (catalog, path) = (&site.catalog, request.uri().path());
+async fn answer(state: &WebhookState, request: Request<Incoming>, known: &CancellationToken) -> Result<Value, Refusal> {
+    let (catalog, path) = (&state.catalog, request.uri().path());
     if let Some(admitter) = catalog.admitters.iter().find(|admitter| admitter.path() == path) {
         let request = read(request, ADMISSION_LIMIT, known).await?;
-        Ok(admit::review(admit::admit(site, admitter, &request).await))
+        Ok(admit::review(admit::admit(state, admitter, &request).await))
     } else if let Some(versions) = catalog.conversions.iter().find(|versions| versions.path() == path) {
-        Ok(versions.review(site, read(request, CONVERSION_LIMIT, known).await?).await)
+        Ok(versions.review(state, read(request, CONVERSION_LIMIT, known).await?).await)
     } else if catalog.options.local.is_some() && path == ECHO_PATH {
         let request: admit::Request = read(request, ADMISSION_LIMIT, known).await?;
         Ok(admit::review(admit::denial(&request.uid, ECHO)))

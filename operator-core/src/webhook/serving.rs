@@ -4,12 +4,12 @@ use super::{
     catalog::Catalog,
     configuration::Route,
     server,
-    site::{Site, Supplies},
-    tls::{Identity, keeper::Keeper},
+    state::{Dependencies, WebhookState},
+    tls::{Identity, rotation::Rotation},
 };
 use crate::{
+    error::{OperatorError, fatal},
     extract::global::Global,
-    model::error::{OperatorError, fatal},
 };
 use std::{sync::Arc, time::Duration};
 use tokio::{net::TcpListener, sync::watch};
@@ -22,7 +22,7 @@ const LAST_ANSWERS: Duration = Duration::from_secs(2);
 pub(crate) struct Serving {
     server: AbortOnDropHandle<()>,
     closing: CancellationToken,
-    supply: watch::Sender<Supplies>,
+    supply: watch::Sender<Dependencies>,
     _keeper: AbortOnDropHandle<()>,
 }
 
@@ -41,21 +41,21 @@ impl Serving {
         let route = Route { namespace: connection.client().default_namespace().to_owned(), url };
 
         let identity = Arc::new(Identity::new().ok_or_else(|| fatal!("rustls has no crypto provider; install one"))?);
-        let mut keeper = Keeper::new(catalog.clone(), connection.clone(), identity.clone(), route);
-        let (supply, supplies) = watch::channel(Supplies { global: global.clone(), indexes: Vec::new() });
-        let site = Arc::new(Site {
+        let mut rotation = Rotation::new(catalog.clone(), connection.clone(), identity.clone(), route);
+        let (supply, dependencies) = watch::channel(Dependencies { global: global.clone(), indexes: Vec::new() });
+        let state = Arc::new(WebhookState {
             catalog: catalog.clone(),
             connection: connection.clone(),
-            supplies,
+            dependencies,
             own_user: Default::default(),
         });
         let closing = CancellationToken::new();
-        let server = server::serve(listener, server::acceptor(identity)?, site, closing.clone());
+        let server = server::serve(listener, server::acceptor(identity)?, state, closing.clone());
         // Until there is a certificate, connections wait in the listener's queue.
-        keeper.begin().await?;
-        let (server, keeper) = (tokio::spawn(server), tokio::spawn(keeper.run()));
+        rotation.begin().await?;
+        let (server, rotation) = (tokio::spawn(server), tokio::spawn(rotation.run()));
         let serving =
-            Self { server: AbortOnDropHandle::new(server), closing, supply, _keeper: AbortOnDropHandle::new(keeper) };
+            Self { server: AbortOnDropHandle::new(server), closing, supply, _keeper: AbortOnDropHandle::new(rotation) };
         #[cfg(feature = "testing")]
         if options.local.is_some() {
             super::local::until_in_force(catalog, connection, true).await?;
@@ -64,8 +64,8 @@ impl Serving {
         Ok(Some(serving))
     }
 
-    pub(crate) fn supply(&self, supplies: Supplies) {
-        self.supply.send_replace(supplies);
+    pub(crate) fn supply(&self, dependencies: Dependencies) {
+        self.supply.send_replace(dependencies);
     }
 
     pub(crate) async fn stop(self) {

@@ -5,32 +5,32 @@ use super::{
     configuration::{Route, configuration, conversion},
     remote::{Failure, Remote},
 };
-use crate::{api::connection::Connection, model::json};
+use crate::{client::connection::Connection, object::json};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
 /// An object that holds a CA bundle of ours.
-pub(super) struct Holder {
+pub(super) struct CaBundleHolder {
     pub(super) remote: Remote,
     /// As this build would write it. For a CRD, only the conversion.
     wanted: Value,
 }
 
 /// The CRDs come first, because admission may need conversion.
-pub(super) fn holders(catalog: &Catalog, route: &Route) -> Vec<Holder> {
-    let crds = catalog.conversions.iter().map(|versions| Holder {
+pub(super) fn holders(catalog: &Catalog, route: &Route) -> Vec<CaBundleHolder> {
+    let crds = catalog.conversions.iter().map(|versions| CaBundleHolder {
         remote: Remote::crd(versions.id.clone()),
         wanted: json!({"spec": {"conversion": conversion(catalog, versions, route)}}),
     });
-    let configurations = catalog.roles().map(|role| Holder {
+    let configurations = catalog.roles().map(|role| CaBundleHolder {
         remote: Remote::configuration(role, catalog.configuration_name()),
         wanted: configuration(catalog, role, route, &BTreeMap::new()),
     });
     crds.chain(configurations).collect()
 }
 
-impl Holder {
+impl CaBundleHolder {
     /// Brings the object, as `seen`, up to date. Returns what keeps some of our webhooks from being called.
     ///
     /// Behind a Service only the bundles are ours to write: two builds would fight over the rest during a rollout.

@@ -108,14 +108,14 @@ fn variables() {
 #[test]
 fn reasons() {
     let mut in_code = find(r#"(?:\.(?:warn|complain)\((?:\s*[^,()"]+,)?|\breason:)\s*"(\w+)""#, &code_in(CORE));
-    in_code.extend(find(r#"=> "(\w+)""#, &code(["operator-core/src/model/conditions.rs".into()])));
+    in_code.extend(find(r#"=> "(\w+)""#, &code(["operator-core/src/object/conditions.rs".into()])));
     assert_same(&find(r"(\w+)", &entries(&section("Conditions and Events"))), &in_code);
 }
 
 #[test]
 fn the_stored_format() {
     let mut stored =
-        find(r"(?m)^    (?:pub\(crate\) )?(\w+): .*,$", &code(["operator-core/src/model/document.rs".into()]));
+        find(r"(?m)^    (?:pub\(crate\) )?(\w+): .*,$", &code(["operator-core/src/state/document.rs".into()]));
     // Two never leave the memory, one is flattened, and one is renamed.
     stored.retain(|member| !["unclaimed", "private", "progress", "generation"].contains(&&**member));
     stored.insert("gen".into());
@@ -125,7 +125,7 @@ fn the_stored_format() {
 
     let mut in_manual = find(r"operator-core\.([\w-]+)", keys);
     in_manual.insert("state".into());
-    assert_same(&in_manual, &find(r#"key\("([\w-]+)"\)"#, &read("operator-core/src/model/names.rs")));
+    assert_same(&in_manual, &find(r#"key\("([\w-]+)"\)"#, &read("operator-core/src/object/names.rs")));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! `known` is always a list of old schemas that the value passed: the field's own, and the branches assumed so far.
 
 use super::is_subset;
-use crate::model::json::{items, members, text};
+use crate::object::json::{items, members, text};
 use serde_json::Value;
 
 /// Whether the check that `new` makes under `keyword` follows from what is `known`. False when in doubt.

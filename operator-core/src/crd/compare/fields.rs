@@ -1,7 +1,7 @@
 //! Compares two structural schemas, field by field.
 
 use super::{Report, checks, keys};
-use crate::model::json::{items, text};
+use crate::object::json::{items, text};
 use serde_json::Value;
 
 const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";

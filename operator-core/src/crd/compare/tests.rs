@@ -1,5 +1,5 @@
 use super::*;
-use crate::{crd::schema::structural, model::json::tests::any_json};
+use crate::{crd::schema::structural, object::json::tests::any_json};
 use proptest::prelude::*;
 use schemars::{JsonSchema, schema_for};
 use serde_json::json;

@@ -5,7 +5,7 @@ use super::{
     shape::{Kind, LIMITS, Shape},
     union::union,
 };
-use crate::model::json::{items, members, text};
+use crate::object::json::{items, members, text};
 use serde_json::Value;
 
 /// The server warns about any other format of a string.

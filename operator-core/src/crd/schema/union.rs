@@ -4,7 +4,7 @@ use super::{
     Path,
     shape::{Choice, Kind, LIMITS, Shape, by_tightness},
 };
-use crate::model::json::text;
+use crate::object::json::text;
 use serde_json::Value;
 
 /// The shape of a value that fits one of `branches`.

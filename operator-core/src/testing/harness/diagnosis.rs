@@ -2,16 +2,16 @@
 
 use super::Harness;
 use crate::{
-    api::objects::Objects,
+    client::objects::Objects,
+    config::kind::KindConfig,
     crd::yaml::to_yaml,
     explain,
-    model::{
+    object::{
+        cached::Key,
         json,
         kind::{Kind, KindRef},
-        object::Key,
-        rules::Rules,
     },
-    testing::must,
+    testing::must::must,
 };
 use serde_json::{Value, json};
 use std::sync::Arc;
@@ -32,7 +32,7 @@ impl Harness {
     /// Shows the awaited object, and then the handled ones: a child that does not come is its parent's to explain.
     pub(super) async fn diagnosis(&self, awaited: Option<(KindRef, Key)>) -> String {
         let (handled, mut shown) = (self.handled().await, Vec::from_iter(awaited));
-        for kind in handled.iter().map(|rules| &rules.kind) {
+        for kind in handled.iter().map(|kind_config| &kind_config.kind) {
             let objects = Objects { connection: &self.admin, kind };
             // The server may be what is broken, and the log is worth showing all the same.
             let _ = objects
@@ -60,15 +60,15 @@ impl Harness {
         kind.is_secret() || self.operator.options.kinds.get(&kind.id()).is_some_and(|options| options.sensitive)
     }
 
-    async fn handled(&self) -> Vec<Arc<Rules>> {
-        let blueprint = must("use this operator", self.operator.blueprint());
-        let kinds = blueprint.discover(&self.admin).await.unwrap_or_else(|_| blueprint.kinds.clone());
-        kinds.into_iter().map(|handled| handled.rules).collect()
+    async fn handled(&self) -> Vec<Arc<KindConfig>> {
+        let definition = must("use this operator", self.operator.definition());
+        let kinds = definition.discover(&self.admin).await.unwrap_or_else(|_| definition.kinds.clone());
+        kinds.into_iter().map(|handled| handled.kind_config).collect()
     }
 
-    fn explanation(&self, handled: &[Arc<Rules>], kind: &KindRef, object: Value) -> String {
-        match handled.iter().find(|rules| rules.kind.id() == kind.id()) {
-            Some(rules) => explain::explain(rules, object, &self.operator.options.states),
+    fn explanation(&self, handled: &[Arc<KindConfig>], kind: &KindRef, object: Value) -> String {
+        match handled.iter().find(|kind_config| kind_config.kind.id() == kind.id()) {
+            Some(kind_config) => explain::explain(kind_config, object, &self.operator.options.states),
             None => format!("{} have no handlers in this operator\n", kind.id()),
         }
     }

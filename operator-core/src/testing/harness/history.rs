@@ -2,8 +2,8 @@
 
 use super::Harness;
 use crate::{
-    run::report::{Observer, Report},
-    testing::must,
+    context::report::{Observer, Report},
+    testing::must::must,
 };
 use k8s_openapi::api::core::v1::Event;
 use kube::{Api, api::ListParams};

@@ -1,22 +1,27 @@
 //! A namespace, the CRDs and a running operator for one test.
 
+mod crd_lock;
 mod diagnosis;
 mod history;
 mod log;
 mod objects;
 mod running;
-mod turns;
 mod waits;
 #[cfg(feature = "webhooks")]
 mod webhooks;
 
-use super::{ControlPlane, must, plane::crds::apply_until_served};
+use super::{
+    must::must,
+    plane::{ControlPlane, crds::apply_until_served},
+};
 use crate::{
     Operator, OperatorError,
-    api::connection::{Access, Connection},
-    model::{error::describe, json},
-    run::report::Report,
+    client::connection::{Access, Connection},
+    context::report::Report,
+    error::describe,
+    object::json,
 };
+use crd_lock::CrdLock;
 use kube::config::Kubeconfig;
 use log::Log;
 use parking_lot::Mutex;
@@ -24,7 +29,6 @@ use running::Running;
 use serde_json::json;
 use std::{fmt, sync::Arc, time::Duration};
 use tokio::sync::OnceCell;
-use turns::Turn;
 
 /// One test's own namespace on a real control plane, with the operator's CRDs installed and the operator running.
 ///
@@ -59,7 +63,7 @@ pub struct Harness {
     #[cfg(feature = "webhooks")]
     webhooks: webhooks::Installed,
     /// Dropped after the webhooks, which the next test must not meet.
-    turn: Turn,
+    crd_lock: CrdLock,
     reports: Arc<Mutex<Vec<Report>>>,
     log: Log,
     timeout: Duration,
@@ -98,15 +102,15 @@ impl Harness {
     }
 
     async fn prepare_with(operator: Operator, plane: Option<Arc<ControlPlane>>, mut config: kube::Config) -> Self {
-        let blueprint = must("use this operator", operator.blueprint());
+        let definition = must("use this operator", operator.definition());
         let namespace = format!("test-{:08x}", fastrand::u32(..));
         config.default_namespace.clone_from(&namespace);
         let admin =
-            Connection::new(Access::Config(Box::new(config.clone())), blueprint.names, &Default::default()).await;
+            Connection::new(Access::Config(Box::new(config.clone())), definition.names, &Default::default()).await;
         let (admin, timeout) = (must("connect", admin), Duration::from_secs(60));
         let mut test = Self {
             operator: operator.clone(),
-            turn: Turn::new(config.cluster_url.to_string(), namespace.clone()),
+            crd_lock: CrdLock::new(config.cluster_url.to_string(), namespace.clone()),
             plane,
             config,
             admin,
@@ -127,13 +131,13 @@ impl Harness {
 
     /// Installs the CRDs of another build of the operator, which the next [`run`](Self::run) starts.
     pub async fn set_operator(&mut self, operator: Operator) {
-        let blueprint = must("use this operator", operator.blueprint());
-        let crds = must("use this operator", blueprint.definitions());
+        let definition = must("use this operator", operator.definition());
+        let crds = must("use this operator", definition.definitions());
         #[cfg(feature = "webhooks")]
-        let converted: Vec<_> = crate::webhook::local::converted_crds(&blueprint.webhooks).collect();
+        let converted: Vec<_> = crate::webhook::local::converted_crds(&definition.webhooks).collect();
         #[cfg(not(feature = "webhooks"))]
         let converted = Vec::new();
-        must("install the CRDs", self.turn.take(&crds, &converted).await);
+        must("install the CRDs", self.crd_lock.take(&crds, &converted).await);
         match &self.plane {
             Some(plane) => must("install the CRDs", plane.install_crds(&crds).await),
             None => {
@@ -184,10 +188,10 @@ impl Harness {
         options.observers.push(self.reports.clone());
         #[cfg(feature = "webhooks")]
         webhooks::localize(&mut options.webhooks, &self.namespace);
-        let blueprint = must("use this operator", operator.blueprint());
+        let definition = must("use this operator", operator.definition());
         #[cfg(feature = "webhooks")]
-        self.webhooks.expect(&blueprint, self.config.clone());
-        let running = self.running.insert(Running::start(blueprint, self.log.dispatch()));
+        self.webhooks.expect(&definition, self.config.clone());
+        let running = self.running.insert(Running::start(definition, self.log.dispatch()));
         let monitor = running.monitor.clone();
         self.wait_until("the operator has started", async || monitor.has_started() || !monitor.problems().is_empty())
             .await;

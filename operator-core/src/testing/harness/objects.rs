@@ -2,16 +2,16 @@
 
 use super::Harness;
 use crate::{
-    api::objects::Objects,
+    client::objects::Objects,
     explain,
     files::parse_objects,
-    model::{
-        canonical::to_value,
+    object::{
+        cached::Key,
+        digest::to_value,
         json,
         kind::{Kind, KindRef, decode},
-        object::Key,
     },
-    testing::{apply::apply, must},
+    testing::{apply::apply, must::must},
 };
 use kube::core::params::{DeleteParams, Patch, PatchParams};
 use serde::Serialize;

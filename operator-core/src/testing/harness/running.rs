@@ -1,8 +1,8 @@
 //! An operator on a runtime of its own, so that a test can end it as a crash would.
 
 use crate::{
-    engine::{self, blueprint::Blueprint, monitor::Monitor},
-    model::error::{OperatorError, fatal},
+    error::{OperatorError, fatal},
+    manager::{self, definition::OperatorDefinition, monitor::Monitor},
 };
 use std::sync::Arc;
 use tokio::sync::watch;
@@ -18,7 +18,7 @@ pub(super) struct Running {
 }
 
 impl Running {
-    pub(super) fn start(blueprint: Blueprint, log: Dispatch) -> Self {
+    pub(super) fn start(definition: OperatorDefinition, log: Dispatch) -> Self {
         let (monitor, stop, kill) = (Arc::<Monitor>::default(), CancellationToken::new(), CancellationToken::new());
         let (report, ended) = watch::channel(None);
         let running =
@@ -33,7 +33,7 @@ impl Running {
                 .build()
                 .map(|runtime| {
                     let ended =
-                        runtime.block_on(kill.run_until_cancelled(engine::run(blueprint, monitor, stop.cancelled())));
+                        runtime.block_on(kill.run_until_cancelled(manager::run(definition, monitor, stop.cancelled())));
                     runtime.shutdown_background();
                     ended.unwrap_or(Ok(()))
                 });

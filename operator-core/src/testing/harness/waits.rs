@@ -2,7 +2,7 @@
 
 use super::{Harness, running::Running};
 use crate::{
-    model::{
+    object::{
         conditions,
         kind::{Kind, decode},
     },

@@ -1,9 +1,9 @@
 //! One test's webhooks on a control plane that other tests use too.
 
 use crate::{
-    api::connection::{Access, Connection},
-    engine::blueprint::Blueprint,
-    model::names::Names,
+    client::connection::{Access, Connection},
+    manager::definition::OperatorDefinition,
+    object::names::Names,
     webhook::{
         catalog::{Catalog, Options},
         local,
@@ -25,10 +25,10 @@ pub(super) fn localize(options: &mut Options, namespace: &str) {
 
 impl Installed {
     /// Comes before the start of the operator, which installs them.
-    pub(super) fn expect(&mut self, blueprint: &Blueprint, admin: kube::Config) {
-        let catalog = &blueprint.webhooks;
-        if !catalog.is_empty() && blueprint.options.webhooks.local.is_some() {
-            self.current = Some((catalog.clone(), blueprint.names.clone(), admin));
+    pub(super) fn expect(&mut self, definition: &OperatorDefinition, admin: kube::Config) {
+        let catalog = &definition.webhooks;
+        if !catalog.is_empty() && definition.options.webhooks.local.is_some() {
+            self.current = Some((catalog.clone(), definition.names.clone(), admin));
         }
     }
 

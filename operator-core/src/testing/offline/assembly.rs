@@ -1,22 +1,22 @@
 //! The engine's own parts around one handler, with caches that are filled by hand and no server behind them.
 
-use super::Seed;
+use super::TestObject;
 use crate::{
     Operator,
-    api::{
+    client::{
         connection::{Access, Connection},
-        events::Poster,
+        events::EventRecorder,
     },
-    engine::{indexing::Indexing, watches::Watches},
+    config::{handler::On, needs::Needs},
+    context::{cluster::Cluster, kind::KindContext},
+    error::{OperatorError, fatal},
     extract::global::Global,
-    handler::{AnyHandler, Item, registry::OPERATOR_CORE_HANDLERS},
-    model::{
-        error::{OperatorError, fatal},
-        needs::Needs,
-        object::Scanned,
-        spec::On,
+    handler::{
+        any::{AnyHandler, Item},
+        registry::OPERATOR_CORE_HANDLERS,
     },
-    run::{env::Env, served::Served},
+    manager::{indexing::Indexing, watches::Watches},
+    object::cached::Scanned,
 };
 use kube::client::Body;
 use std::sync::Arc;
@@ -35,8 +35,8 @@ pub(super) fn indexes_for(needs: &Needs) -> impl Iterator<Item = AnyHandler> {
 /// The ids of the program's create handlers.
 pub(super) fn creators() -> Vec<String> {
     let ids = |handler: AnyHandler| match handler.item {
-        Item::Object(handler) if handler.spec.has(|on| matches!(on, On::Create)) => {
-            handler.spec.ids().map(str::to_owned).collect()
+        Item::Object(handler) if handler.config.has(|on| matches!(on, On::Create)) => {
+            handler.config.ids().map(str::to_owned).collect()
         }
         _ => Vec::new(),
     };
@@ -46,46 +46,47 @@ pub(super) fn creators() -> Vec<String> {
 /// Readies the kind of `operator`'s only handler. Its Events stay in `poster`.
 pub(super) async fn serve(
     operator: &Operator,
-    seeds: &[Seed],
-    poster: &Arc<Poster>,
-) -> Result<Arc<Served>, OperatorError> {
-    let blueprint = operator.blueprint()?;
-    let (options, watches) = (&blueprint.options, Watches::new(&blueprint));
+    objects: &[TestObject],
+    recorder: &Arc<EventRecorder>,
+) -> Result<Arc<KindContext>, OperatorError> {
+    let definition = operator.definition()?;
+    let (options, watches) = (&definition.options, Watches::new(&definition));
     for store in &watches.stores.all {
-        for seed in seeds.iter().filter(|seed| seed.kind.resource == store.kind.resource) {
-            let text = seed.value.to_string();
-            let scanned = Scanned::new(&text).map_err(|error| fatal!("{} has unfit metadata: {error}", seed.key))?;
-            store.written(&Arc::new(scanned.into_object(&store.kind, &blueprint.names)));
+        for test_object in objects.iter().filter(|test_object| test_object.kind.resource == store.kind.resource) {
+            let text = test_object.value.to_string();
+            let scanned =
+                Scanned::new(&text).map_err(|error| fatal!("{} has unfit metadata: {error}", test_object.key))?;
+            store.written(&Arc::new(scanned.into_object(&store.kind, &definition.names)));
         }
     }
 
     let refuse = async |_: http::Request<Body>| Err::<http::Response<Body>, _>(NO_SERVER);
     let access = Access::Client(kube::Client::new(tower::service_fn(refuse), super::NAMESPACE));
-    let connection = Connection::new(access, blueprint.names.clone(), &options.settings).await?;
+    let connection = Connection::new(access, definition.names.clone(), &options.settings).await?;
     let mut global = Global { states: options.states.clone(), connection };
-    blueprint.indexes.iter().for_each(|(index, _)| (index.add_table)(&mut global.states));
-    let poster = Some(poster.clone());
-    Indexing::start(&blueprint, &watches, &global, &poster);
+    definition.indexes.iter().for_each(|(index, _)| (index.add_table)(&mut global.states));
+    let recorder = Some(recorder.clone());
+    Indexing::start(&definition, &watches, &global, &recorder);
 
-    let handled = blueprint.kinds.first();
-    let found = handled.and_then(|handled| watches.find(&handled.rules.kind, &Default::default()));
+    let handled = definition.kinds.first();
+    let found = handled.and_then(|handled| watches.find(&handled.kind_config.kind, &Default::default()));
     let (handled, store) = handled.zip(found).ok_or_else(|| fatal!("the handler's kind has no cache"))?;
-    let env = Env {
+    let cluster = Cluster {
         connection: global.connection,
         settings: options.settings.clone(),
         states: global.states,
         stores: watches.stores.clone(),
-        scope: blueprint.scope.clone(),
+        scope: definition.scope.clone(),
         sensitive: Vec::new(),
-        poster,
+        recorder,
         observers: Vec::new(),
         stopping: Default::default(),
         aborting: Default::default(),
         tasks: Default::default(),
     };
-    Ok(Arc::new(Served {
-        rules: handled.rules.clone(),
-        env: Arc::new(env),
+    Ok(Arc::new(KindContext {
+        kind_config: handled.kind_config.clone(),
+        cluster: Arc::new(cluster),
         store: store.clone(),
         code: handled.code.clone(),
         child_stores: Vec::new(),

@@ -3,26 +3,28 @@
 use super::{Offline, assembly, callable::Callable};
 use crate::{
     Extract, Invocation, Old, Operator,
-    api::events::Poster,
-    cache::reads::Reads,
-    handler::{Handler, trigger::Trigger},
-    model::{
-        canonical::digest,
-        document::{Baseline, Purpose},
-        error::{Error, Result},
-        kind::{Kind, decode},
+    cache::subscriptions::Subscriptions,
+    client::events::EventRecorder,
+    config::{
+        handler::{Cause, On, Watched},
         needs::Needs,
-        spec::{Cause, On, Watched},
     },
-    plan::{Job, Presence, filters, progress, view::View},
-    run::{
-        attempt::{Attempt, Setting, attempt},
-        ledger::{Ledger, Role},
-        served::{Function, Served},
-        session::Session,
+    context::kind::{Function, KindContext},
+    error::{Error, Result},
+    handler::{object::Handler, trigger::Trigger},
+    invoke::attempt::{Attempt, Setting, attempt},
+    object::{
+        digest::digest,
+        kind::{Kind, decode},
     },
-    testing::must,
-    write::draft::Draft,
+    plan::{filters, input::Presence, job::Job, progress, view::View},
+    state::document::{Baseline, Purpose},
+    testing::must::must,
+    writer::{
+        draft::Draft,
+        object_writer::ObjectWriter,
+        transaction::{Role, Transaction},
+    },
 };
 use futures::FutureExt;
 use serde::Serialize;
@@ -54,27 +56,28 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
             let _ = handing.send((attempt, end));
             async { ended.await? }.boxed()
         });
-        let (operator, poster) = (self.operator_with::<A>(name_of::<F>(), hand_over), Arc::<Poster>::default());
-        let served = must("call the function", assembly::serve(&operator, &self.seeds, &poster).await);
-        let (session, job) = must("call the function", self.open(&served));
+        let (operator, recorder) =
+            (self.operator_with::<A>(name_of::<F>(), hand_over), Arc::<EventRecorder>::default());
+        let context = must("call the function", assembly::serve(&operator, &self.objects, &recorder).await);
+        let (writer, job) = must("call the function", self.open(&context));
 
-        let (reads, interrupt) = (Reads::new(Waker::noop().clone()), &Default::default());
-        let engine = attempt(&session, &job, Setting { reads, memos: Some(self.memos.clone()), interrupt });
+        let (subscriptions, interrupt) = (Subscriptions::new(Waker::noop().clone()), &Default::default());
+        let engine = attempt(&writer, &job, Setting { subscriptions, memos: Some(self.memos.clone()), interrupt });
         let work = async {
             let (attempt, end) = handed.recv().await.expect("an object that decodes gets its attempt");
             let result = self.run(function, &attempt).await;
             let _ = end.send(result.as_ref().map(drop).map_err(|error| Error::new(error.next, error)));
-            (result, attempt.scratch.lock().again_after)
+            (result, attempt.state.lock().again_after)
         };
         let (_, (result, again_after)) = tokio::join!(engine, work);
 
-        poster.close();
-        while let Some((_, event)) = poster.next().await {
+        recorder.close();
+        while let Some((_, event)) = recorder.next().await {
             self.events.push(must("read an Event", decode(&event).map_err(|misfit| misfit.describe(true))));
         }
-        let ledger = session.ledger.lock();
-        self.seeds[0].value = (*ledger.draft.current).clone();
-        (self.document, self.again_after) = (ledger.document.clone(), again_after);
+        let transaction = writer.transaction.lock();
+        self.objects[0].value = (*transaction.draft.current).clone();
+        (self.document, self.again_after) = (transaction.document.clone(), again_after);
         result
     }
 
@@ -102,16 +105,16 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
     }
 
     /// Does the plan's part: it makes the handler due, whatever became of its last attempt.
-    fn open(&self, served: &Arc<Served>) -> Result<(Arc<Session>, Job), String> {
-        let object = served.store.get(&self.seeds[0].key).ok_or("an earlier call has renamed the object")?;
+    fn open(&self, context: &Arc<KindContext>) -> Result<(Arc<ObjectWriter>, Job), String> {
+        let object = context.store.get(&self.objects[0].key).ok_or("an earlier call has renamed the object")?;
         // Writes to an object that is gone end in its draft, and no request is sent.
-        let mut ledger = Ledger::new(served, Role::Guest, Draft::new(object)?, None, Presence::Gone);
-        let (view, spec) = (ledger.view(), &served.rules.handlers[0]);
+        let mut transaction = Transaction::new(context, Role::EditsOnly, Draft::new(object)?, None, Presence::Gone);
+        let (view, config) = (transaction.view(), &context.kind_config.handlers[0]);
         let purpose = purpose_of(self.cause);
-        let matches = filters::matches(&view, spec, &served.env.states)?;
+        let matches = filters::matches(&view, config, &context.cluster.states)?;
 
-        ledger.document = self.document.clone();
-        let record = ledger.document.record(&spec.id);
+        transaction.document = self.document.clone();
+        let record = transaction.document.record(&config.id);
         let baseline = |digest, value| Baseline { digest, value, ..Baseline::default() };
         if let Some((old, _)) = &self.change {
             let digest =
@@ -119,16 +122,16 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
             record.seen.insert(PATH.into(), baseline(digest, old.value().cloned()));
         }
         if let Some(previous) = self.previous.clone() {
-            let essence = View::new(&served.rules, Arc::new(previous), false).essence(spec);
+            let essence = View::new(&context.kind_config, Arc::new(previous), false).essence(config);
             record.seen.insert(String::new(), baseline(essence.digest.clone(), essence.value.clone()));
         }
         let run = record.run_for(purpose);
-        run.take_if(|run| run.purpose != purpose || run.input != progress::input_of(&view, spec, purpose));
-        run.iter_mut().for_each(|run| progress::rearm(run, crate::model::clock::now()));
+        run.take_if(|run| run.purpose != purpose || run.input != progress::input_of(&view, config, purpose));
+        run.iter_mut().for_each(|run| progress::rearm(run, crate::time::now()));
 
         let fired = Default::default();
         let job = Job { handler: 0, trigger: 0, cause: self.cause, purpose, matches, fired, is_hook: false };
-        Ok((Session::new(served, ledger), job))
+        Ok((ObjectWriter::new(context, transaction), job))
     }
 
     async fn run<A: Extract<K>, M, F: Callable<K, A, M>>(

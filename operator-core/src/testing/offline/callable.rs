@@ -1,8 +1,8 @@
 //! The functions that a unit test can call, told apart by their signatures.
 
 use crate::{
+    error::{Error, Result, describe},
     extract::for_each_tuple,
-    model::error::{Error, Result, describe},
 };
 use serde::Serialize;
 

@@ -4,20 +4,19 @@ mod assembly;
 mod call;
 mod callable;
 
-use super::must;
+use super::must::must;
 use crate::{
     Old, Operator,
-    model::{
-        canonical::{fingerprint, to_value},
-        child::Parent,
-        document::Document,
+    children::ownership::Parent,
+    config::{handler::Cause, values::Values},
+    object::{
+        cached::Key,
+        digest::{fingerprint, to_value},
         json,
         kind::{Kind, KindRef, decode},
         names::Names,
-        object::Key,
-        spec::Cause,
-        values::Values,
     },
+    state::document::Document,
 };
 use k8s_openapi::api::core::v1::Event;
 use parking_lot::Mutex;
@@ -56,7 +55,7 @@ pub struct Offline<K> {
     /// Holds the states, and no handler.
     operator: Operator,
     /// The handled object comes first.
-    seeds: Vec<Seed>,
+    objects: Vec<TestObject>,
     document: Document,
     memos: Arc<Mutex<Values>>,
     cause: Cause,
@@ -71,13 +70,13 @@ pub struct Offline<K> {
 }
 
 /// An object for the caches.
-struct Seed {
+struct TestObject {
     kind: KindRef,
     key: Key,
     value: Value,
 }
 
-impl Seed {
+impl TestObject {
     /// Fills in what every stored object has.
     #[track_caller]
     fn new<T: Kind<DynamicType = ()> + Serialize>(object: &T, namespace: Option<&str>, name: &str) -> Self {
@@ -102,11 +101,11 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
     /// A test on `object`. If it lacks them, it gets the name `test`, the namespace `default` and a UID.
     #[track_caller]
     pub fn new(object: &K) -> Self {
-        let seed = Seed::new(object, None, "test");
+        let test_object = TestObject::new(object, None, "test");
         Self {
             operator: Operator::new(OPERATOR).only([]).in_memory::<K>(),
-            document: Document::new(json::text(&seed.value["metadata"]["uid"])),
-            seeds: vec![seed],
+            document: Document::new(json::text(&test_object.value["metadata"]["uid"])),
+            objects: vec![test_object],
             memos: Arc::default(),
             cause: Cause::Create,
             change: None,
@@ -143,7 +142,7 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
     /// Gives the next calls the `Diff` from `previous` to the object, with [`Cause::Update`].
     #[track_caller]
     pub fn set_previous(&mut self, previous: &K) {
-        self.previous = Some(self.seed(previous).value);
+        self.previous = Some(self.test_object(previous).value);
         self.cause = Cause::Update;
     }
 
@@ -156,15 +155,15 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
     /// the handled object. The name and the namespace default to those of the handled object.
     #[track_caller]
     pub fn insert<T: Kind<DynamicType = ()> + Serialize>(&mut self, object: &T) {
-        self.keep(self.seed(object));
+        self.keep(self.test_object(object));
     }
 
     /// The same for a child of the handled object, as if an earlier attempt had made it. `Children` can `get`,
     /// `list` and `wait_until` it, and `create` returns it.
     #[track_caller]
     pub fn insert_child<T: Kind<DynamicType = ()> + Serialize>(&mut self, child: &T) {
-        let mut child = self.seed(child);
-        let marks = self.seeds[0].link(&child);
+        let mut child = self.test_object(child);
+        let marks = self.objects[0].link(&child);
         json_patch::merge(&mut child.value, &marks);
         self.keep(child);
     }
@@ -172,21 +171,24 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
     /// The same for the handled object's `Owner`.
     #[track_caller]
     pub fn insert_owner<T: Kind<DynamicType = ()> + Serialize>(&mut self, owner: &T) {
-        let owner = self.seed(owner);
-        let marks = owner.link(&self.seeds[0]);
-        self.seeds[0].value["metadata"]["ownerReferences"] = marks["metadata"]["ownerReferences"].clone();
+        let owner = self.test_object(owner);
+        let marks = owner.link(&self.objects[0]);
+        self.objects[0].value["metadata"]["ownerReferences"] = marks["metadata"]["ownerReferences"].clone();
         self.keep(owner);
     }
 
     /// The object, with all that the calls have staged.
     #[track_caller]
     pub fn object(&self) -> K {
-        must("decode the object", decode(self.json()).map_err(|misfit| misfit.describe(self.seeds[0].kind.is_secret())))
+        must(
+            "decode the object",
+            decode(self.json()).map_err(|misfit| misfit.describe(self.objects[0].kind.is_secret())),
+        )
     }
 
     /// The same with the fields that `K` lacks, such as the conditions of a status type that has none.
     pub fn json(&self) -> &Value {
-        &self.seeds[0].value
+        &self.objects[0].value
     }
 
     /// The Events of all calls so far, in order.
@@ -200,14 +202,18 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
     }
 
     #[track_caller]
-    fn seed<T: Kind<DynamicType = ()> + Serialize>(&self, object: &T) -> Seed {
-        Seed::new(object, self.seeds[0].key.namespace(), self.seeds[0].key.name())
+    fn test_object<T: Kind<DynamicType = ()> + Serialize>(&self, object: &T) -> TestObject {
+        TestObject::new(object, self.objects[0].key.namespace(), self.objects[0].key.name())
     }
 
-    fn keep(&mut self, seed: Seed) {
-        match self.seeds.iter_mut().find(|known| known.kind.resource == seed.kind.resource && known.key == seed.key) {
-            Some(known) => *known = seed,
-            None => self.seeds.push(seed),
+    fn keep(&mut self, test_object: TestObject) {
+        match self
+            .objects
+            .iter_mut()
+            .find(|known| known.kind.resource == test_object.kind.resource && known.key == test_object.key)
+        {
+            Some(known) => *known = test_object,
+            None => self.objects.push(test_object),
         }
     }
 }
@@ -215,7 +221,7 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
 impl<K> fmt::Debug for Offline<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Offline")
-            .field("object", &self.seeds[0].key)
+            .field("object", &self.objects[0].key)
             .field("cause", &self.cause)
             .finish_non_exhaustive()
     }

@@ -1,5 +1,8 @@
 //! Installs the programs from conda-forge, the source that has kube-controller-manager.
 
+use super::{folder::Folder, process::Process, program_names::NAMES};
+use crate::error::{OperatorError, fatal};
+use indicatif::ProgressBar;
 use std::{
     ffi::OsStr,
     fs,
@@ -7,11 +10,6 @@ use std::{
     thread,
     time::{Duration, Instant},
 };
-
-use indicatif::ProgressBar;
-
-use super::{folder::Folder, process::Process, programs::NAMES};
-use crate::model::error::{OperatorError, fatal};
 
 const CLIENTS: [&str; 3] = ["micromamba", "mamba", "conda"];
 const PACKAGES: [&str; 3] = ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16"];

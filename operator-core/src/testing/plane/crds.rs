@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 
 use super::probe::{PATIENCE, probe};
 use crate::{
-    model::{
+    error::{OperatorError, describe, fatal},
+    object::{
         conditions,
-        error::{OperatorError, describe, fatal},
         json::{items, text},
     },
     testing::polling::Polling,

@@ -8,9 +8,9 @@ use ring::rand::{SystemRandom, generate};
 use serde_json::json;
 
 use super::folder::Folder;
-use crate::model::{
-    canonical::hex,
+use crate::{
     error::{OperatorError, fatal},
+    object::digest::hex,
 };
 
 pub(super) const KUBECONFIG: &str = "kubeconfig";

@@ -1,5 +1,14 @@
 //! Downloads the programs from the release archives of controller-runtime's envtest.
 
+use super::{folder::Folder, program_names::NAMES};
+use crate::{
+    error::{OperatorError, describe, fatal},
+    object::digest::hex,
+};
+use flate2::read::GzDecoder;
+use indicatif::{ProgressBar, ProgressStyle};
+use ring::digest::{Context, SHA512};
+use serde::Deserialize;
 use std::{
     collections::HashMap,
     env::consts::{ARCH, OS},
@@ -10,18 +19,7 @@ use std::{
     path::Path,
     time::Duration,
 };
-
-use flate2::read::GzDecoder;
-use indicatif::{ProgressBar, ProgressStyle};
-use ring::digest::{Context, SHA512};
-use serde::Deserialize;
 use ureq::tls::{RootCerts, TlsConfig};
-
-use super::{folder::Folder, programs::NAMES};
-use crate::model::{
-    canonical::hex,
-    error::{OperatorError, describe, fatal},
-};
 
 pub(super) const DEFAULT_INDEX: &str =
     "https://raw.githubusercontent.com/kubernetes-sigs/controller-tools/HEAD/envtest-releases.yaml";

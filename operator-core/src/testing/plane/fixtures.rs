@@ -17,7 +17,7 @@ use flate2::{Compression, write::GzEncoder};
 use ring::digest::{SHA512, digest};
 
 use super::envtest::{VERSION, archive_name};
-use crate::model::canonical::hex;
+use crate::object::digest::hex;
 
 /// A loopback server with an envtest index and one archive.
 pub(super) struct Releases {

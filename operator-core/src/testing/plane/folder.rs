@@ -13,7 +13,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use crate::model::error::{OperatorError, fatal};
+use crate::error::{OperatorError, fatal};
 
 /// `read` returns once every holder of the pipe has ended, so nothing can write to the folder after its removal.
 const JANITOR: &str = r#"trap '' HUP INT TERM; read _; exec rm -rf -- "$1""#;

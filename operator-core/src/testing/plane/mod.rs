@@ -12,6 +12,7 @@ mod fixtures;
 mod folder;
 mod probe;
 mod process;
+mod program_names;
 mod programs;
 mod servers;
 
@@ -23,12 +24,10 @@ use std::{
 use serde::Serialize;
 use tokio::sync::Mutex;
 
-use self::{
-    crds::InstalledCrds,
-    programs::{Programs, Sources},
-    servers::Servers,
-};
-use crate::model::error::{OperatorError, fatal};
+use crate::error::{OperatorError, fatal};
+use crds::InstalledCrds;
+use programs::{Programs, Sources};
+use servers::Servers;
 
 /// Real etcd, kube-apiserver and, where available, kube-controller-manager, on free ports of 127.0.0.1.
 ///
@@ -74,7 +73,7 @@ impl ControlPlane {
         api_server_args: impl IntoIterator<Item: Into<String>>,
     ) -> Result<Self, OperatorError> {
         let api_server_args: Vec<String> = api_server_args.into_iter().map(Into::into).collect();
-        crate::api::connection::choose_tls_provider();
+        crate::client::connection::choose_tls_provider();
         let programs = Sources::from_env().find_in_background().await?;
         let servers = Servers::start(&programs, &api_server_args).await?;
         Ok(Self {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::folder::{Folder, shell};
-use crate::model::error::{OperatorError, fatal};
+use crate::error::{OperatorError, fatal};
 
 /// Becomes the program, and leaves a watcher that kills the process group when stdin closes. The kernel closes that
 /// pipe however the owner ends. The folder's lease arrives as stdout, and stays open as descriptor 4.

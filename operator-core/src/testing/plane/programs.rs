@@ -1,5 +1,11 @@
 //! Finds the control plane's programs, and installs them when they are missing.
 
+use super::{
+    conda, envtest,
+    folder::Folder,
+    program_names::{API_SERVER, CONTROLLER_MANAGER, ETCD, KUBECTL},
+};
+use crate::error::{OperatorError, fatal};
 use std::{
     env,
     ffi::OsString,
@@ -10,19 +16,8 @@ use std::{
     thread,
 };
 
-use super::{conda, envtest, folder::Folder};
-use crate::model::error::{OperatorError, fatal};
-
 /// The minor version that both sources install.
 const KUBERNETES: &str = "1.34";
-
-const ETCD: &str = "etcd";
-const API_SERVER: &str = "kube-apiserver";
-const KUBECTL: &str = "kubectl";
-const CONTROLLER_MANAGER: &str = "kube-controller-manager";
-
-/// What is worth keeping of a package or an archive.
-pub(super) const NAMES: [&str; 4] = [ETCD, API_SERVER, KUBECTL, CONTROLLER_MANAGER];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Programs {

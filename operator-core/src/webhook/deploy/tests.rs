@@ -3,9 +3,9 @@
 use super::*;
 use crate::{
     Error, Operator,
-    api::connection::{Access, Connection},
-    builder::{Conversion, Webhook},
+    client::connection::{Access, Connection},
     testing::{Harness, apply::apply},
+    webhook::builder::{Conversion, Webhook},
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, CustomResource};
@@ -57,14 +57,14 @@ async fn the_objects_and_the_rights_are_all_that_a_deployment_needs() {
     config.auth_info.impersonate = Some(namespace.to_owned());
     let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let operator = operator().namespaces([namespace]).config(config.clone()).webhook_listen(address);
-    let blueprint = operator.blueprint().unwrap();
-    let catalog = &blueprint.webhooks;
+    let definition = operator.definition().unwrap();
+    let catalog = &definition.webhooks;
     let refused = operator.clone().run(std::future::pending()).await.unwrap_err().to_string();
     assert!(refused.contains("cannot read the Secret") && refused.contains("`manifests`"), "{refused}");
     assert_eq!(serving(catalog, pod())["containers"][0]["ports"][0]["containerPort"], address.port());
 
     let labels = BTreeMap::from([("app".to_owned(), "pipes".to_owned())]);
-    let mut manifests = blueprint.definitions().unwrap();
+    let mut manifests = definition.definitions().unwrap();
     add_conversion(catalog, namespace, &mut manifests);
     manifests.extend(rights(catalog).iter().enumerate().flat_map(|(at, rule)| grants(at, rule, namespace)));
     manifests.extend(objects(catalog, namespace, &labels));
@@ -81,7 +81,7 @@ async fn the_objects_and_the_rights_are_all_that_a_deployment_needs() {
     test.wait_until("the rights hold", async || secrets.get(&catalog.service_name()).await.is_ok()).await;
 
     let admin = Access::Config(Box::new(test.config()));
-    let admin = Connection::new(admin, blueprint.names.clone(), &Default::default()).await.unwrap();
+    let admin = Connection::new(admin, definition.names.clone(), &Default::default()).await.unwrap();
     let secret =
         |labels| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"generateName": "a", "labels": labels}});
     let use_it = async {
@@ -97,7 +97,7 @@ async fn the_objects_and_the_rights_are_all_that_a_deployment_needs() {
 
 #[test]
 fn files_take_no_secret_and_no_rights_and_no_webhooks_take_nothing() {
-    let with_files = operator().webhook_cert_dir("/certs").blueprint().unwrap().webhooks;
+    let with_files = operator().webhook_cert_dir("/certs").definition().unwrap().webhooks;
     let kinds: Vec<_> = objects(&with_files, "a", &BTreeMap::new()).iter().map(|it| it["kind"].clone()).collect();
     assert_eq!(kinds, ["Service", "ValidatingWebhookConfiguration"]);
     let mounted = serving(&with_files, pod());
@@ -106,7 +106,7 @@ fn files_take_no_secret_and_no_rights_and_no_webhooks_take_nothing() {
     assert_eq!(mounted["volumes"][0]["secret"]["secretName"], with_files.service_name());
     assert_eq!(rights(&with_files), []);
 
-    let none = Operator::new("a").only([]).blueprint().unwrap().webhooks;
+    let none = Operator::new("a").only([]).definition().unwrap().webhooks;
     assert!(
         objects(&none, "a", &BTreeMap::new()).is_empty() && rights(&none).is_empty() && serving(&none, pod()) == pod()
     );

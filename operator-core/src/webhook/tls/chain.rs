@@ -3,7 +3,7 @@
 //! Each has a CA of its own, whose key is dropped once it has signed. A third into its life the next one is made. That
 //! is used only after every bundle has held its CA for a while, and a CA stays in the bundles until it expires.
 
-use crate::model::clock;
+use crate::time;
 use jiff::Timestamp;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
@@ -35,10 +35,9 @@ impl Chain {
     /// Drops what has expired, and adds a certificate if one is due.
     pub(super) fn renew(&mut self, host: &str, lifetime: Duration, now: Timestamp) -> Result<(), rcgen::Error> {
         self.0.retain(|link| now < link.expires);
-        let is_fresh =
-            |link: &Link| link.host == host && clock::between(link.made, now) < link.life().min(lifetime) / 3;
+        let is_fresh = |link: &Link| link.host == host && time::between(link.made, now) < link.life().min(lifetime) / 3;
         if !self.0.iter().any(is_fresh) {
-            self.0.push(Link::issue(host, now, clock::later(now, lifetime))?);
+            self.0.push(Link::issue(host, now, time::later(now, lifetime))?);
         }
         Ok(())
     }
@@ -58,7 +57,7 @@ impl Chain {
         let valid = || self.0.iter().filter(|link| link.host == host && now < link.expires);
         let has_spread = |link: &&Link| {
             let enough = (link.life() / 4).min(Duration::from_secs(300));
-            link.trusted.is_some_and(|since| clock::between(since, now) >= enough)
+            link.trusted.is_some_and(|since| time::between(since, now) >= enough)
         };
         valid().rfind(has_spread).or_else(|| valid().next())
     }
@@ -66,12 +65,12 @@ impl Chain {
 
 impl Link {
     fn life(&self) -> Duration {
-        clock::between(self.made, self.expires)
+        time::between(self.made, self.expires)
     }
 
     fn issue(host: &str, made: Timestamp, expires: Timestamp) -> Result<Self, rcgen::Error> {
         let dated = |mut params: CertificateParams, name: String| {
-            let at = |time| rcgen::date_time_ymd(1970, 1, 1) + clock::between(Timestamp::UNIX_EPOCH, time);
+            let at = |time| rcgen::date_time_ymd(1970, 1, 1) + time::between(Timestamp::UNIX_EPOCH, time);
             (params.not_before, params.not_after) = (at(made) - SKEW, at(expires));
             params.distinguished_name.push(DnType::CommonName, name);
             params
@@ -98,7 +97,7 @@ mod tests {
     const DAY: Duration = Duration::from_secs(86_400);
 
     fn day(number: u32) -> Timestamp {
-        clock::later(Timestamp::UNIX_EPOCH, DAY * (20_000 + number))
+        time::later(Timestamp::UNIX_EPOCH, DAY * (20_000 + number))
     }
 
     #[test]

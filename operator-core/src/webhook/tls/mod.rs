@@ -1,9 +1,9 @@
 //! The certificate that the server shows, and where it comes from.
 
 mod chain;
-pub(super) mod keeper;
+pub(super) mod rotation;
 
-use crate::api::connection::choose_tls_provider;
+use crate::client::connection::choose_tls_provider;
 use parking_lot::RwLock;
 use rustls::{
     crypto::CryptoProvider,

@@ -1,0 +1,79 @@
+//! The subscriptions of one attempt. They last until the next attempt, or until the object goes.
+
+use super::{
+    store::Store,
+    subscribers::{PendingChanges, Subscribers, Topic},
+};
+use parking_lot::Mutex;
+use std::{
+    sync::Arc,
+    task::{Wake, Waker},
+};
+use tokio::sync::Notify;
+
+pub(crate) struct Subscriptions {
+    pub(crate) signal: Arc<PendingChanges>,
+    topics: Mutex<Vec<(Arc<Mutex<Subscribers>>, Topic)>>,
+}
+
+impl Subscriptions {
+    pub(crate) fn new(waker: Waker) -> Arc<Self> {
+        Arc::new(Self { signal: PendingChanges::new(waker), topics: Mutex::default() })
+    }
+
+    /// Call this before reading, so that no change falls in between.
+    pub(crate) fn subscribe(&self, store: &Store, topic: Topic) {
+        self.subscribe_among(&store.subscribers, topic);
+    }
+
+    pub(crate) fn subscribe_among(&self, subscribers: &Arc<Mutex<Subscribers>>, topic: Topic) {
+        let is_new = subscribers.lock().add(topic.clone(), &self.signal);
+        if is_new {
+            self.topics.lock().push((subscribers.clone(), topic));
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.topics.lock().is_empty()
+    }
+}
+
+impl Drop for Subscriptions {
+    fn drop(&mut self) {
+        for (subscribers, topic) in self.topics.get_mut().drain(..) {
+            subscribers.lock().remove(&topic, &self.signal);
+        }
+    }
+}
+
+/// Subscriptions that a task waits for, and that wake no pass.
+pub(crate) struct ChangeWaiter {
+    pub(crate) subscriptions: Arc<Subscriptions>,
+    waker: Arc<WaiterWaker>,
+}
+
+#[derive(Default)]
+struct WaiterWaker(Notify);
+
+impl Wake for WaiterWaker {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
+}
+
+impl ChangeWaiter {
+    pub(crate) fn new() -> Self {
+        let waker = Arc::<WaiterWaker>::default();
+        Self { subscriptions: Subscriptions::new(waker.clone().into()), waker }
+    }
+
+    pub(crate) fn ring(&self) {
+        self.waker.0.notify_one();
+    }
+
+    /// Returns at once if it has rung since the last call.
+    pub(crate) async fn changed(&self) {
+        self.waker.0.notified().await;
+        self.subscriptions.signal.clear();
+    }
+}

@@ -1,0 +1,356 @@
+//! Keeps a store full: list, watch, and start over when that fails.
+//!
+//! kube's watcher would stop a whole kind at one object that does not decode, and retries a failing list without
+//! backoff. This one reads raw JSON.
+
+use super::store::{Store, WatchStatus};
+use crate::{
+    client::{
+        connection::{Connection, unanswered},
+        discovery,
+        error::ApiError,
+        log_throttle::LogThrottle,
+        objects::Objects,
+    },
+    config::{handler::WatchEvent, settings::Backoff},
+    object::{
+        cached::{Object, Scanned},
+        kind::KindRef,
+    },
+};
+use http_body_util::BodyExt;
+use kube::core::{Status, params::WatchParams};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+use tokio::time::{Instant, sleep, timeout};
+
+/// What a watch gets to deliver the events that are under way, before a new leader lists the kind afresh.
+const PATIENCE: Duration = Duration::from_millis(200);
+
+/// What must be known of a kind before its objects may be handled.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Inspection {
+    None,
+    Subresources,
+    /// Also that the CRD keeps the state in the status.
+    StateField,
+}
+
+pub(crate) struct Watch {
+    pub(crate) connection: Arc<Connection>,
+    pub(crate) store: Arc<Store>,
+    /// Which of the store's namespaces this is for.
+    pub(crate) part: usize,
+    pub(crate) inspection: Inspection,
+    pub(crate) cluster_wide: bool,
+    pub(crate) silence_limit: Duration,
+}
+
+enum Failure {
+    Api(ApiError),
+    PrunesState,
+    SchemaUnpublished,
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        Self::Api(error)
+    }
+}
+
+impl Watch {
+    pub(crate) async fn run(self) {
+        let (mut version, mut failures, mut throttle) = (None, 0, LogThrottle::default());
+        loop {
+            let (began, asked) = (Instant::now(), self.asked());
+            self.store.activity[self.part].lock().active = began;
+            let round = self.round(&mut version, &mut throttle).await;
+            // A stream that ends at once is a failure too, or a broken proxy would make this loop spin.
+            if began.elapsed() > Duration::from_secs(1) && round.is_ok() {
+                failures = 0;
+                continue;
+            }
+            failures += 1;
+            match round {
+                Ok(()) => {}
+                Err(Failure::Api(error)) if error.is(410) => version = None,
+                // The server publishes a new CRD's schema a moment after it serves the kind.
+                Err(Failure::SchemaUnpublished) if failures < 5 => {}
+                Err(failure) => {
+                    if self.report(&failure, &mut throttle) {
+                        version = None;
+                    }
+                }
+            }
+            if began.elapsed() > self.connection.timeout * 2 {
+                failures = 1;
+            }
+            // A new leader has just reached the server, so an outage is over.
+            let pause = Backoff::REQUESTS.delay(failures, fastrand::f64());
+            let _ = timeout(pause, self.until(|health| health.asked != asked)).await;
+        }
+    }
+
+    fn objects(&self) -> Objects<'_> {
+        Objects { connection: &self.connection, kind: &self.store.kind }
+    }
+
+    fn namespace(&self) -> Option<&str> {
+        self.store.namespaces[self.part].as_deref()
+    }
+
+    fn set_health(&self, change: impl FnOnce(&mut WatchStatus)) {
+        self.store.health.send_if_modified(|parts| {
+            let before = parts[self.part].clone();
+            change(&mut parts[self.part]);
+            before != parts[self.part]
+        });
+    }
+
+    fn asked(&self) -> u32 {
+        self.store.health.borrow()[self.part].asked
+    }
+
+    async fn until(&self, condition: impl Fn(&WatchStatus) -> bool) {
+        // The sender lives in the store, so this cannot fail.
+        let _ = self.store.health.subscribe().wait_for(|parts| condition(&parts[self.part])).await;
+    }
+
+    fn note_heard(&self) {
+        let (mut activity, now) = (self.store.activity[self.part].lock(), Instant::now());
+        (activity.active, activity.heard) = (now, now);
+    }
+
+    async fn round(&self, resume_at: &mut Option<String>, throttle: &mut LogThrottle) -> Result<(), Failure> {
+        // The server ends a kind's watches when its CRD changes, so each new one is the time to look again.
+        self.inspect().await?;
+        let version = match resume_at {
+            Some(version) => version,
+            None => resume_at.insert(self.list().await?),
+        };
+        let label_selector = Some(self.store.selector.to_string()).filter(|selector| !selector.is_empty());
+        let params = WatchParams { label_selector, ..WatchParams::default() };
+        let request = self.objects().request(self.namespace());
+        let request = if self.store.kind.metadata_only {
+            request.watch_metadata(&params, version)
+        } else {
+            request.watch(&params, version)
+        };
+        let opening = self.connection.open(request.map_err(ApiError::from)?);
+        let body =
+            self.connection.within(self.connection.timeout.min(Duration::from_secs(15)), opening).await?.into_body();
+        self.note_heard();
+        self.set_health(|health| (health.usable, health.problem) = (true, None));
+        if throttle.recover() {
+            tracing::info!(kind = self.store.kind.name(), "the watch works again");
+        }
+        tokio::select! {
+            biased;
+            () = self.store.recheck.notified() => Ok(()),
+            ended = self.follow(body, version) => Ok(ended?),
+            () = self.until_behind() => {
+                *resume_at = None;
+                Ok(())
+            }
+        }
+    }
+
+    /// Meets requests to catch up by comparing versions, which spares a warm cache the whole list. Returns if the
+    /// store is not known to be current.
+    async fn until_behind(&self) {
+        let kind = KindRef { metadata_only: true, ..self.store.kind.clone() };
+        let (objects, selector) = (Objects { kind: &kind, ..self.objects() }, self.store.selector.to_string());
+        loop {
+            self.until(|health| health.asked != health.answered).await;
+            let (asked, mut listed) = (self.asked(), HashMap::new());
+            let listing = objects.list(self.namespace(), &selector, |object| {
+                listed.insert(object.key.clone(), object.version);
+            });
+            let Ok(version) = listing.await else { return };
+            let began = Instant::now();
+            while !self.store.has_reached(self.part, version.parse().unwrap_or(0), &listed) {
+                if began.elapsed() >= PATIENCE {
+                    return;
+                }
+                sleep(PATIENCE / 4).await;
+            }
+            self.set_health(|health| health.answered = asked);
+        }
+    }
+
+    async fn inspect(&self) -> Result<(), Failure> {
+        if self.inspection == Inspection::None {
+            return Ok(());
+        }
+        let has_status = discovery::has_status_subresource(&self.connection, &self.store.kind).await?;
+        self.set_health(|health| health.status_subresource = has_status);
+        if self.inspection < Inspection::StateField {
+            return Ok(());
+        }
+        match discovery::keeps_state(&self.connection, &self.store.kind, self.cluster_wide).await? {
+            Some(true) if has_status => Ok(()),
+            Some(_) => Err(Failure::PrunesState),
+            None => Err(Failure::SchemaUnpublished),
+        }
+    }
+
+    async fn list(&self) -> Result<String, ApiError> {
+        let asked = self.asked();
+        self.store.begin_listing(self.part);
+        let mut listed = HashSet::new();
+        let selector = self.store.selector.to_string();
+        let each = |object: Arc<Object>| {
+            listed.insert(object.key.clone());
+            self.store.listed(self.part, object);
+            self.note_heard();
+        };
+        let version = self.objects().list(self.namespace(), &selector, each).await?;
+        self.store.end_listing(self.part, version.parse().unwrap_or(0), |key| listed.contains(key));
+        self.set_health(|health| health.answered = asked);
+        Ok(version)
+    }
+
+    /// Reads events until the stream ends or has been silent for too long.
+    async fn follow(&self, mut body: kube::client::Body, version: &mut String) -> Result<(), ApiError> {
+        let mut partial = Vec::new();
+        while let Ok(Some(frame)) = timeout(self.silence_limit, body.frame()).await {
+            let frame = match frame {
+                Ok(frame) => frame,
+                // Whether this is an outage shows when the next request fails.
+                Err(error) => {
+                    tracing::debug!("the watch broke: {}", unanswered(&error));
+                    return Ok(());
+                }
+            };
+            self.note_heard();
+            for piece in frame.data_ref().into_iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n')) {
+                if piece.ends_with(b"\n") && partial.is_empty() {
+                    self.take_in(piece, version)?;
+                } else {
+                    partial.extend_from_slice(piece);
+                    if piece.ends_with(b"\n") {
+                        self.take_in(&std::mem::take(&mut partial), version)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn take_in(&self, line: &[u8], version: &mut String) -> Result<(), ApiError> {
+        let (r#type, scanned) = read_event(line)?;
+        let event = match r#type {
+            "ADDED" => Some(WatchEvent::Added),
+            "MODIFIED" => Some(WatchEvent::Modified),
+            "DELETED" => Some(WatchEvent::Deleted),
+            _ => None,
+        };
+        scanned.resource_version().clone_into(version);
+        if let Some(event) = event {
+            let object = scanned.into_object(&self.store.kind, &self.connection.names);
+            self.store.observed(self.part, Arc::new(object), event);
+        }
+        Ok(())
+    }
+
+    /// Returns whether the watch must start over with a list.
+    fn report(&self, failure: &Failure, throttle: &mut LogThrottle) -> bool {
+        let kind = &self.store.kind;
+        let (id, version, operator) = (kind.id(), &kind.resource.version, &self.connection.names.operator);
+        let place = self.namespace().map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();
+        let install = "pipe the output of this operator's `crd` command to `kubectl apply -f -`";
+        let (code, problem) = match failure {
+            Failure::PrunesState => (
+                Some(0),
+                format!(
+                    "{id} is paused: the installed CRD would drop status[\"{operator}\"], where progress is kept, or lacks \
+                 the status subresource. To go on, {install}"
+                ),
+            ),
+            Failure::SchemaUnpublished => (
+                Some(1),
+                format!(
+                    "{id} is paused: the server publishes no schema for it, so it is not known whether progress would be \
+                 kept. Grant the right to get its CustomResourceDefinition, or enable /openapi/v3"
+                ),
+            ),
+            Failure::Api(error) => (
+                error.code(),
+                match error.code() {
+                    Some(404) if self.inspection == Inspection::StateField => {
+                        format!("the CRD {id} ({version}) is not installed; waiting for it. To install it, {install}")
+                    }
+                    Some(404) => {
+                        format!("the cluster does not serve {id} ({version}); waiting for it. Install its CRD")
+                    }
+                    Some(403) => format!(
+                        "may not watch {id}{place}: {error}. Grant list and watch on it; the operator goes on by itself \
+                     once it may"
+                    ),
+                    _ => format!("cannot watch {id}{place}: {error}. Trying again"),
+                },
+            ),
+        };
+        if throttle.should_log(code) {
+            tracing::error!(kind = kind.name(), "{problem}");
+        }
+        // Through a plain outage the store stays usable: every write is guarded by the version that it saw.
+        let is_paused = matches!(code, Some(0 | 1 | 404));
+        self.set_health(|health| (health.usable, health.problem) = (health.usable && !is_paused, Some(problem)));
+        // After etcd was restored, our version lies in the server's future.
+        is_paused || matches!(failure, Failure::Api(error) if error.to_string().contains("Too large resource version"))
+    }
+}
+
+/// A line of a watch as its type and its object.
+fn read_event(line: &[u8]) -> Result<(&str, Scanned<'_>), ApiError> {
+    #[derive(Deserialize)]
+    struct Line<'a> {
+        r#type: &'a str,
+        #[serde(borrow)]
+        object: &'a RawValue,
+    }
+    // Spelled as the API server does, the object is found without a scan of its own.
+    let as_usual = || {
+        let rest = std::str::from_utf8(line).ok()?.trim_end().strip_prefix(r#"{"type":""#)?.strip_suffix('}')?;
+        let (r#type, rest) = rest.split_once('"').filter(|(r#type, _)| *r#type != "ERROR")?;
+        Some((r#type, Scanned::new(rest.strip_prefix(r#","object":"#)?).ok()?))
+    };
+    if let Some(event) = as_usual() {
+        return Ok(event);
+    }
+    match serde_json::from_slice(line)? {
+        Line { r#type: "ERROR", object } => Err(ApiError::Refused(serde_json::from_str::<Box<Status>>(object.get())?)),
+        Line { r#type, object } => Ok((r#type, Scanned::new(object.get())?)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_is_read_however_it_is_spelled() {
+        let object = r#"{"metadata":{"resourceVersion":"7"}}"#;
+        for line in [
+            format!("{{\"type\":\"ADDED\",\"object\":{object}}}\n"),
+            format!("{{\"type\":\"ADDED\",\"object\":{object},\"more\":{{}}}}\n"),
+            format!("{{ \"object\": {object}, \"type\": \"ADDED\" }}\r\n"),
+        ] {
+            let (r#type, scanned) = read_event(line.as_bytes()).unwrap();
+            assert_eq!((r#type, scanned.resource_version()), ("ADDED", "7"), "{line}");
+        }
+    }
+
+    #[test]
+    fn an_error_or_a_broken_line_is_no_event() {
+        let expired = br#"{"type":"ERROR","object":{"kind":"Status","metadata":{},"code":410}}"#;
+        assert!(read_event(expired).is_err_and(|error| error.is(410)));
+        assert!(read_event(br#"{"type":"ADDED","object":{"metadata":{}}"#).is_err());
+    }
+}

@@ -1,0 +1,372 @@
+//! The client, with the deadline, the limit and the fresh credentials that kube's own lacks.
+
+use super::{error::ApiError, limiter::RequestLimiter, write_fence::WriteFence};
+use crate::{
+    config::settings::Settings,
+    error::{OperatorError, describe, fatal},
+    metrics::Metrics,
+    object::names::Names,
+    time,
+};
+use bytes::Bytes;
+use http::{HeaderValue, Method, Request, Response, header};
+use http_body_util::BodyExt;
+use kube::{Client, Config, client::Body, core::Status};
+use parking_lot::RwLock;
+use serde::de::DeserializeOwned;
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+use tokio::time::Instant;
+
+/// Where the client comes from.
+#[derive(Clone, Default)]
+pub(crate) enum Access {
+    /// The kubeconfig, or else the pod's service account.
+    #[default]
+    Inferred,
+    /// Another context of the kubeconfig than its current one.
+    #[cfg(feature = "cli")]
+    Context(String),
+    Config(Box<Config>),
+    /// The user's own, which we cannot renew.
+    Client(Client),
+}
+
+pub(crate) struct Connection {
+    pub(crate) names: Arc<Names>,
+    pub(crate) timeout: Duration,
+    shared: Arc<SharedClient>,
+    /// Without one, writes are always allowed.
+    write_fence: Option<Arc<WriteFence>>,
+    /// What handlers get in place of the bare client.
+    guarded: Option<Client>,
+}
+
+/// What a connection shares with those made from it.
+struct SharedClient {
+    client: RwLock<Client>,
+    config: Option<Config>,
+    renewed: tokio::sync::Mutex<Option<Instant>>,
+    limiter: RequestLimiter,
+    metrics: OnceLock<Arc<Metrics>>,
+}
+
+const NOT_LEADING: &str = "the write was not sent, as this replica does not hold the Lease";
+
+impl SharedClient {
+    fn new(client: Client, config: Option<Config>, concurrency: usize) -> Arc<Self> {
+        let (renewed, metrics) = Default::default();
+        Arc::new(Self {
+            client: RwLock::new(client),
+            config,
+            renewed,
+            limiter: RequestLimiter::new(concurrency),
+            metrics,
+        })
+    }
+
+    async fn send(&self, request: Request<Body>) -> kube::Result<Response<Body>> {
+        let client = self.client.read().clone();
+        let Some(metrics) = self.metrics.get() else { return client.send(request).await };
+        let mut timer = RequestTimer { metrics, method: request.method().clone(), began: Instant::now(), code: None };
+        let response = client.send(request).await;
+        timer.code = response.as_ref().ok().map(|response| response.status().as_u16());
+        response
+    }
+}
+
+/// Counts a request when it is dropped, so that one that times out counts too.
+struct RequestTimer<'a> {
+    metrics: &'a Metrics,
+    method: Method,
+    began: Instant,
+    code: Option<u16>,
+}
+
+impl Drop for RequestTimer<'_> {
+    fn drop(&mut self) {
+        self.metrics.requested(self.method.as_str(), self.code, self.began.elapsed());
+    }
+}
+
+fn is_fenced(method: &Method, write_fence: Option<&WriteFence>) -> bool {
+    !method.is_safe() && write_fence.is_some_and(|write_fence| !write_fence.is_valid())
+}
+
+pub(crate) struct Reply {
+    pub(crate) body: Bytes,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Reply {
+    pub(crate) fn text(&self) -> Result<&str, ApiError> {
+        std::str::from_utf8(&self.body).map_err(|_| ApiError::Unanswered("the reply is not UTF-8".into()))
+    }
+}
+
+impl Connection {
+    pub(crate) async fn new(
+        access: Access,
+        names: Arc<Names>,
+        settings: &Settings,
+    ) -> Result<Arc<Self>, OperatorError> {
+        let (client, config) = match access {
+            Access::Client(client) => (client, None),
+            Access::Config(config) => configure(*config, &names).await?,
+            Access::Inferred => configure(infer(None).await?, &names).await?,
+            #[cfg(feature = "cli")]
+            Access::Context(context) => configure(infer(Some(context)).await?, &names).await?,
+        };
+        let shared = SharedClient::new(client, config, settings.concurrency);
+        Ok(Arc::new(Self { names, timeout: settings.request_timeout, shared, write_fence: None, guarded: None }))
+    }
+
+    /// The same, with a client that lives on the current runtime. A client that the user gave us has to be shared.
+    pub(crate) async fn with_own_sockets(self: &Arc<Self>) -> Result<Arc<Self>, OperatorError> {
+        let Some(config) = &self.shared.config else { return Ok(self.clone()) };
+        let shared = SharedClient::new(build(config.clone()).await?, Some(config.clone()), 1);
+        let other = Self { names: self.names.clone(), timeout: self.timeout, shared, write_fence: None, guarded: None };
+        self.metrics().into_iter().for_each(|metrics| other.measure(metrics));
+        Ok(Arc::new(other))
+    }
+
+    /// The connection for handlers. It sends no write while `mandate` is not valid, and neither does its client.
+    pub(crate) fn with_write_fence(&self, write_fence: Option<Arc<WriteFence>>) -> Arc<Self> {
+        let (shared, checked) = (self.shared.clone(), write_fence.clone());
+        let service = tower::service_fn(move |request: Request<Body>| {
+            let (shared, write_fence) = (shared.clone(), checked.clone());
+            async move {
+                if is_fenced(request.method(), write_fence.as_deref()) {
+                    return Err(kube::Error::Service(NOT_LEADING.into()));
+                }
+                shared.send(request).await
+            }
+        });
+        let is_needed = write_fence.is_some() || self.metrics().is_some();
+        let guarded = is_needed.then(|| Client::new(service, self.client().default_namespace()));
+        Arc::new(Self {
+            names: self.names.clone(),
+            timeout: self.timeout,
+            shared: self.shared.clone(),
+            write_fence,
+            guarded,
+        })
+    }
+
+    pub(crate) fn may_act(&self) -> bool {
+        self.write_fence.as_ref().is_none_or(|write_fence| write_fence.is_valid())
+    }
+
+    /// Counts all requests from now on.
+    pub(crate) fn measure(&self, metrics: &Arc<Metrics>) {
+        self.shared.metrics.get_or_init(|| metrics.clone());
+    }
+
+    pub(crate) fn metrics(&self) -> Option<&Arc<Metrics>> {
+        self.shared.metrics.get()
+    }
+
+    /// Fails if nobody answers or the credentials are refused: at the start, that is a mistake and not an outage.
+    pub(crate) async fn check(&self) -> Result<(), OperatorError> {
+        let place = self.shared.config.as_ref().map(|config| format!(" at {}", config.cluster_url)).unwrap_or_default();
+        match self.get::<serde::de::IgnoredAny>("/version").await {
+            Err(ApiError::Unanswered(reason)) => Err(fatal!(
+                "cannot reach the cluster{place}: {reason}. Check that it runs and that `kubectl cluster-info` works, \
+                 or use the `dev` command for a local one"
+            )),
+            Err(error) if error.is(401) => {
+                Err(fatal!("the cluster{place} refuses the credentials. Log in again, or correct the kubeconfig"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        self.guarded.clone().unwrap_or_else(|| self.shared.client.read().clone())
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<T, ApiError> {
+        let request = Request::get(url).body(Vec::new()).map_err(kube::core::request::Error::BuildRequest)?;
+        Ok(serde_json::from_slice(&self.send(request).await?.body)?)
+    }
+
+    pub(crate) async fn send(&self, request: Request<Vec<u8>>) -> Result<Reply, ApiError> {
+        // Boxed, or each async fn above this one would hold and copy the whole exchange.
+        self.shared.limiter.pass(Box::pin(self.send_at_once(request))).await
+    }
+
+    /// Skips the line: the Lease must be renewed however busy the handlers are.
+    pub(crate) async fn send_at_once(&self, request: Request<Vec<u8>>) -> Result<Reply, ApiError> {
+        self.within(self.timeout, async {
+            let (head, body) = self.open(request).await?.into_parts();
+            let warnings = head.headers.get_all(header::WARNING).iter().filter_map(|warning| warning.to_str().ok());
+            Ok(Reply { warnings: warnings.map(str::to_owned).collect(), body: collect(body).await? })
+        })
+        .await
+    }
+
+    pub(crate) async fn within<T>(
+        &self,
+        limit: Duration,
+        exchange: impl Future<Output = Result<T, ApiError>>,
+    ) -> Result<T, ApiError> {
+        let timed_out = |_| Err(ApiError::Unanswered(format!("timed out after {}", time::show(limit))));
+        tokio::time::timeout(limit, exchange).await.unwrap_or_else(timed_out)
+    }
+
+    /// Sends a request and returns a successful response's stream. The caller sets the deadline.
+    pub(crate) async fn open(&self, request: Request<Vec<u8>>) -> Result<Response<Body>, ApiError> {
+        let (head, body) = request.into_parts();
+        let body = Bytes::from(body);
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            if self.shared.client.read().valid_until().is_some_and(|end| end <= time::now()) {
+                self.renew().await;
+            }
+            if is_fenced(&head.method, self.write_fence.as_deref()) {
+                return Err(ApiError::Unanswered(NOT_LEADING.into()));
+            }
+            let request = Request::from_parts(head.clone(), Body::from(body.clone()));
+            let response = self.shared.send(request).await.map_err(|error| unanswered(&error))?;
+            let code = response.status().as_u16();
+            if response.status().is_success() {
+                return Ok(response);
+            }
+            let pause =
+                response.headers().get(header::RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+            let text = collect(response.into_body()).await?;
+            // Neither answer means that anything was done, so even a creation may be sent again.
+            match code {
+                401 if tries == 1 && self.renew().await => {}
+                429 if tries < 4 => tokio::time::sleep(Duration::from_secs(pause.unwrap_or(1))).await,
+                _ => {
+                    let status = serde_json::from_slice(&text)
+                        .unwrap_or_else(|_| Status::failure(&String::from_utf8_lossy(&text), ""));
+                    return Err(ApiError::Refused(status.with_code(code).boxed()));
+                }
+            }
+        }
+    }
+
+    /// Builds a new client, which reads the token file or runs the exec plugin again.
+    async fn renew(&self) -> bool {
+        let Some(config) = &self.shared.config else { return false };
+        let mut renewed = self.shared.renewed.lock().await;
+        // Requests fail in crowds, and one login serves them all.
+        if renewed.is_some_and(|at| at.elapsed() < Duration::from_secs(1)) {
+            return true;
+        }
+        let client = build(config.clone()).await;
+        *renewed = Some(Instant::now());
+        client.map(|client| *self.shared.client.write() = client).inspect_err(|error| tracing::warn!("{error}")).is_ok()
+    }
+}
+
+pub(crate) fn unanswered(error: &kube::Error) -> ApiError {
+    ApiError::Unanswered(match error {
+        // A failed exec plugin's error quotes its output, which may be a credential.
+        kube::Error::Auth(_) => {
+            "the credentials could not be obtained; run the kubeconfig's exec plugin by hand to see why".into()
+        }
+        _ => describe(error),
+    })
+}
+
+async fn collect(body: Body) -> Result<Bytes, ApiError> {
+    Ok(body.collect().await.map_err(|error| unanswered(&error))?.to_bytes())
+}
+
+async fn infer(context: Option<String>) -> Result<Config, OperatorError> {
+    let options = kube::config::KubeConfigOptions { context, ..Default::default() };
+    let problem = match Config::from_kubeconfig(&options).await {
+        Ok(config) => return Ok(config),
+        Err(problem) => problem,
+    };
+    // A broken kubeconfig must not send the operator to the cluster that it happens to run in.
+    let is_absent = match &problem {
+        kube::config::KubeconfigError::FindPath => true,
+        kube::config::KubeconfigError::ReadConfig(error, _) => error.kind() == std::io::ErrorKind::NotFound,
+        _ => false,
+    };
+    // The later lines of a YAML error quote the file, tokens and all.
+    let problem = describe(&problem).lines().next().unwrap_or_default().to_owned();
+    if let Some(context) = &options.context {
+        return Err(fatal!(
+            "the context {context:?} cannot be used: {problem}. Choose one of `kubectl config get-contexts`"
+        ));
+    }
+    if !is_absent {
+        return Err(fatal!(
+            "the kubeconfig cannot be used: {problem}. Correct the file, or point KUBECONFIG at another"
+        ));
+    }
+    Config::incluster().map_err(|_| {
+        fatal!(
+            "no cluster is configured: {problem}. Point KUBECONFIG at a kubeconfig, or use the `dev` command for a \
+             local cluster"
+        )
+    })
+}
+
+async fn configure(mut config: Config, names: &Names) -> Result<(Client, Option<Config>), OperatorError> {
+    // kube would repeat a POST after a 504, and could block one call for minutes.
+    config.default_retry = false;
+    let agent = format!("{} operator-core/{}", names.operator, env!("CARGO_PKG_VERSION"));
+    config.headers.extend(HeaderValue::try_from(agent).map(|agent| (header::USER_AGENT, agent)));
+    Ok((build(config.clone()).await?, Some(config)))
+}
+
+async fn build(config: Config) -> Result<Client, OperatorError> {
+    choose_tls_provider();
+    // Exec plugins run synchronously.
+    let built = tokio::task::spawn_blocking(|| Client::try_from(config)).await;
+    let problem = match built {
+        Ok(Ok(client)) => return Ok(client),
+        Ok(Err(error)) => match unanswered(&error) {
+            ApiError::Unanswered(reason) => reason,
+            refused => refused.to_string(),
+        },
+        Err(error) => error.to_string(),
+    };
+    Err(fatal!("the kubeconfig cannot be used: {problem}. Check its certificates and credentials"))
+}
+
+/// With two providers compiled in, rustls panics unless one is chosen. An earlier choice stands.
+#[allow(deprecated, reason = "ring is what kube builds with")]
+pub(crate) fn choose_tls_provider() {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::client::write_fence::Deadline;
+
+    #[tokio::test(start_paused = true)]
+    async fn without_the_mandate_no_write_is_sent_by_us_or_by_a_handlers_client() {
+        let seen = Arc::new(parking_lot::Mutex::new(Vec::new()));
+        let noted = seen.clone();
+        let server = tower::service_fn(move |request: Request<Body>| {
+            noted.lock().push(request.method().to_string());
+            async { Ok::<_, std::convert::Infallible>(Response::new(Body::empty())) }
+        });
+        let (access, names) = (Access::Client(Client::new(server, "ns")), Arc::new(Names::new("op").unwrap()));
+        let write_fence = Arc::new(WriteFence::lapsed());
+        let connection = Connection::new(access, names, &Settings::default())
+            .await
+            .unwrap()
+            .with_write_fence(Some(write_fence.clone()));
+        write_fence.grant(Deadline::after(Duration::from_secs(10)));
+        for expected in [&["GET", "GET", "PATCH", "PATCH"][..], &["GET", "GET"]] {
+            for method in [Method::GET, Method::PATCH] {
+                let request = || Request::builder().method(&method).uri("/").body(Vec::new()).unwrap();
+                let _ = (connection.send(request()).await, connection.client().request_text(request()).await);
+            }
+            assert_eq!(std::mem::take(&mut *seen.lock()), expected);
+            tokio::time::advance(Duration::from_secs(10)).await;
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What the server says about a kind: whether it serves it, and whether it would keep our state.
+
+use super::{connection::Connection, error::ApiError};
+use crate::object::{json, kind::KindRef};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResource, APIResourceList};
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+use std::collections::BTreeMap;
+
+pub(crate) fn group_path(api_version: &str) -> String {
+    format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
+}
+
+pub(crate) async fn resources(connection: &Connection, api_version: &str) -> Result<Vec<APIResource>, ApiError> {
+    Ok(connection.get::<APIResourceList>(&group_path(api_version)).await?.resources)
+}
+
+/// Whether `kind` has the status subresource. A kind that is not served is a 404.
+pub(crate) async fn has_status_subresource(connection: &Connection, kind: &KindRef) -> Result<bool, ApiError> {
+    let listed = resources(connection, &kind.resource.api_version).await?;
+    let serves = |name: &str| listed.iter().any(|resource| resource.name == name);
+    if !serves(&kind.resource.plural) {
+        return Err(ApiError::Refused(kube::core::Status::failure("not served", "NotFound").with_code(404).boxed()));
+    }
+    Ok(serves(&format!("{}/status", kind.resource.plural)))
+}
+
+/// Whether the installed CRD keeps `status.<operator>`. `None` if the server will not tell yet.
+///
+/// An operator with only a Role cannot read CRDs, but everyone may read the schemas that the server publishes.
+pub(crate) async fn keeps_state(
+    connection: &Connection,
+    kind: &KindRef,
+    cluster_wide: bool,
+) -> Result<Option<bool>, ApiError> {
+    let keeps = |schema: &Value| {
+        let status = &schema["properties"]["status"];
+        let keeps_unknown = |schema: &Value| schema["x-kubernetes-preserve-unknown-fields"] == true;
+        let is_declared = status["properties"][&connection.names.operator].is_object();
+        is_declared || keeps_unknown(status) || status.is_null() && keeps_unknown(schema)
+    };
+    if cluster_wide {
+        match connection
+            .get::<Value>(&format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}", kind.id()))
+            .await
+        {
+            Ok(crd) => {
+                let matters = |version: &&Value| version["storage"] == true || version["name"] == kind.resource.version;
+                let mut versions = json::items(&crd["spec"]["versions"]).iter().filter(matters);
+                return Ok(Some(versions.all(|version| keeps(&version["schema"]["openAPIV3Schema"]))));
+            }
+            Err(error) if error.is(403) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(published_schema(connection, kind).await?.as_ref().map(keeps))
+}
+
+async fn published_schema(connection: &Connection, kind: &KindRef) -> Result<Option<Value>, ApiError> {
+    #[derive(Deserialize)]
+    struct OpenApi {
+        components: Components,
+    }
+    #[derive(Deserialize)]
+    struct Components {
+        schemas: BTreeMap<String, Box<RawValue>>,
+    }
+    let resource = &kind.resource;
+    let published = match connection.get::<OpenApi>(&format!("/openapi/v3{}", group_path(&resource.api_version))).await
+    {
+        Err(error) if error.is(404) => return Ok(None),
+        published => published?,
+    };
+    let name: Vec<_> = resource.group.split('.').rev().chain([&*resource.version, &resource.kind]).collect();
+    Ok(published
+        .components
+        .schemas
+        .get(&name.join("."))
+        .map(|schema| serde_json::from_str(schema.get()))
+        .transpose()?)
+}

@@ -1,0 +1,11 @@
+//! Requests to the API server, as raw JSON.
+
+pub(crate) mod connection;
+pub(crate) mod discovery;
+pub(crate) mod discovery_cache;
+pub(crate) mod error;
+pub(crate) mod events;
+pub(crate) mod limiter;
+pub(crate) mod log_throttle;
+pub(crate) mod objects;
+pub(crate) mod write_fence;

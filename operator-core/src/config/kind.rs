@@ -1,0 +1,86 @@
+//! Everything that is fixed about how one operator handles one kind.
+
+use super::handler::{HandlerConfig, On};
+use crate::{
+    object::{kind::KindRef, names::Names, selector::Selector},
+    state::kopf::Kopf,
+};
+use serde_json::Value;
+use std::sync::Arc;
+
+pub(crate) struct KindConfig {
+    pub(crate) kind: KindRef,
+    pub(crate) names: Arc<Names>,
+    /// In the order in which they run.
+    pub(crate) handlers: Vec<Arc<HandlerConfig>>,
+    pub(crate) owned: Option<OwnedStatus>,
+    pub(crate) in_memory: bool,
+    /// Set by `.sensitive::<K>()`.
+    pub(crate) marked_sensitive: bool,
+    /// A filter on all of the kind's handlers.
+    pub(crate) select: Selector,
+    pub(crate) retired: Vec<String>,
+    pub(crate) kopf: Option<Kopf>,
+}
+
+/// What `#[crd]` tells about a kind's status.
+#[derive(Clone)]
+pub(crate) struct OwnedStatus {
+    /// Seeds the first write.
+    pub(crate) default_status: Value,
+    /// The part of the default without which a status does not decode.
+    pub(crate) required_status: Value,
+    /// False if the status type has `conditions` that could not hold ours.
+    pub(crate) takes_ready: bool,
+}
+
+/// Where the state document lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StateLocation {
+    Status,
+    Annotation,
+    Memory,
+}
+
+impl KindConfig {
+    pub(crate) fn state_location(&self) -> StateLocation {
+        match (self.in_memory, &self.owned) {
+            (true, _) => StateLocation::Memory,
+            (false, Some(_)) => StateLocation::Status,
+            (false, None) => StateLocation::Annotation,
+        }
+    }
+
+    pub(crate) fn is_our_finalizer(&self, name: &Value) -> bool {
+        *name == self.names.finalizer || self.kopf.as_ref().is_some_and(|kopf| *name == kopf.finalizer)
+    }
+
+    pub(crate) fn is_sensitive(&self) -> bool {
+        self.marked_sensitive || self.kind.is_secret()
+    }
+
+    /// Whether the old values of `path` must stay off the object.
+    pub(crate) fn hides(&self, path: &str) -> bool {
+        self.marked_sensitive || self.kind.is_secret() && !path.starts_with("metadata")
+    }
+
+    /// Whether an unchanged generation proves that nobody edited the spec. Some built-in kinds never count theirs.
+    pub(crate) fn trusts_generation(&self) -> bool {
+        self.kind.resource.group.contains('.')
+    }
+
+    /// Whether children can come from a timer, daemon or event handler, none of which writes the document.
+    pub(crate) fn has_unrecorded_children(&self) -> bool {
+        let is_guest = |on: &On| on.is_background() || matches!(on, On::Event);
+        self.handlers.iter().any(|handler| handler.has(is_guest) && !handler.needs.children.is_empty())
+    }
+
+    /// Whether the operator may put its finalizer on objects of this kind.
+    pub(crate) fn may_hold(&self) -> bool {
+        !self.in_memory
+            && self
+                .handlers
+                .iter()
+                .any(|handler| handler.has(|on| on.wants_finalizer()) || !handler.needs.children.is_empty())
+    }
+}

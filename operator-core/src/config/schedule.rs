@@ -1,0 +1,217 @@
+//! When a timer runs next.
+
+use super::policy::PerObject;
+use crate::{
+    error::{Error, Result},
+    time,
+};
+use croner::{
+    Cron,
+    parser::{CronParser, Seconds, Year},
+};
+use jiff::Timestamp;
+use std::{any::Any, time::Duration};
+use zoned::tz::TimeZone;
+
+/// A timer's options as they were given.
+#[derive(Clone, Default)]
+pub(crate) struct Timing {
+    pub(crate) interval: Option<PerObject<Duration>>,
+    pub(crate) idle: Option<PerObject<Duration>>,
+    pub(crate) initial_delay: Option<PerObject<Duration>>,
+    pub(crate) cron: Option<PerObject<String>>,
+    pub(crate) time_zone: Option<PerObject<String>>,
+    pub(crate) sharp: bool,
+}
+
+/// The same for one version of one object.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Schedule {
+    interval: Option<Duration>,
+    idle: Duration,
+    initial_delay: Duration,
+    cron: Option<Box<(Cron, TimeZone)>>,
+    sharp: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct History {
+    pub(crate) began: Timestamp,
+    /// When the schedule became what it is.
+    pub(crate) scheduled: Timestamp,
+    /// When someone else last changed the essence.
+    pub(crate) edited: Timestamp,
+    /// When the last run was due, and when it ended.
+    pub(crate) last: Option<(Timestamp, Timestamp)>,
+}
+
+impl History {
+    pub(crate) fn new(now: Timestamp) -> Self {
+        Self { began: now, scheduled: now, edited: now, last: None }
+    }
+}
+
+pub(crate) fn parse_cron(text: &str) -> Result<Cron, String> {
+    let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
+    parser
+        .parse(text)
+        .map_err(|error| format!("{text:?} is not a cron schedule of five fields, like \"30 2 * * 1-5\": {error}"))
+}
+
+pub(crate) fn parse_time_zone(name: &str) -> Result<TimeZone, String> {
+    TimeZone::get(name)
+        .map_err(|_| format!("{name:?} is not a time zone like \"Europe/Berlin\", or the system has no tzdata"))
+}
+
+impl Timing {
+    pub(crate) fn problem(&self) -> Option<&'static str> {
+        match (self.interval.is_some(), self.cron.is_some()) {
+            (true, true) => Some("a timer takes `interval` or `cron`, not both"),
+            (false, false) if self.idle.is_none() => Some("a timer needs `interval`, `cron` or `idle`"),
+            (false, _) if self.sharp => Some("`sharp` needs `interval`"),
+            (_, false) if self.time_zone.is_some() => Some("`time_zone` needs `cron`"),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn resolve(&self, object: &dyn Any) -> Result<Schedule> {
+        let zone = PerObject::resolve(&self.time_zone, "time_zone", object)?;
+        let zone = zone.as_deref().map_or(Ok(TimeZone::UTC), parse_time_zone).map_err(Error::permanent)?;
+        let cron = PerObject::resolve(&self.cron, "cron", object)?
+            .as_deref()
+            .map(parse_cron)
+            .transpose()
+            .map_err(Error::permanent)?;
+        let schedule = Schedule {
+            interval: PerObject::resolve(&self.interval, "interval", object)?,
+            idle: PerObject::resolve(&self.idle, "idle", object)?.unwrap_or_default(),
+            initial_delay: PerObject::resolve(&self.initial_delay, "initial_delay", object)?.unwrap_or_default(),
+            cron: cron.map(|cron| Box::new((cron, zone))),
+            sharp: self.sharp,
+        };
+        if schedule.interval.is_some_and(|interval| interval < Duration::from_millis(1)) {
+            return Err(Error::permanent("the `interval` is zero; make it longer"));
+        }
+        match &schedule.cron {
+            Some(cron) if schedule.next(&History::new(time::now())).is_none() => {
+                Err(Error::permanent(format_args!("the cron schedule \"{}\" names no real date", cron.0)))
+            }
+            _ => Ok(schedule),
+        }
+    }
+}
+
+impl std::fmt::Display for Timing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        fn show<T>(name: &str, option: &Option<PerObject<T>>, show: impl Fn(&T) -> String) -> Option<String> {
+            Some(match option.as_ref()? {
+                PerObject::Fixed(value) => format!("{name} {}", show(value)),
+                PerObject::Computed(_) => format!("{name} from the object"),
+            })
+        }
+        let span = |name, option| show(name, option, |span| time::show(*span));
+        let (cron, zone) = (show("cron", &self.cron, String::clone), show("time_zone", &self.time_zone, String::clone));
+        let parts = [
+            span("interval", &self.interval),
+            self.sharp.then(|| "sharp".into()),
+            cron,
+            zone,
+            span("idle", &self.idle),
+            span("initial_delay", &self.initial_delay),
+        ];
+        f.write_str(&parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl Schedule {
+    /// Times that pass during a run, or before the timer began, are skipped. `None` is "not until an edit".
+    pub(crate) fn next(&self, history: &History) -> Option<Timestamp> {
+        let earliest = time::later(history.began, self.initial_delay);
+        let due = match (&self.cron, self.interval, history.last) {
+            (Some(cron), _, last) => {
+                let after = last.map_or(earliest, |(due, ended)| due.max(ended)).max(history.scheduled);
+                let after =
+                    zoned::ZonedDateTime::new(zoned::Timestamp::from_second(after.as_second()).ok()?, cron.1.clone());
+                Timestamp::from_second(cron.0.find_next_occurrence(&after, false).ok()?.timestamp().as_second()).ok()?
+            }
+            (None, _, None) => earliest,
+            (None, Some(interval), Some((due, ended))) if self.sharp => {
+                let ticks = time::between(due, ended).as_millis() / interval.as_millis() + 1;
+                time::later(due, interval.saturating_mul(ticks.try_into().unwrap_or(u32::MAX)))
+            }
+            (None, Some(interval), Some((_, ended))) => time::later(ended, interval),
+            // An edit may come in the very millisecond in which the last run was due.
+            (None, None, Some((due, _))) => Some(time::later(history.edited, self.idle)).filter(|next| *next > due)?,
+        };
+        Some(if self.idle.is_zero() { due } else { due.max(time::later(history.edited, self.idle)) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    fn cron(text: &str, zone: &str) -> Result<Schedule> {
+        let fixed = |text: &str| Some(PerObject::Fixed(text.to_owned()));
+        Timing { cron: fixed(text), time_zone: fixed(zone), ..Timing::default() }.resolve(&())
+    }
+
+    fn runs(schedule: &Schedule, from: &str) -> [String; 2] {
+        let mut history = History::new(from.parse().unwrap());
+        [(); 2].map(|()| {
+            let due = schedule.next(&history).unwrap();
+            history.last = Some((due, due));
+            due.to_string()
+        })
+    }
+
+    #[test]
+    fn cron_follows_its_time_zone_through_daylight_saving() {
+        let nightly = cron("30 2 * * *", "Europe/Berlin").unwrap();
+        // 2:30 does not exist on the first night, and exists twice on the second.
+        assert_eq!(runs(&nightly, "2026-03-28T12:00:00Z"), ["2026-03-29T01:00:00Z", "2026-03-30T00:30:00Z"]);
+        assert_eq!(runs(&nightly, "2026-10-24T12:00:00Z"), ["2026-10-25T00:30:00Z", "2026-10-26T01:30:00Z"]);
+    }
+
+    #[test]
+    fn sunday_is_zero_and_either_day_field_matches() {
+        assert_eq!(
+            runs(&cron("0 0 3 * 0", "UTC").unwrap(), "2026-06-01T00:00:00Z"),
+            ["2026-06-03T00:00:00Z", "2026-06-07T00:00:00Z"]
+        );
+    }
+
+    #[test]
+    fn bad_schedules_are_refused() {
+        for (text, zone) in [
+            ("* * * * * *", "UTC"),
+            ("61 * * * *", "UTC"),
+            ("0 0 30 2 *", "UTC"),
+            ("", "UTC"),
+            ("* * * * *", "Mars/Olympus"),
+            ("* * * * *", "../../etc/passwd"),
+        ] {
+            assert!(cron(text, zone).is_err(), "{text} {zone}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn a_sharp_timer_stays_on_its_grid_and_never_overlaps(interval in 1..5000u64, took in 0..20_000u64) {
+            let schedule = Schedule { interval: Some(Duration::from_millis(interval)), sharp: true, ..Schedule::default() };
+            let start = Timestamp::UNIX_EPOCH;
+            let history = History { last: Some((start, time::later(start, Duration::from_millis(took)))), ..History::new(start) };
+            let next = schedule.next(&history).unwrap().as_millisecond() as u64;
+            prop_assert!(next.is_multiple_of(interval) && next > took && next <= took + interval);
+        }
+
+        #[test]
+        fn any_cron_text_is_refused_or_lies_ahead(text in "([0-9*,/L#W?-]{1,3} ){4}[0-9*,/L#-]{1,3}") {
+            if let Ok(schedule) = cron(&text, "UTC") {
+                let now = time::now();
+                prop_assert!(schedule.next(&History::new(now)).unwrap() > now);
+            }
+        }
+    }
+}

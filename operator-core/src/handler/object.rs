@@ -1,0 +1,268 @@
+//! A handler of objects: its function with the extractors bound, and what becomes of its value.
+
+use super::path::Path;
+use super::{
+    calling::{ReturnedChildren, Storable, on_blocking_pool},
+    rbac::rbac_setter,
+    trigger::Trigger,
+};
+use crate::object::digest::to_value;
+use crate::{
+    children::set::ChildSet,
+    config::{
+        handler::{HandlerConfig, On},
+        needs::Needs,
+        resources::Resources,
+        source::Source,
+    },
+    context::kind::{Code, Function},
+    error::{Error, Result},
+    extract::{
+        Extract, Invocation,
+        children::Children,
+        status::{edit_status, replace},
+    },
+    invoke::attempt::Attempt,
+    object::kind::{Decoder, Kind, KindRef},
+};
+use futures::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::{Serialize, de::DeserializeOwned};
+use std::{any::TypeId, marker::PhantomData, sync::Arc};
+
+/// A handler for objects of kind `K`, made without macros.
+///
+/// ```
+/// use k8s_openapi::api::core::v1::ConfigMap;
+/// use operator_core::{builder::{Handler, Path, Trigger}, prelude::*};
+/// use std::sync::Arc;
+///
+/// let colour = Path::new("data[\"colour\"]", |map: &ConfigMap| map.data.as_ref()?.get("colour"));
+/// let paint = Handler::new("paint", |map: Arc<ConfigMap>, (change, events): (Change<String>, Events)| async move {
+///     events.normal("Painted", format!("{} is now {:?}", map.name_any(), change.new));
+///     Ok(())
+/// });
+/// let operator = Operator::new("paint.example.com").handler(paint.on(Trigger::field(colour).labels("app=paint")));
+/// ```
+#[must_use]
+pub struct Handler<K> {
+    pub(crate) erased: ObjectHandler,
+    kind: PhantomData<fn() -> K>,
+}
+
+#[derive(Clone)]
+pub(crate) struct ObjectHandler {
+    pub(crate) config: HandlerConfig,
+    pub(crate) code: Code,
+    /// What was wrong with the options. It stops the start-up.
+    pub(crate) problems: Vec<String>,
+}
+
+impl ObjectHandler {
+    pub(super) fn add<K>(&mut self, trigger: Trigger<K>) {
+        self.config.triggers.push(trigger.config);
+        self.config.needs.add(trigger.needs);
+        self.code.hooks.push(trigger.hook);
+        self.problems.extend(trigger.problems);
+    }
+}
+
+impl<K: Kind> Handler<K> {
+    /// A handler that gets the object and an extractor, or a tuple of them. Give it triggers with [`on`](Self::on).
+    #[track_caller]
+    pub fn new<A: Extract<K>, W>(id: &str, function: impl Fn(Arc<K>, A) -> W + Send + Sync + 'static) -> Self
+    where
+        W: Future<Output = Result<()>> + Send + 'static,
+    {
+        calling(function).without_result(id)
+    }
+
+    /// The same for a function that blocks. It runs on the blocking pool.
+    #[track_caller]
+    pub fn blocking<A: Extract<K>>(
+        id: &str,
+        function: impl Fn(Arc<K>, A) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let function = Arc::new(function);
+        let call = move |invocation: Invocation<K>| {
+            let function = function.clone();
+            on_blocking_pool(invocation, move |invocation| function(invocation.object.clone(), A::extract(invocation)?))
+        };
+        Calling::new(needs_of::<K, A>(), true, call).without_result(id)
+    }
+
+    /// A handler whose value goes to `status.<id>`.
+    #[track_caller]
+    pub fn with_result<A: Extract<K>, V, W>(id: &str, function: impl Fn(Arc<K>, A) -> W + Send + Sync + 'static) -> Self
+    where
+        V: Serialize + JsonSchema + 'static,
+        W: Future<Output = Result<V>> + Send + 'static,
+    {
+        calling(function).storing_by_id(id, || schemars::schema_for!(V))
+    }
+
+    /// A handler that returns children, as `T`, `Option<T>` or `Vec<T>`. Its trigger is [`Trigger::child`].
+    #[track_caller]
+    pub fn with_children<A: Extract<K>, V, M, W>(
+        id: &str,
+        function: impl Fn(Arc<K>, A) -> W + Send + Sync + 'static,
+    ) -> Self
+    where
+        V: ReturnedChildren<M> + 'static,
+        W: Future<Output = Result<V>> + Send + 'static,
+    {
+        calling(function).converging(id)
+    }
+
+    #[track_caller]
+    pub(crate) fn from_parts(id: &str, needs: Needs, blocking: bool, function: Function) -> Self {
+        let config = HandlerConfig {
+            id: id.to_owned(),
+            was: Vec::new(),
+            source: Source::caller(),
+            kind: KindRef::if_known::<K>(),
+            resources: None,
+            metadata_only: K::metadata_api(),
+            decoder: Decoder::of::<K>(),
+            blocking,
+            triggers: Vec::new(),
+            needs,
+            result_schema: None,
+            returns_children: false,
+        };
+        Self {
+            erased: ObjectHandler { config, code: Code { function, hooks: Vec::new() }, problems: Vec::new() },
+            kind: PhantomData,
+        }
+    }
+
+    /// Adds a trigger. The handler runs once for an occurrence that matches several.
+    pub fn on(mut self, trigger: Trigger<K>) -> Self {
+        self.erased.add(trigger);
+        self
+    }
+
+    /// Chooses the kinds of a `DynamicObject` handler.
+    pub fn resources(mut self, resources: Resources) -> Self {
+        self.erased.config.resources = Some(resources);
+        self
+    }
+
+    /// Takes over the state of an earlier id.
+    pub fn was(mut self, id: &str) -> Self {
+        self.erased.config.was.push(id.to_owned());
+        self
+    }
+
+    rbac_setter!(erased.config.needs);
+}
+
+fn needs_of<K, A: Extract<K>>() -> Needs {
+    let mut needs = Needs::default();
+    A::declare(&mut needs);
+    needs
+}
+
+fn calling<K: Kind, A: Extract<K>, V: 'static, W>(
+    function: impl Fn(Arc<K>, A) -> W + Send + Sync + 'static,
+) -> Calling<K, V>
+where
+    W: Future<Output = Result<V>> + Send + 'static,
+{
+    Calling::new(needs_of::<K, A>(), false, move |invocation: Invocation<K>| {
+        let work = A::extract(&invocation).map(|extractors| function(invocation.object.clone(), extractors));
+        async move { work?.await }
+    })
+}
+
+#[doc(hidden)]
+pub struct Calling<K, V> {
+    needs: Needs,
+    blocking: bool,
+    call: Arc<dyn Fn(Invocation<K>) -> BoxFuture<'static, Result<V>> + Send + Sync>,
+}
+
+#[doc(hidden)]
+impl<K: Kind, V: 'static> Calling<K, V> {
+    pub fn new<W>(needs: Needs, blocking: bool, call: impl Fn(Invocation<K>) -> W + Send + Sync + 'static) -> Self
+    where
+        W: Future<Output = Result<V>> + Send + 'static,
+    {
+        Self { needs, blocking, call: Arc::new(move |invocation| Box::pin(call(invocation))) }
+    }
+
+    #[track_caller]
+    fn storing(self, id: &str, store: impl Fn(&Attempt, V) -> Result<()> + Copy + Send + Sync + 'static) -> Handler<K> {
+        let call = self.call;
+        let function = move |attempt: Arc<Attempt>| -> BoxFuture<'static, Result<()>> {
+            let work = Invocation::new(attempt.clone()).map(|invocation| call(invocation));
+            Box::pin(async move { store(&attempt, work?.await?) })
+        };
+        Handler::from_parts(id, self.needs, self.blocking, Arc::new(function))
+    }
+
+    /// The value goes to `status.<id>`.
+    #[track_caller]
+    pub fn storing_by_id(mut self, id: &str, schema: fn() -> schemars::Schema) -> Handler<K>
+    where
+        V: Storable,
+    {
+        if TypeId::of::<V>() == TypeId::of::<()>() {
+            return self.storing(id, |_, _| Ok(()));
+        }
+        self.needs.writes_status = true;
+        let mut handler = self.storing(id, |attempt, value| {
+            let value = value.encode()?;
+            attempt.stage(|object| Ok(replace(object, &attempt.handler().id, value)));
+            Ok(())
+        });
+        handler.erased.config.result_schema = Some(schema);
+        handler
+    }
+
+    /// `put` places the value in the status. `_status` only tells its type.
+    #[track_caller]
+    pub fn storing_in<S>(mut self, id: &str, _status: Path<K, S>, put: fn(&mut S, V)) -> Handler<K>
+    where
+        S: Default + Serialize + DeserializeOwned + 'static,
+    {
+        self.needs.writes_status = true;
+        self.storing(id, move |attempt, value| {
+            edit_status(attempt, |status| put(status, value));
+            Ok(())
+        })
+    }
+
+    /// The value is the handler's children.
+    #[track_caller]
+    pub fn converging<M>(mut self, id: &str) -> Handler<K>
+    where
+        V: ReturnedChildren<M>,
+    {
+        <Children<V::Child> as Extract<K>>::declare(&mut self.needs);
+        let call = self.call;
+        let function = move |attempt: Arc<Attempt>| -> BoxFuture<'static, Result<()>> {
+            let call = call.clone();
+            Box::pin(async move {
+                let invocation = Invocation::<K>::new(attempt.clone())?;
+                let child_set = Children::<V::Child>::extract(&invocation)?.child_set;
+                let On::Child(options) = attempt.trigger().on else {
+                    return Err(Error::permanent("its trigger is not `child`"));
+                };
+                let wanted = if attempt.job.prunes_all() { Vec::new() } else { call(invocation).await?.children() };
+                let wanted = wanted.iter().map(to_value).collect::<Result<_, _>>()?;
+                ChildSet { options, ..child_set }.converge(wanted).await
+            })
+        };
+        let mut handler = Handler::from_parts(id, self.needs, self.blocking, Arc::new(function));
+        handler.erased.config.returns_children = true;
+        handler
+    }
+}
+
+impl<K: Kind> Calling<K, ()> {
+    #[track_caller]
+    pub(crate) fn without_result(self, id: &str) -> Handler<K> {
+        self.storing(id, |_, ()| Ok(()))
+    }
+}

@@ -1,0 +1,71 @@
+//! Runs the handlers that have no object: at start-up, at the end, and for probes.
+
+use super::definition::OperatorDefinition;
+use crate::{
+    config::policy::Errors,
+    error::{OperatorError, fatal},
+    extract::global::Global,
+    handler::global::{GlobalHandler, GlobalOutput, Phase},
+    state::document::{Progress, State},
+    time,
+};
+use tracing::Instrument;
+
+impl OperatorDefinition {
+    pub(crate) fn at(&self, phase: Phase) -> impl Iterator<Item = &GlobalHandler> {
+        self.globals.iter().filter(move |handler| handler.phase == phase)
+    }
+
+    /// Runs the start-up handlers in order, and adds the states that they return.
+    pub(super) async fn start_up(&self, global: &mut Global) -> Result<(), OperatorError> {
+        for handler in self.at(Phase::Startup) {
+            match self.persist(handler, global).await {
+                Ok(provided) => global.states = std::mem::take(&mut global.states).and(provided.states),
+                Err(message) if handler.policy.errors == Errors::Ignore && handler.provides.is_empty() => {
+                    tracing::warn!(handler = handler.id, "failed, which is ignored: {message}");
+                }
+                Err(message) => {
+                    return Err(fatal!("the start-up handler {} ({}) failed: {message}", handler.id, handler.source));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs every cleanup handler, whatever becomes of the others.
+    pub(super) async fn clean_up(&self, global: &Global) {
+        let limit = self.options.settings.shutdown_timeout;
+        for handler in self.at(Phase::Cleanup) {
+            let ended = tokio::time::timeout(limit, self.persist(handler, global)).await;
+            if let Err(message) = ended.unwrap_or_else(|_| Err(format!("timed out after {}", time::show(limit)))) {
+                tracing::error!(handler = handler.id, "the cleanup failed: {message}");
+            }
+        }
+    }
+
+    async fn persist(&self, handler: &GlobalHandler, global: &Global) -> Result<GlobalOutput, String> {
+        let span = tracing::error_span!(target: "operator_core::handling", "handling", handler = handler.id);
+        let mut progress = Progress::new(time::now());
+        loop {
+            let error = match handler.attempt(global).instrument(span.clone()).await {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
+            };
+            handler.policy.record_failure(
+                &mut progress,
+                &error,
+                &self.options.settings.backoff,
+                time::now(),
+                fastrand::f64(),
+            );
+            let Some(next) = progress.next else { return Err(progress.message) };
+            match progress.state {
+                State::Waiting => tracing::info!(parent: &span, "waiting: {}", progress.message),
+                _ => {
+                    tracing::warn!(parent: &span, attempt = progress.failures, "failed, and runs again: {}", progress.message)
+                }
+            }
+            tokio::time::sleep_until(time::instant(next)).await;
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Tells the health and metrics routes about this operator.
+
+use super::{definition::OperatorDefinition, monitor::Monitor, watches::Watches};
+use crate::{
+    config::settings::Backoff,
+    election::elector::ElectionStatus,
+    error::OperatorError,
+    extract::global::Global,
+    handler::global::{GlobalHandler, Phase},
+    serve::{
+        Server,
+        health::{HealthSources, Probe},
+        runs,
+    },
+};
+use std::sync::Arc;
+
+/// Opens the port, if there is to be one, and has the handlers' attempts counted.
+pub(super) async fn listen(definition: &mut OperatorDefinition) -> Result<Option<Server>, OperatorError> {
+    let Some(address) = &definition.options.listen else { return Ok(None) };
+    let server = Server::start(address, &definition.names.operator).await?;
+    for kind_config in definition.kinds.iter().map(|handled| &handled.kind_config) {
+        kind_config
+            .handlers
+            .iter()
+            .for_each(|config| runs::announce(server.metrics(), kind_config.kind.name(), &config.id));
+    }
+    definition.options.observers.push(server.metrics().clone());
+    Ok(Some(server))
+}
+
+pub(super) fn sources(
+    definition: &OperatorDefinition,
+    global: &Global,
+    watches: &Watches,
+    monitor: &Arc<Monitor>,
+    election_status: Option<Arc<ElectionStatus>>,
+) -> HealthSources {
+    let settings = &definition.options.settings;
+    // Well beyond the longest round of a watch that is silent or fails.
+    let round = settings.request_timeout.saturating_mul(4).saturating_add(settings.watch_timeout);
+    let stall_limit = round.saturating_add(Backoff::REQUESTS.longest).saturating_mul(2);
+    let (lasting, monitor) = (watches.stores.all.clone(), monitor.clone());
+    // Kinds that are discovered have stores only during a term.
+    let stores = move || {
+        let term = monitor.term.lock().upgrade();
+        term.map_or_else(|| lasting.clone(), |term| Monitor::stores(&term))
+    };
+    let probes = definition.at(Phase::Probe).map(|handler| (handler.id.clone(), probe(handler, global))).collect();
+    HealthSources { stores: Box::new(stores), probes, election_status, stall_limit }
+}
+
+fn probe(handler: &GlobalHandler, global: &Global) -> Probe {
+    let shared = Arc::new((handler.clone(), global.clone()));
+    Arc::new(move || {
+        let shared = shared.clone();
+        Box::pin(async move {
+            let (handler, global) = &*shared;
+            Ok(handler.attempt(global).await?.value)
+        })
+    })
+}

@@ -1,0 +1,158 @@
+//! Which stores an operator needs, so that each kind is watched once, and the tasks that fill them.
+
+use super::definition::OperatorDefinition;
+use crate::{
+    cache::{
+        store::Store,
+        watcher::{Inspection, Watch},
+    },
+    client::connection::Connection,
+    config::{
+        handler::On,
+        kind::{KindConfig, StateLocation},
+    },
+    context::cluster::Stores,
+    object::{kind::KindRef, selector::Selector},
+};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::core::PartialObjectMeta;
+use std::{sync::Arc, time::Duration};
+use tokio::task::JoinSet;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+#[derive(Clone)]
+pub(crate) struct Watches {
+    pub(crate) stores: Stores,
+    /// For a scope that goes by the namespaces' labels.
+    pub(crate) namespaces: Option<Arc<Store>>,
+}
+
+/// What the server may leave out of a handled kind's watch.
+pub(crate) fn server_selector(definition: &OperatorDefinition, kind_config: &KindConfig) -> Selector {
+    // An object that leaves a selector unseen would keep our finalizer and miss its cleanup.
+    let is_safe = !kind_config.may_hold()
+        && !kind_config
+            .handlers
+            .iter()
+            .any(|handler| handler.returns_children || handler.has(|on| matches!(on, On::Delete { .. })));
+    if is_safe { definition.options.share.and(&kind_config.select) } else { definition.options.share.clone() }
+}
+
+impl Watches {
+    pub(crate) fn new(definition: &OperatorDefinition) -> Self {
+        let unselected = Selector::default();
+        let labelled = Selector::existing(&definition.names.parent);
+        let handler_configs = || definition.handler_configs();
+        let namespaces = (!definition.scope.labels.is_empty()).then(KindRef::of::<PartialObjectMeta<Namespace>>);
+        let handled = definition
+            .kinds
+            .iter()
+            .map(|kind| (kind.kind_config.kind.clone(), server_selector(definition, &kind.kind_config)));
+        let cached = handler_configs()
+            .flat_map(|handler| &handler.needs.caches)
+            .chain(&namespaces)
+            .chain(definition.indexes.iter().map(|(_, kind_config)| &kind_config.kind))
+            .map(|kind| (kind.clone(), unselected.clone()));
+        let children =
+            handler_configs().flat_map(|handler| &handler.needs.children).map(|kind| (whole(kind), labelled.clone()));
+        // The widest first, so that the narrower ones can share them.
+        let mut wanted: Vec<_> = handled.chain(cached).chain(children).collect();
+        wanted.sort_by_key(|(kind, selector)| (kind.metadata_only, !selector.is_empty()));
+        let mut watches = Self { stores: Stores::default(), namespaces: None };
+        for (kind, selector) in wanted {
+            let is_shared = watches.find(&kind, &selector).is_some()
+                || selector == labelled && watches.find(&kind, &unselected).is_some();
+            if !is_shared {
+                watches.stores.all.push(Store::new(kind, selector, &definition.scope.literal()));
+            }
+        }
+        let serving = |kind: &KindRef, selector: &Selector| {
+            watches.find(kind, selector).or(watches.find(kind, &unselected)).cloned()
+        };
+        let caches = handler_configs()
+            .flat_map(|handler| &handler.needs.caches)
+            .filter_map(|kind| Some((kind.clone(), serving(kind, &unselected)?)))
+            .collect();
+        let children = handler_configs()
+            .flat_map(|handler| &handler.needs.children)
+            .filter_map(|kind| Some((kind.clone(), serving(&whole(kind), &labelled)?)))
+            .collect();
+        let namespaces = namespaces.and_then(|kind| serving(&kind, &unselected));
+        Self { stores: Stores { caches, children, all: watches.stores.all }, namespaces }
+    }
+
+    /// A store of whole objects also serves those who want only the metadata.
+    pub(crate) fn find(&self, kind: &KindRef, selector: &Selector) -> Option<&Arc<Store>> {
+        let serves = |store: &&Arc<Store>| {
+            store.kind.resource == kind.resource
+                && (kind.metadata_only || !store.kind.metadata_only)
+                && store.selector == *selector
+        };
+        self.stores.all.iter().find(serves)
+    }
+
+    /// Begins when the first term has, or once this looks like a standby. Dropping the task ends the watches.
+    ///
+    /// A list from before the Lease was won has to be checked by a second one, which a free Lease can spare.
+    pub(super) fn start(
+        &self,
+        definition: &Arc<OperatorDefinition>,
+        connection: &Arc<Connection>,
+        has_begun: CancellationToken,
+    ) -> AbortOnDropHandle<()> {
+        const ELECTION: Duration = Duration::from_millis(250);
+        let (watches, definition, connection) = (self.clone(), definition.clone(), connection.clone());
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            let _ = tokio::time::timeout(ELECTION, has_begun.cancelled()).await;
+            let _tasks = watches.follow_all(&definition, &connection);
+            std::future::pending().await
+        }))
+    }
+
+    fn follow_all(&self, definition: &OperatorDefinition, connection: &Arc<Connection>) -> JoinSet<()> {
+        let mut tasks = JoinSet::new();
+        for store in &self.stores.all {
+            let is_served_here = |kind_config: &&KindConfig| {
+                self.find(&kind_config.kind, &server_selector(definition, kind_config))
+                    .is_some_and(|found| Arc::ptr_eq(found, store))
+            };
+            let kind_config = definition.kinds.iter().map(|kind| &*kind.kind_config).find(is_served_here);
+            follow(definition, connection, store, kind_config, &mut tasks);
+        }
+        tasks
+    }
+}
+
+/// Drift is judged on the whole child.
+fn whole(kind: &KindRef) -> KindRef {
+    KindRef { metadata_only: false, ..kind.clone() }
+}
+
+pub(super) fn follow(
+    definition: &OperatorDefinition,
+    connection: &Arc<Connection>,
+    store: &Arc<Store>,
+    kind_config: Option<&KindConfig>,
+    tasks: &mut JoinSet<()>,
+) {
+    let inspection = match kind_config.map(KindConfig::state_location) {
+        None => Inspection::None,
+        Some(StateLocation::Status) => Inspection::StateField,
+        Some(_) => Inspection::Subresources,
+    };
+    for part in 0..store.namespaces.len() {
+        let (cluster_wide, silence_limit) =
+            (definition.scope.literal().is_empty(), definition.options.settings.watch_timeout);
+        tasks.spawn(
+            Watch {
+                connection: connection.clone(),
+                store: store.clone(),
+                part,
+                inspection,
+                cluster_wide,
+                silence_limit,
+            }
+            .run(),
+        );
+    }
+}

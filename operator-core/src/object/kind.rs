@@ -1,0 +1,141 @@
+//! Kinds of objects: the Rust types, and what the engine needs to know of them without the type.
+
+use super::json;
+use crate::{
+    error::{Error, Result},
+    text::shorten,
+};
+use kube::{
+    Resource,
+    core::{ApiResource, ClusterResourceScope, DynamicObject},
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use std::{
+    any::{Any, TypeId},
+    sync::Arc,
+};
+
+/// A type that handlers can take: any kube resource, `PartialObjectMeta<K>` or `DynamicObject`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a Kubernetes resource",
+    label = "expected a type that implements `kube::Resource` and `Deserialize`",
+    note = "with `#[derive(CustomResource)]`, name the generated kind and not its spec"
+)]
+pub trait Kind: Resource<DynamicType: Describe, Scope: 'static> + DeserializeOwned + Send + Sync + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<K> Kind for K where K: Resource<DynamicType: Describe, Scope: 'static> + DeserializeOwned + Send + Sync + 'static {}
+
+/// Tells kinds that are known at compile time from those that discovery finds.
+pub trait Describe: Sized {
+    fn known() -> Option<Self>;
+}
+
+impl Describe for () {
+    fn known() -> Option<Self> {
+        Some(())
+    }
+}
+
+impl Describe for ApiResource {
+    fn known() -> Option<Self> {
+        None
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct KindRef {
+    pub(crate) resource: ApiResource,
+    pub(crate) namespaced: bool,
+    pub(crate) metadata_only: bool,
+}
+
+impl KindRef {
+    pub(crate) fn of<K: Kind<DynamicType = ()>>() -> Self {
+        Self::with::<K>(&())
+    }
+
+    /// `None` for `DynamicObject`.
+    pub(crate) fn if_known<K: Kind>() -> Option<Self> {
+        K::DynamicType::known().map(|known| Self::with::<K>(&known))
+    }
+
+    fn with<K: Kind>(known: &K::DynamicType) -> Self {
+        Self {
+            resource: ApiResource::erase::<K>(known),
+            namespaced: TypeId::of::<K::Scope>() != TypeId::of::<ClusterResourceScope>(),
+            metadata_only: K::metadata_api(),
+        }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.resource.kind
+    }
+
+    /// The name that RBAC and CRDs use, like `jobs.batch`. It is the same in every version.
+    pub(crate) fn id(&self) -> String {
+        let ApiResource { plural, group, .. } = &self.resource;
+        if group.is_empty() { plural.clone() } else { format!("{plural}.{group}") }
+    }
+
+    pub(crate) fn is(&self, group: &str, kind: &str) -> bool {
+        self.resource.group == group && self.resource.kind == kind
+    }
+
+    /// Whether an owner reference is to this kind, in whatever version.
+    pub(crate) fn is_named_by(&self, reference: &Value) -> bool {
+        let version = json::text(&reference["apiVersion"]).parse::<kube::core::GroupVersion>();
+        version.is_ok_and(|version| self.is(&version.group, json::text(&reference["kind"])))
+    }
+
+    pub(crate) fn is_secret(&self) -> bool {
+        self.is("", "Secret")
+    }
+
+    pub(crate) fn url(&self, namespace: Option<&str>) -> String {
+        DynamicObject::url_path(&self.resource, namespace.filter(|_| self.namespaced))
+    }
+}
+
+/// A decoded object whose type only its handler knows.
+pub(crate) type Typed = Arc<dyn Any + Send + Sync>;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Decoder {
+    pub(crate) type_id: TypeId,
+    pub(crate) decode: fn(&Value) -> Result<Typed, DecodeError>,
+}
+
+impl Decoder {
+    pub(crate) fn of<K: Kind>() -> Self {
+        Self { type_id: TypeId::of::<K>(), decode: |value| Ok(Arc::new(decode::<K>(value)?)) }
+    }
+}
+
+/// Where and why JSON does not fit a Rust type.
+#[derive(Clone, Debug)]
+pub(crate) struct DecodeError {
+    path: String,
+    reason: String,
+}
+
+impl DecodeError {
+    /// serde's reason quotes the value, so a sensitive kind gets the path alone.
+    pub(crate) fn describe(&self, sensitive: bool) -> String {
+        let reason = if sensitive { "the value is not shown" } else { &self.reason };
+        format!("{} does not fit the operator's type ({})", self.path, shorten(reason, 300))
+    }
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, DecodeError> {
+    // Tracking the path costs time, so only a failure pays for it.
+    T::deserialize(value).or_else(|_| serde_path_to_error::deserialize(value)).map_err(|error| DecodeError {
+        path: if error.path().iter().next().is_some() { error.path().to_string() } else { "the object".into() },
+        reason: error.into_inner().to_string(),
+    })
+}
+
+pub(crate) fn downcast<K: 'static>(object: &dyn Any) -> Result<&K> {
+    object.downcast_ref().ok_or_else(|| Error::permanent("the object has another type"))
+}

@@ -1,0 +1,11 @@
+//! Kubernetes objects as data: their text, kinds, selectors, digests and conditions.
+
+pub(crate) mod bookkeeping;
+pub(crate) mod cached;
+pub(crate) mod conditions;
+pub(crate) mod digest;
+pub(crate) mod json;
+pub(crate) mod kind;
+pub(crate) mod names;
+pub(crate) mod secrets;
+pub(crate) mod selector;

@@ -1,0 +1,5 @@
+//! The formats that an operator stores on objects.
+
+pub(crate) mod document;
+pub(crate) mod kopf;
+pub(crate) mod retry;

@@ -1,0 +1,35 @@
+//! The annotation by which the `retry` command reaches an operator.
+
+use crate::object::names::Names;
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Retry<'a> {
+    All,
+    Handler(&'a str),
+    /// Someone decided that a lost or damaged document may be replaced by an empty one.
+    AsNew,
+}
+
+impl<'a> Retry<'a> {
+    /// The request on `object`, with the text that tells it from earlier ones.
+    pub(crate) fn on(object: &'a Value, names: &Names) -> Option<(Self, &'a str)> {
+        let text = object["metadata"]["annotations"][&names.retry].as_str()?;
+        let request = match text.split_once(' ') {
+            None => Self::All,
+            Some((_, "!new")) => Self::AsNew,
+            Some((_, id)) => Self::Handler(id),
+        };
+        Some((request, text))
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn to_annotation(self) -> String {
+        let nonce = format!("{:x}", fastrand::u64(..));
+        match self {
+            Self::All => nonce,
+            Self::Handler(id) => format!("{nonce} {id}"),
+            Self::AsNew => format!("{nonce} !new"),
+        }
+    }
+}

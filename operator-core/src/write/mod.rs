@@ -1,4 +1,0 @@
-//! From staged edits to the fewest requests that store them.
-
-pub(crate) mod draft;
-pub(crate) mod patch;

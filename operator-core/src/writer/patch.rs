@@ -1,0 +1,137 @@
+//! The next request for a draft. "Done" goes in the last one, so it is never stored before what it vouches for.
+
+use super::draft::Draft;
+use crate::{
+    client::objects::Endpoint,
+    config::kind::{KindConfig, StateLocation},
+    object::{
+        conditions::{self, Condition, Health},
+        json,
+    },
+    state::document,
+};
+use jiff::Timestamp;
+use serde_json::Value;
+
+/// What the operator itself wants on the object.
+#[derive(Default)]
+pub(crate) struct Bookkeeping {
+    /// The document's text. It goes along with any write to its home.
+    pub(crate) document: Option<String>,
+    /// And this makes it worth a write of its own.
+    pub(crate) document_changed: bool,
+    pub(crate) finalizer: Option<bool>,
+    /// Marks Kopf's state as this object's, so that a copy is not taken for handled.
+    pub(crate) takes_over: bool,
+    pub(crate) readiness: Option<Readiness>,
+}
+
+pub(crate) struct Readiness {
+    pub(crate) health: Health,
+    pub(crate) message: String,
+    pub(crate) now: Timestamp,
+}
+
+pub(crate) struct Write {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) patch: Value,
+    /// Nothing is left to write after this one.
+    pub(crate) is_last: bool,
+    pub(crate) has_document: bool,
+}
+
+pub(crate) fn next_write(
+    draft: &Draft,
+    kind_config: &KindConfig,
+    has_subresource: bool,
+    book: &Bookkeeping,
+) -> Option<Write> {
+    let mut main = main_patch(draft, kind_config, book);
+    let mut status = status_patch(draft, kind_config, book);
+    if !has_subresource && !status.is_null() {
+        json::set(&mut main, &["status"], Some(status["status"].take()));
+        status = Value::Null;
+    }
+    let names = &kind_config.names;
+    let ((first, early), (last, mut late), place) = match kind_config.state_location() {
+        StateLocation::Status => ((Endpoint::Main, main), (Endpoint::Status, status), vec!["status", &names.operator]),
+        _ => ((Endpoint::Status, status), (Endpoint::Main, main), vec!["metadata", "annotations", &names.state]),
+    };
+    let has_document = book.document.is_some() && (book.document_changed || !late.is_null());
+    if has_document {
+        json::set(&mut late, &place, book.document.clone().map(Value::from));
+    }
+    let mut write = match (early.is_null(), late.is_null()) {
+        (true, true) => return None,
+        (false, is_last) => Write { endpoint: first, patch: early, is_last, has_document: false },
+        (true, false) => Write { endpoint: last, patch: late, is_last: true, has_document },
+    };
+    // The only guard that `/status` honours. It also keeps the write off a new object of the same name.
+    json::set(
+        &mut write.patch,
+        &["metadata", "resourceVersion"],
+        Some(draft.base["metadata"]["resourceVersion"].clone()),
+    );
+    Some(write)
+}
+
+fn main_patch(draft: &Draft, kind_config: &KindConfig, book: &Bookkeeping) -> Value {
+    let mut patch =
+        if draft.edits_status_alone() { Value::Null } else { json::merge_patch(&draft.base, &draft.current) };
+    json::set(&mut patch, &["status"], None);
+    let metadata = &draft.current["metadata"];
+    let finalizers = json::items(&metadata["finalizers"]);
+    let has_own = finalizers.iter().any(|name| *name == kind_config.names.finalizer);
+    // The server lets no finalizer onto an object that is going.
+    if let Some(wanted) = book.finalizer.filter(|wanted| !wanted || metadata["deletionTimestamp"].is_null())
+        && (wanted != has_own
+            || finalizers.iter().filter(|name| kind_config.is_our_finalizer(name)).count() > wanted.into())
+    {
+        let others = finalizers.iter().filter(|name| !kind_config.is_our_finalizer(name)).cloned();
+        let list = others.chain(wanted.then(|| kind_config.names.finalizer.clone().into())).collect();
+        json::set(&mut patch, &["metadata", "finalizers"], Some(list));
+    }
+    if book.takes_over && metadata["annotations"][&kind_config.names.taken_over].is_null() {
+        json::set(
+            &mut patch,
+            &["metadata", "annotations", &kind_config.names.taken_over],
+            Some(metadata["uid"].clone()),
+        );
+    }
+    if patch.as_object().is_some_and(|members| members.is_empty()) { Value::Null } else { patch }
+}
+
+fn status_patch(draft: &Draft, kind_config: &KindConfig, book: &Bookkeeping) -> Value {
+    let old = &draft.base["status"];
+    let mut new = draft.current["status"].clone();
+    if let Some(owned) = &kind_config.owned {
+        if let Some(readiness) = book.readiness.as_ref().filter(|_| speaks_for_object(old, kind_config)) {
+            let generation = draft.base["metadata"]["generation"].as_i64();
+            if new.is_null() {
+                new.clone_from(&owned.default_status);
+            }
+            json::set(&mut new, &["observedGeneration"], generation.map(Value::from));
+            if owned.takes_ready && conditions::find(&new["conditions"], "Ready").is_none_or(conditions::is_ours) {
+                let Readiness { health, message, now } = readiness;
+                let status = if *health == Health::Succeeded { "True" } else { "False" };
+                let ready = Condition { type_: "Ready", status, reason: health.reason(), message, generation };
+                let list = conditions::with(&new["conditions"], &ready, *now);
+                json::set(&mut new, &["conditions"], Some(list));
+            }
+        }
+        // The server refuses a status that lacks a required field.
+        if new != *old || book.document_changed {
+            let defaults = if new.is_null() { &owned.default_status } else { &owned.required_status };
+            json::fill(&mut new, defaults);
+        }
+    }
+    match json::merge_patch(old, &new) {
+        Value::Null => Value::Null,
+        patch => Value::from_iter([("status", patch)]),
+    }
+}
+
+/// Of several operators that claim one CRD, the first by name keeps `Ready`, or they would fight over it.
+fn speaks_for_object(status: &Value, kind_config: &KindConfig) -> bool {
+    document::keys_in(status).all(|other| *other >= kind_config.names.operator)
+}
