@@ -1,4 +1,4 @@
-//! Says for each handler how it stands with an object, from the same plan that the operator follows.
+//! Says for each handler what it does for an object, from the same plan that the operator follows.
 
 use crate::{
     client::{connection::Connection, error::ApiError},
@@ -14,6 +14,7 @@ use crate::{
         filters::{self, Matches},
         input::{PlanInput, Presence},
         load::load,
+        order::awaited,
         status::HandlerStatus,
         view::View,
         volatile::VolatileState,
@@ -60,7 +61,7 @@ pub(crate) fn explain(kind_config: &Arc<KindConfig>, object: Value, states: &Val
             HandlerStatus::Parked(_) if needs_running_operator(&view, handler, states) => {
                 ("unknown", "its `when` cannot be tried here, without the `State` of a start-up handler".into())
             }
-            HandlerStatus::Parked(problem) => ("parked", problem.clone()),
+            HandlerStatus::Parked(problem) => ("parked", problem.to_string()),
             HandlerStatus::Held { by, .. } => ("waits", format!("until {} has finished", kind_config.handlers[*by].id)),
             HandlerStatus::Idle { .. } => match blocker(&view, &plan.statuses, handler, *matches) {
                 Some(id) => ("waits", format!("until {id} has finished")),
@@ -94,19 +95,12 @@ fn needs_running_operator(view: &View, handler: &HandlerConfig, states: &Values)
 }
 
 /// The unfinished handler that a level-triggered one comes after. Its own runs leave no record to tell that from.
-fn blocker<'a>(
-    view: &View,
-    statuses: &[HandlerStatus],
-    handler: &'a HandlerConfig,
-    matches: Matches,
-) -> Option<&'a String> {
-    let is_unfinished = |id: &&String| {
-        let mut others = view.kind_config.handlers.iter().zip(statuses);
-        others.any(|(other, status)| other.id == **id && !matches!(status, HandlerStatus::Idle { .. }))
-    };
+fn blocker(view: &View, statuses: &[HandlerStatus], handler: &HandlerConfig, matches: Matches) -> Option<String> {
     let triggers = handler.triggers.iter().enumerate();
-    let level = triggers.filter(|(at, trigger)| matches.passes(*at) && trigger.on.is_level() && !view.is_terminating());
-    level.flat_map(|(_, trigger)| &trigger.after).find(is_unfinished)
+    let mut level =
+        triggers.filter(|(at, trigger)| matches.passes(*at) && trigger.on.is_level() && !view.is_terminating());
+    let awaited = level.find_map(|(_, trigger)| awaited(&view.kind_config, statuses, trigger, Purpose::Reconcile))?;
+    Some(view.kind_config.handlers[awaited].id.clone())
 }
 
 fn times(count: u32) -> String {

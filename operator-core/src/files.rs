@@ -37,28 +37,14 @@ pub(crate) fn parse_objects(name: &str, bytes: &[u8]) -> Result<Vec<FileObject>,
     Ok(objects)
 }
 
+/// UTF-8, or UTF-16 with a byte order mark.
 fn decode(bytes: &[u8]) -> Result<String, SyntaxError> {
-    let (text, is_whole) = match bytes {
-        [0xFF, 0xFE, rest @ ..] => decode_utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => decode_utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => match rest.utf8_chunks().next() {
-            Some(chunk) => (chunk.valid().to_owned(), chunk.invalid().is_empty()),
-            None => (String::new(), true),
-        },
-    };
-    if is_whole {
-        Ok(text)
-    } else {
-        Err(SyntaxError::new(last_line(&text), "this is not Unicode text. Save it as UTF-8"))
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    if is_damaged {
+        let intact = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+        return Err(SyntaxError::new(last_line(intact), "this is not Unicode text. Save it as UTF-8"));
     }
-}
-
-/// The text up to the first damage, and whether that is all of it.
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> (String, bool) {
-    let units = bytes.as_chunks().0.iter().copied().map(unit);
-    let text: String = char::decode_utf16(units).map_while(Result::ok).collect();
-    let is_whole = text.encode_utf16().count() * 2 == bytes.len();
-    (text, is_whole)
+    Ok(text.into_owned())
 }
 
 fn documents(text: &str) -> Result<Vec<Document>, SyntaxError> {

@@ -28,7 +28,7 @@ pub(crate) struct QueueMetrics {
     pub(crate) active: Gauge,
     pub(crate) adds: Counter,
     pub(crate) waits: Histogram,
-    pub(crate) turns: Histogram,
+    pub(crate) work_durations: Histogram,
 }
 
 fn seconds() -> Histogram {
@@ -47,7 +47,7 @@ impl Metrics {
             watch_ages: Family::default(),
             watches_up: Family::default(),
             leadership: Family::default(),
-            queue: QueueMetrics { depth, active, adds, waits: seconds(), turns: seconds() },
+            queue: QueueMetrics { depth, active, adds, waits: seconds(), work_durations: seconds() },
         };
         metrics.register(operator);
         metrics
@@ -62,12 +62,12 @@ impl Metrics {
         all.register("operator_watch_age_seconds", "Time since a watch heard from the server", self.watch_ages.clone());
         all.register("operator_watch_up", "Whether the watches of a kind work", self.watches_up.clone());
         all.register("leader_election_master_status", "Whether this replica leads", self.leadership.clone());
-        let QueueMetrics { depth, active, adds, waits, turns } = self.queue.clone();
+        let QueueMetrics { depth, active, adds, waits, work_durations } = self.queue.clone();
         let queue = all.sub_registry_with_label(("name".into(), operator.to_owned().into()));
         queue.register("workqueue_depth", "Objects that wait for a worker", depth);
         queue.register("workqueue_adds", "How often an object joined the queue", adds);
         queue.register("workqueue_queue_duration_seconds", "How long objects waited for a worker", waits);
-        queue.register("workqueue_work_duration_seconds", "How long workers spent on an object", turns);
+        queue.register("workqueue_work_duration_seconds", "How long workers spent on an object", work_durations);
         queue.register("operator_active_workers", "Objects that are with a worker", active);
     }
 

@@ -211,7 +211,7 @@ impl Operator {
     }
 
     fn selector(&mut self, text: &str) -> Selector {
-        Selector::parse(text, true).map_err(|problem| self.problems.push(problem)).unwrap_or_default()
+        Selector::parse(text, true).map_err(|problem| self.problems.push(problem.to_string())).unwrap_or_default()
     }
 
     fn for_kind<K: Kind<DynamicType = ()>>(mut self, set: impl FnOnce(&mut KindOptions)) -> Self {

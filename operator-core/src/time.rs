@@ -45,11 +45,13 @@ pub(crate) fn rfc3339(time: Timestamp) -> String {
     format!("{time:.0}")
 }
 
-pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{0:?} is not a duration; write it like \"500ms\", \"30s\" or \"1h 30m\"")]
+pub(crate) struct DurationError(String);
+
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, DurationError> {
     let span = text.trim().parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    span.ok()
-        .and_then(|signed| signed.try_into().ok())
-        .ok_or_else(|| format!("{text:?} is not a duration; write it like \"500ms\", \"30s\" or \"1h 30m\""))
+    span.ok().and_then(|signed| signed.try_into().ok()).ok_or_else(|| DurationError(text.into()))
 }
 
 pub(crate) fn show(duration: Duration) -> String {

@@ -68,13 +68,13 @@ fn check_extractors(signature: &Signature<'_>, triggers: &[Trigger]) -> Result<(
     let mut paths: Vec<_> =
         triggers.iter().filter(follows).map(|trigger| trigger.path.as_ref().map(path::Path::text)).collect();
     paths.dedup();
-    let misfit = |name: &str, fits: bool, message: &str| match signature.taking(name).next() {
+    let require = |name: &str, fits: bool, message: &str| match signature.taking(name).next() {
         Some(parameter) if !fits => Err(Error::new_spanned(parameter, message)),
         _ => Ok(()),
     };
-    misfit("Change", paths.len() < 2, "`Change` cannot follow two paths; take `Diff` instead")?;
-    misfit("Change", matches!(paths[..], [Some(_)]), "`Change` needs a path, as in `#[on_field(spec.size)]`")?;
+    require("Change", paths.len() < 2, "`Change` cannot follow two paths; take `Diff` instead")?;
+    require("Change", matches!(paths[..], [Some(_)]), "`Change` needs a path, as in `#[on_field(spec.size)]`")?;
     let has_baseline = !paths.is_empty() || triggers.iter().any(|trigger| trigger.name == "on_create");
-    misfit("Diff", has_baseline, "`Diff` needs #[on_create], #[on_update] or #[on_field]")?;
-    misfit("Failure", false, "only an `on_failure` hook can take `Failure`")
+    require("Diff", has_baseline, "`Diff` needs #[on_create], #[on_update] or #[on_field]")?;
+    require("Failure", false, "only an `on_failure` hook can take `Failure`")
 }

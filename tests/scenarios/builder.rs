@@ -152,3 +152,12 @@ async fn a_step_whose_hook_panics_keeps_to_its_retries() {
     event(&test, "a", "HandlerFailed").await;
     assert_eq!(journal.count("step"), 2);
 }
+
+#[tokio::test]
+async fn a_result_goes_where_the_builder_puts_it() {
+    let measure = async |widget: Arc<Widget>, ()| Ok(widget.spec.size);
+    let handler = Handler::with_result_in("measure", measure, |status, size| status.size = size);
+    let (test, _) = start(only![].handler(handler.on(Trigger::create()))).await;
+    test.apply(&widget("a", json!({"size": 7}))).await;
+    assert_eq!(test.wait_ready::<Widget>("a").await.status.unwrap().size, Some(7));
+}

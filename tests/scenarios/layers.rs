@@ -1,5 +1,8 @@
 //! The layers of operator-core import in one direction: each uses only those that its lib.rs declares before it.
 
+mod imports;
+mod rules;
+
 use proc_macro2::{TokenStream, TokenTree};
 use quote::ToTokens;
 use std::{collections::BTreeMap, fs, path::Path};
@@ -141,12 +144,16 @@ fn read(src: &Path, folder: &Path, sources: &mut Sources) {
     }
 }
 
-#[test]
-fn no_layer_uses_a_higher_one() {
+fn sources() -> Sources {
     let (src, mut sources) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../operator-core/src"), Sources::new());
     read(&src, &src, &mut sources);
     assert!(sources.contains_key("object/mod.rs"));
-    let found = violations(&sources);
+    sources
+}
+
+#[test]
+fn no_layer_uses_a_higher_one() {
+    let found = violations(&sources());
     assert!(found.is_empty(), "move what is used down, or its user up:\n{}", found.join("\n"));
 }
 

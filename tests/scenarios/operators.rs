@@ -358,3 +358,37 @@ async fn the_server_takes_what_the_metadata_helpers_make() {
     let made = test.get::<Deployment>(&meta::name(&["a", "Köln/Süd"])).await.unwrap();
     assert_eq!((made.labels(), &made.owner_references()[0].uid), (owner.labels(), &owner.uid().unwrap()));
 }
+
+#[index]
+fn slowly_by_name(map: &ConfigMap, journal: State<Journal>) -> (String, ()) {
+    if map.name_any() == "slow" {
+        journal.note("indexing");
+        // Off the runtime's worker, so that only a lock could hold up the others.
+        tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(journal.pass("index")));
+    }
+    (map.name_any(), ())
+}
+
+#[on_create]
+async fn read_beside_index(_: &Widget, maps: Cache<ConfigMap>, journal: State<Journal>) -> Result<()> {
+    journal.note(format!("found {}", maps.get("quick")?.is_some()));
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn an_index_function_holds_no_lock_that_a_reader_of_the_cache_needs() {
+    let operator = only![slowly_by_name, read_beside_index];
+    let (test, journal) = prepare(operator.clone()).await;
+    test.apply(&config_map("quick", json!({}))).await;
+    let operator = operator.state(journal.clone()).config(test.config()).namespaces([test.namespace()]).standalone();
+    let running = tokio::spawn(operator.run(std::future::pending()));
+    test.apply(&widget("first", json!({}))).await;
+    journal.wait_for(&test, "found true").await;
+    journal.close("index");
+    test.apply(&config_map("slow", json!({}))).await;
+    journal.wait_for(&test, "indexing").await;
+    test.apply(&widget("second", json!({}))).await;
+    test.wait_until("the cache is read meanwhile", async || journal.count("found true") == 2).await;
+    journal.open("index");
+    running.abort();
+}

@@ -2,7 +2,7 @@
 
 use crate::{
     replica::{Replica, Timing, cluster, exchange, give_work},
-    support::{Journal, config_map, only, prepare},
+    support::{Journal, Widget, config_map, only, prepare, start, widget},
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResourceExt, api::Patch};
@@ -214,4 +214,25 @@ async fn both_routes_show_a_probes_value_and_fail_with_it() {
     }
     let warnings = test.log().matches("/healthz fails: the probe pool failed: the pool is closed").count();
     assert_eq!(warnings, 2, "one for each time that it began to fail:\n{}", test.log());
+}
+
+#[on_create]
+#[on_delete]
+async fn both_ends(_: &Widget) {}
+
+#[child]
+fn own_map(_: &Widget) -> k8s_openapi::api::core::v1::ConfigMap {
+    Default::default()
+}
+
+#[tokio::test]
+async fn our_own_writes_queue_no_reconcile() {
+    let (test, _) = start(only![both_ends, own_map].listen("127.0.0.1:0")).await;
+    test.apply(&widget("a", json!({}))).await;
+    test.wait_ready::<Widget>("a").await;
+    test.settle().await;
+    let log = test.log();
+    let address = log.split("address=").nth(1).unwrap().split_whitespace().next().unwrap();
+    let metrics = exchange(address, "GET /metrics HTTP/1.1\r\nHost: operator\r\n\r\n").await.1;
+    assert!(metrics.contains("workqueue_adds_total{name=\"test.example.com\"} 1\n"), "{metrics}");
 }

@@ -1,6 +1,7 @@
 //! What the watches have seen, overlaid with our own writes.
 
 pub(crate) mod index_table;
+pub(crate) mod status;
 pub(crate) mod store;
 pub(crate) mod subscribers;
 pub(crate) mod subscriptions;

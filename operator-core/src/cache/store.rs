@@ -1,15 +1,19 @@
 //! The objects of one kind. A version is never replaced by an older one, whether it came by watch or by our write.
 
-use super::subscribers::{Subscribers, Topic};
+use super::{
+    status::{WatchActivity, WatchStatus},
+    subscribers::{Subscribers, Topic},
+};
 use crate::{
     config::handler::WatchEvent,
     object::{
         cached::{Key, Object},
         kind::KindRef,
+        metadata::Cascade,
         selector::Selector,
     },
 };
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, Weak},
@@ -28,17 +32,20 @@ pub(crate) enum Update<'a> {
     Cascade { object: &'a Arc<Object> },
 }
 
-/// What a deletion means for the object's children.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Cascade {
-    Delete,
-    Orphan,
-}
-
-/// Called with the store locked, so that updates arrive in order. It must not call back.
+/// Called with the store locked, so that updates arrive in order. It must call neither the store nor a user's function.
 pub(crate) trait Listener: Send + Sync {
     fn update(self: Arc<Self>, update: &Update<'_>);
 }
+
+/// An index over a store's objects.
+pub(crate) trait StoreIndex: Send + Sync {
+    /// Calls the user's function, so the store is not locked. The result is applied with the store locked.
+    fn prepare(&self, object: &Arc<Object>) -> IndexUpdate;
+    /// Called with the store locked.
+    fn remove(&self, object: &Object);
+}
+
+pub(crate) type IndexUpdate = Box<dyn FnOnce()>;
 
 pub(crate) struct Store {
     pub(crate) kind: KindRef,
@@ -55,30 +62,6 @@ pub(crate) struct Store {
     inner: Mutex<Inner>,
 }
 
-/// How one watch fares.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct WatchStatus {
-    /// The store is full, and handlers may act on it.
-    pub(crate) usable: bool,
-    pub(crate) problem: Option<String>,
-    pub(crate) status_subresource: bool,
-    /// How often the watch was asked to catch up with the server, and which of these requests it has last met.
-    pub(crate) asked: u32,
-    pub(crate) answered: u32,
-}
-
-impl WatchStatus {
-    fn is_current(&self) -> bool {
-        self.usable && self.answered == self.asked
-    }
-}
-
-/// When a watch last did anything, failing included, and when it last heard from the server.
-pub(crate) struct WatchActivity {
-    pub(crate) active: Instant,
-    pub(crate) heard: Instant,
-}
-
 #[derive(Default)]
 struct Inner {
     objects: BTreeMap<Key, Entry>,
@@ -90,6 +73,9 @@ struct Inner {
     deleting: HashMap<Arc<str>, (Key, bool)>,
     subscribers: Arc<Mutex<Subscribers>>,
     listeners: Vec<Weak<dyn Listener>>,
+    indexes: Vec<Weak<dyn StoreIndex>>,
+    #[cfg(test)]
+    objects_read: usize,
 }
 
 struct Entry {
@@ -189,7 +175,43 @@ impl Store {
                 from_first.take_while(|(key, _)| key.namespace() == Some(namespace)).map(|(_, entry)| entry).collect()
             }
         };
+        #[cfg(test)]
+        {
+            inner.objects_read += entries.len();
+        }
         entries.into_iter().map(|entry| entry.object.clone()).collect()
+    }
+
+    #[cfg(test)]
+    pub(crate) fn objects_read(&self) -> usize {
+        self.inner.lock().objects_read
+    }
+
+    pub(crate) fn selects(&self, object: &Object) -> bool {
+        self.selector.is_empty()
+            || object.value().is_ok_and(|value| self.selector.matches(&value["metadata"]["labels"]))
+    }
+
+    /// Call this before the store is filled.
+    pub(crate) fn add_index(&self, index: &Arc<impl StoreIndex + 'static>) {
+        self.inner.lock().indexes.push(Arc::downgrade(index) as _);
+    }
+
+    /// Locks the store. If `is_new` says that `object` goes in, its updates of the indexes come with the lock.
+    fn lock_for(
+        &self,
+        object: &Arc<Object>,
+        is_new: impl Fn(&Inner) -> bool,
+    ) -> (MutexGuard<'_, Inner>, Option<Vec<IndexUpdate>>) {
+        let mut inner = self.inner.lock();
+        let mut updates = is_new(&inner).then(Vec::new);
+        if updates.is_some() && !inner.indexes.is_empty() {
+            let indexes: Vec<_> = inner.indexes.iter().filter_map(Weak::upgrade).collect();
+            let prepared =
+                MutexGuard::unlocked(&mut inner, || indexes.iter().map(|index| index.prepare(object)).collect());
+            updates = is_new(&inner).then_some(prepared);
+        }
+        (inner, updates)
     }
 
     /// Calls `existing` for each object that is here, and tells `listener` of all that happens after.
@@ -206,17 +228,21 @@ impl Store {
 
     /// A listing is the truth as of its start, even if a restored etcd has turned the versions back.
     pub(crate) fn listed(&self, part: usize, object: Arc<Object>) {
-        let mut inner = self.inner.lock();
+        let is_overtaken = |inner: &Inner, entry: &Entry| {
+            entry.listing == inner.parts[part].listing && object.version < entry.object.version
+        };
+        let (mut inner, indexes) = self.lock_for(&object, |inner| {
+            let known = inner.objects.get(&object.key);
+            !inner.is_deleted_by_us(&object)
+                && known.is_none_or(|entry| !is_overtaken(inner, entry) && !entry.object.has_same_text(&object))
+        });
         let listing = inner.parts[part].listing;
-        let is_deleted_by_us = inner.is_deleted_by_us(&object);
-        match inner.objects.get_mut(&object.key) {
-            _ if is_deleted_by_us => {}
-            Some(entry) if entry.listing == listing && object.version < entry.object.version => {}
-            Some(entry) if entry.object.has_same_text(&object) => entry.listing = listing,
-            known => {
+        match (indexes, inner.objects.get_mut(&object.key)) {
+            (Some(indexes), known) => {
                 let is_new = known.is_none_or(|entry| entry.object.version != object.version);
-                inner.insert(object.clone(), listing, is_new.then_some(WatchEvent::Listed));
+                inner.insert(part, object.clone(), indexes, is_new.then_some(WatchEvent::Listed));
             }
+            (None, known) => known.into_iter().for_each(|entry| entry.listing = listing),
         }
         inner.note_cascade(&object);
     }
@@ -231,7 +257,7 @@ impl Store {
         let gone: Vec<_> = inner
             .objects
             .iter()
-            .filter(|(key, entry)| is_missing(key) && is_older(entry))
+            .filter(|(key, entry)| is_missing(key) && (is_older(entry) || !self.selects(&entry.object)))
             .map(|(_, entry)| entry.object.clone())
             .collect();
         gone.iter().for_each(|object| inner.remove(object));
@@ -239,22 +265,27 @@ impl Store {
     }
 
     pub(crate) fn observed(&self, part: usize, object: Arc<Object>, event: WatchEvent) {
-        let mut inner = self.inner.lock();
+        let (mut inner, indexes) = self.lock_for(&object, |inner| {
+            let known = inner.objects.get(&object.key);
+            event != WatchEvent::Deleted
+                && !inner.is_deleted_by_us(&object)
+                && known.is_none_or(|known| object.is_newer_than(&known.object))
+        });
         inner.parts[part].watermark = object.version;
-        let known = inner.objects.get(&object.key).map(|entry| &entry.object);
-        if event == WatchEvent::Deleted {
-            // The same UID at a later version has come back into the selector since.
-            if known.is_some_and(|known| {
-                known.uid == object.uid && (known.version <= object.version || self.selector.is_empty())
-            }) {
-                inner.remove(&object);
+        match indexes {
+            Some(indexes) => inner.insert(part, object.clone(), indexes, Some(event)),
+            None if event == WatchEvent::Deleted => {
+                let known =
+                    inner.objects.get(&object.key).map(|entry| &entry.object).filter(|known| known.uid == object.uid);
+                // A later version may be from the reply to one of our requests, inside the selector or outside it.
+                let is_back =
+                    |known: &Object| known.version > object.version && !self.selector.is_empty() && self.selects(known);
+                if known.is_some_and(|known| !is_back(known)) {
+                    inner.remove(&object);
+                }
+                inner.deleting.remove(&object.uid);
             }
-            inner.deleting.remove(&object.uid);
-        } else if known.is_none_or(|known| object.is_newer_than(known)) && !inner.is_deleted_by_us(&object) {
-            let listing = inner.parts[part].listing;
-            inner.insert(object.clone(), listing, Some(event));
-        } else {
-            inner.notify_listeners(&Update::Present { object: &object, event: Some(event), fresh: false });
+            None => inner.notify_listeners(&Update::Present { object: &object, event: Some(event), fresh: false }),
         }
         inner.note_cascade(&object);
     }
@@ -262,24 +293,22 @@ impl Store {
     /// Takes in the reply to one of our own requests, ahead of the watch.
     pub(crate) fn written(&self, object: &Arc<Object>) {
         let Some(part) = self.part_of(&object.key) else { return };
-        let is_selected = || {
-            self.selector.is_empty()
-                || object.value().is_ok_and(|value| self.selector.matches(&value["metadata"]["labels"]))
-        };
-        let mut inner = self.inner.lock();
-        let Part { watermark, listing } = inner.parts[part];
-        let is_deleted_by_us = inner.is_deleted_by_us(object);
-        match inner.objects.get_mut(&object.key) {
-            Some(entry) if entry.object.uid == object.uid && entry.object.version == object.version => {
-                entry.object = object.clone()
-            }
-            Some(entry) if !object.is_newer_than(&entry.object) => {}
-            // The watch is past this version and the object is not here, so it has gone since.
-            None if object.version != 0 && object.version <= watermark => {}
-            known if !is_deleted_by_us && (known.is_some() || is_selected()) => {
-                inner.insert(object.clone(), listing, None)
-            }
-            _ => {}
+        let is_same = |known: &Object| known.uid == object.uid && known.version == object.version;
+        let (mut inner, indexes) = self.lock_for(object, |inner| {
+            !inner.is_deleted_by_us(object)
+                && match inner.objects.get(&object.key) {
+                    Some(entry) => !is_same(&entry.object) && object.is_newer_than(&entry.object),
+                    // If the watch is past this version and the object is not here, it has gone since.
+                    None => {
+                        (object.version == 0 || object.version > inner.parts[part].watermark) && self.selects(object)
+                    }
+                }
+        });
+        match (indexes, inner.objects.get_mut(&object.key)) {
+            (Some(indexes), _) => inner.insert(part, object.clone(), indexes, None),
+            // The writer keeps the reply too, so this saves a second copy.
+            (None, Some(entry)) if is_same(&entry.object) => entry.object = object.clone(),
+            (None, _) => {}
         }
     }
 
@@ -307,7 +336,8 @@ impl Inner {
         self.deleting.get(&object.uid).is_some_and(|(_, gone)| *gone)
     }
 
-    fn insert(&mut self, object: Arc<Object>, listing: u32, event: Option<WatchEvent>) {
+    fn insert(&mut self, part: usize, object: Arc<Object>, indexes: Vec<IndexUpdate>, event: Option<WatchEvent>) {
+        let listing = self.parts[part].listing;
         if let Some(replaced) =
             self.objects.get(&object.key).map(|entry| entry.object.clone()).filter(|old| old.uid != object.uid)
         {
@@ -322,6 +352,7 @@ impl Inner {
             self.by_parent.entry(parent.clone()).or_default().insert(object.key.clone());
         }
         self.objects.insert(object.key.clone(), Entry { object: object.clone(), listing, cascade });
+        indexes.into_iter().for_each(|update| update());
         self.subscribers.lock().notify(old.as_deref(), Some(&object));
         self.notify_listeners(&Update::Present { object: &object, event, fresh: true });
     }
@@ -342,6 +373,7 @@ impl Inner {
     fn remove(&mut self, last: &Arc<Object>) {
         let old = self.take(&last.key);
         let orphaned = last.orphaning || old.as_ref().is_some_and(|old| old.cascade == Some(Cascade::Orphan));
+        self.indexes.iter().filter_map(Weak::upgrade).for_each(|index| index.remove(last));
         self.subscribers.lock().notify(old.as_ref().map(|old| &*old.object), None);
         self.notify_listeners(&Update::Removed {
             object: last,

@@ -7,6 +7,7 @@ use crate::object::{
 use parking_lot::Mutex;
 use std::{
     collections::{HashMap, HashSet},
+    hash::Hash,
     sync::Arc,
     task::Waker,
 };
@@ -29,37 +30,37 @@ pub(crate) type ChangeId = (Arc<str>, Option<u64>);
 
 /// Collects the changes that concern one handler of one object.
 pub(crate) struct PendingChanges {
-    marks: Mutex<HashSet<ChangeId>>,
+    ids: Mutex<HashSet<ChangeId>>,
     waker: Waker,
 }
 
 impl PendingChanges {
     pub(crate) fn new(waker: Waker) -> Arc<Self> {
-        Arc::new(Self { marks: Mutex::default(), waker })
+        Arc::new(Self { ids: Mutex::default(), waker })
     }
 
-    pub(crate) fn raise(&self, mark: &ChangeId) {
+    pub(crate) fn raise(&self, change: &ChangeId) {
         // Own writes are forgotten as they return, so this many marks cannot all be the handler's own.
         const ENOUGH: usize = 1024;
-        let mut marks = self.marks.lock();
-        if marks.len() < ENOUGH {
-            marks.insert(mark.clone());
+        let mut ids = self.ids.lock();
+        if ids.len() < ENOUGH {
+            ids.insert(change.clone());
         }
-        drop(marks);
+        drop(ids);
         self.waker.wake_by_ref();
     }
 
     /// Takes back a change that the handler made itself.
-    pub(crate) fn forget(&self, mark: &ChangeId) {
-        self.marks.lock().remove(mark);
+    pub(crate) fn forget(&self, change: &ChangeId) {
+        self.ids.lock().remove(change);
     }
 
     pub(crate) fn clear(&self) {
-        *self.marks.lock() = HashSet::new();
+        *self.ids.lock() = HashSet::new();
     }
 
     pub(crate) fn is_raised(&self) -> bool {
-        !self.marks.lock().is_empty()
+        !self.ids.lock().is_empty()
     }
 }
 
@@ -68,21 +69,24 @@ pub(crate) struct Subscribers(HashMap<Topic, HashMap<usize, Arc<PendingChanges>>
 
 impl Subscribers {
     /// Returns whether the subscription is new.
-    pub(crate) fn add(&mut self, topic: Topic, signal: &Arc<PendingChanges>) -> bool {
-        self.0.entry(topic).or_default().insert(Arc::as_ptr(signal).addr(), signal.clone()).is_none()
+    pub(crate) fn add(&mut self, topic: Topic, changes: &Arc<PendingChanges>) -> bool {
+        self.0.entry(topic).or_default().insert(Arc::as_ptr(changes).addr(), changes.clone()).is_none()
     }
 
-    pub(crate) fn remove(&mut self, topic: &Topic, signal: &Arc<PendingChanges>) {
-        if let Some(signals) = self.0.get_mut(topic) {
-            signals.remove(&Arc::as_ptr(signal).addr());
-            if signals.is_empty() {
+    pub(crate) fn remove(&mut self, topic: &Topic, changes: &Arc<PendingChanges>) {
+        if let Some(readers) = self.0.get_mut(topic) {
+            readers.remove(&Arc::as_ptr(changes).addr());
+            if readers.is_empty() {
                 self.0.remove(topic);
             }
         }
     }
 
-    pub(crate) fn raise(&self, topics: impl Iterator<Item = Topic>, mark: &ChangeId) {
-        topics.filter_map(|topic| self.0.get(&topic)).flat_map(HashMap::values).for_each(|signal| signal.raise(mark));
+    pub(crate) fn raise(&self, topics: impl Iterator<Item = Topic>, change: &ChangeId) {
+        topics
+            .filter_map(|topic| self.0.get(&topic))
+            .flat_map(HashMap::values)
+            .for_each(|changes| changes.raise(change));
     }
 
     pub(crate) fn notify(&self, old: Option<&Object>, new: Option<&Object>) {
@@ -92,8 +96,8 @@ impl Subscribers {
         let namespace = object.key.namespace().map(|namespace| Topic::Namespace(namespace.into()));
         let itself = [Topic::Object(object.key.clone()), Topic::Uid(object.uid.clone())];
         let topics = [Topic::All].into_iter().chain(itself).chain(namespace).chain(parents);
-        let signals: Vec<_> = topics.filter_map(|topic| self.0.get(&topic)).flat_map(HashMap::values).collect();
-        if signals.is_empty() {
+        let readers: Vec<_> = topics.filter_map(|topic| self.0.get(&topic)).flat_map(HashMap::values).collect();
+        if readers.is_empty() {
             return;
         }
         // Failing handlers that read each other's objects would otherwise wake each other without end.
@@ -102,7 +106,7 @@ impl Subscribers {
         {
             return;
         }
-        let mark = (object.uid.clone(), new.map(|new| new.version));
-        signals.into_iter().for_each(|signal| signal.raise(&mark));
+        let change = (object.uid.clone(), new.map(|new| new.version));
+        readers.into_iter().for_each(|changes| changes.raise(&change));
     }
 }

@@ -6,19 +6,22 @@ use super::{
 };
 use parking_lot::Mutex;
 use std::{
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     task::{Wake, Waker},
 };
 use tokio::sync::Notify;
 
 pub(crate) struct Subscriptions {
-    pub(crate) signal: Arc<PendingChanges>,
+    pub(crate) changes: Arc<PendingChanges>,
     topics: Mutex<Vec<(Arc<Mutex<Subscribers>>, Topic)>>,
 }
 
 impl Subscriptions {
     pub(crate) fn new(waker: Waker) -> Arc<Self> {
-        Arc::new(Self { signal: PendingChanges::new(waker), topics: Mutex::default() })
+        Arc::new(Self { changes: PendingChanges::new(waker), topics: Mutex::default() })
     }
 
     /// Call this before reading, so that no change falls in between.
@@ -27,7 +30,7 @@ impl Subscriptions {
     }
 
     pub(crate) fn subscribe_among(&self, subscribers: &Arc<Mutex<Subscribers>>, topic: Topic) {
-        let is_new = subscribers.lock().add(topic.clone(), &self.signal);
+        let is_new = subscribers.lock().add(topic.clone(), &self.changes);
         if is_new {
             self.topics.lock().push((subscribers.clone(), topic));
         }
@@ -41,12 +44,12 @@ impl Subscriptions {
 impl Drop for Subscriptions {
     fn drop(&mut self) {
         for (subscribers, topic) in self.topics.get_mut().drain(..) {
-            subscribers.lock().remove(&topic, &self.signal);
+            subscribers.lock().remove(&topic, &self.changes);
         }
     }
 }
 
-/// Subscriptions that a task waits for, and that wake no pass.
+/// Subscriptions that a task waits for, and that cause no reconcile.
 pub(crate) struct ChangeWaiter {
     pub(crate) subscriptions: Arc<Subscriptions>,
     waker: Arc<WaiterWaker>,
@@ -67,13 +70,39 @@ impl ChangeWaiter {
         Self { subscriptions: Subscriptions::new(waker.clone().into()), waker }
     }
 
-    pub(crate) fn ring(&self) {
+    pub(crate) fn wake(&self) {
         self.waker.0.notify_one();
     }
 
-    /// Returns at once if it has rung since the last call.
+    /// Returns at once if there was a change since the last call.
     pub(crate) async fn changed(&self) {
         self.waker.0.notified().await;
-        self.subscriptions.signal.clear();
+        self.subscriptions.changes.clear();
+    }
+}
+
+/// A flag for an object's next reconcile. Raising it asks for one.
+pub(crate) struct WakeFlag {
+    is_raised: AtomicBool,
+    waker: Waker,
+}
+
+impl WakeFlag {
+    pub(crate) fn new(waker: &Waker) -> Arc<Self> {
+        Arc::new(Self { is_raised: false.into(), waker: waker.clone() })
+    }
+
+    pub(crate) fn raise(&self) {
+        self.is_raised.store(true, Ordering::SeqCst);
+        self.waker.wake_by_ref();
+    }
+
+    pub(crate) fn is_raised(&self) -> bool {
+        self.is_raised.load(Ordering::SeqCst)
+    }
+
+    /// Lowers the flag, and returns whether it was raised.
+    pub(crate) fn take(&self) -> bool {
+        self.is_raised.swap(false, Ordering::SeqCst)
     }
 }

@@ -3,15 +3,9 @@
 //! kube's watcher would stop a whole kind at one object that does not decode, and retries a failing list without
 //! backoff. This one reads raw JSON.
 
-use super::store::{Store, WatchStatus};
+use super::{status::WatchStatus, store::Store};
 use crate::{
-    client::{
-        connection::{Connection, unanswered},
-        discovery,
-        error::ApiError,
-        log_throttle::LogThrottle,
-        objects::Objects,
-    },
+    client::{connection::Connection, discovery, error::ApiError, log_throttle::LogThrottle, objects::Objects},
     config::{handler::WatchEvent, settings::Backoff},
     object::{
         cached::{Object, Scanned},
@@ -30,7 +24,7 @@ use std::{
 use tokio::time::{Instant, sleep, timeout};
 
 /// What a watch gets to deliver the events that are under way, before a new leader lists the kind afresh.
-const PATIENCE: Duration = Duration::from_millis(200);
+const CATCH_UP_TIME: Duration = Duration::from_millis(200);
 
 /// What must be known of a kind before its objects may be handled.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,6 +50,9 @@ enum Failure {
     PrunesState,
     SchemaUnpublished,
 }
+
+/// What the log tells apart.
+type FailureSort = (std::mem::Discriminant<Failure>, Option<u16>);
 
 impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
@@ -121,12 +118,16 @@ impl Watch {
         let _ = self.store.health.subscribe().wait_for(|parts| condition(&parts[self.part])).await;
     }
 
-    fn note_heard(&self) {
+    fn record_activity(&self) {
         let (mut activity, now) = (self.store.activity[self.part].lock(), Instant::now());
         (activity.active, activity.heard) = (now, now);
     }
 
-    async fn round(&self, resume_at: &mut Option<String>, throttle: &mut LogThrottle) -> Result<(), Failure> {
+    async fn round(
+        &self,
+        resume_at: &mut Option<String>,
+        throttle: &mut LogThrottle<FailureSort>,
+    ) -> Result<(), Failure> {
         // The server ends a kind's watches when its CRD changes, so each new one is the time to look again.
         self.inspect().await?;
         let version = match resume_at {
@@ -144,7 +145,7 @@ impl Watch {
         let opening = self.connection.open(request.map_err(ApiError::from)?);
         let body =
             self.connection.within(self.connection.timeout.min(Duration::from_secs(15)), opening).await?.into_body();
-        self.note_heard();
+        self.record_activity();
         self.set_health(|health| (health.usable, health.problem) = (true, None));
         if throttle.recover() {
             tracing::info!(kind = self.store.kind.name(), "the watch works again");
@@ -174,10 +175,10 @@ impl Watch {
             let Ok(version) = listing.await else { return };
             let began = Instant::now();
             while !self.store.has_reached(self.part, version.parse().unwrap_or(0), &listed) {
-                if began.elapsed() >= PATIENCE {
+                if began.elapsed() >= CATCH_UP_TIME {
                     return;
                 }
-                sleep(PATIENCE / 4).await;
+                sleep(CATCH_UP_TIME / 4).await;
             }
             self.set_health(|health| health.answered = asked);
         }
@@ -207,7 +208,7 @@ impl Watch {
         let each = |object: Arc<Object>| {
             listed.insert(object.key.clone());
             self.store.listed(self.part, object);
-            self.note_heard();
+            self.record_activity();
         };
         let version = self.objects().list(self.namespace(), &selector, each).await?;
         self.store.end_listing(self.part, version.parse().unwrap_or(0), |key| listed.contains(key));
@@ -223,18 +224,18 @@ impl Watch {
                 Ok(frame) => frame,
                 // Whether this is an outage shows when the next request fails.
                 Err(error) => {
-                    tracing::debug!("the watch broke: {}", unanswered(&error));
+                    tracing::debug!("the watch broke: {}", ApiError::interrupted_body(&error));
                     return Ok(());
                 }
             };
-            self.note_heard();
+            self.record_activity();
             for piece in frame.data_ref().into_iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n')) {
                 if piece.ends_with(b"\n") && partial.is_empty() {
-                    self.take_in(piece, version)?;
+                    self.apply_event(piece, version)?;
                 } else {
                     partial.extend_from_slice(piece);
                     if piece.ends_with(b"\n") {
-                        self.take_in(&std::mem::take(&mut partial), version)?;
+                        self.apply_event(&std::mem::take(&mut partial), version)?;
                     }
                 }
             }
@@ -242,7 +243,7 @@ impl Watch {
         Ok(())
     }
 
-    fn take_in(&self, line: &[u8], version: &mut String) -> Result<(), ApiError> {
+    fn apply_event(&self, line: &[u8], version: &mut String) -> Result<(), ApiError> {
         let (r#type, scanned) = read_event(line)?;
         let event = match r#type {
             "ADDED" => Some(WatchEvent::Added),
@@ -259,51 +260,40 @@ impl Watch {
     }
 
     /// Returns whether the watch must start over with a list.
-    fn report(&self, failure: &Failure, throttle: &mut LogThrottle) -> bool {
+    fn report(&self, failure: &Failure, throttle: &mut LogThrottle<FailureSort>) -> bool {
         let kind = &self.store.kind;
         let (id, version, operator) = (kind.id(), &kind.resource.version, &self.connection.names.operator);
         let place = self.namespace().map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();
         let install = "pipe the output of this operator's `crd` command to `kubectl apply -f -`";
-        let (code, problem) = match failure {
-            Failure::PrunesState => (
-                Some(0),
-                format!(
-                    "{id} is paused: the installed CRD would drop status[\"{operator}\"], where progress is kept, or lacks \
+        let error = if let Failure::Api(error) = failure { Some(error) } else { None };
+        let is_unserved = error.is_some_and(|error| error.is(404) || matches!(error, ApiError::NotServed));
+        let problem = match failure {
+            Failure::PrunesState => format!(
+                "{id} is paused: the installed CRD would drop status[\"{operator}\"], where progress is kept, or lacks \
                  the status subresource. To go on, {install}"
-                ),
             ),
-            Failure::SchemaUnpublished => (
-                Some(1),
-                format!(
-                    "{id} is paused: the server publishes no schema for it, so it is not known whether progress would be \
+            Failure::SchemaUnpublished => format!(
+                "{id} is paused: the server publishes no schema for it, so it is not known whether progress would be \
                  kept. Grant the right to get its CustomResourceDefinition, or enable /openapi/v3"
-                ),
             ),
-            Failure::Api(error) => (
-                error.code(),
-                match error.code() {
-                    Some(404) if self.inspection == Inspection::StateField => {
-                        format!("the CRD {id} ({version}) is not installed; waiting for it. To install it, {install}")
-                    }
-                    Some(404) => {
-                        format!("the cluster does not serve {id} ({version}); waiting for it. Install its CRD")
-                    }
-                    Some(403) => format!(
-                        "may not watch {id}{place}: {error}. Grant list and watch on it; the operator goes on by itself \
-                     once it may"
-                    ),
-                    _ => format!("cannot watch {id}{place}: {error}. Trying again"),
-                },
+            _ if is_unserved && self.inspection == Inspection::StateField => {
+                format!("the CRD {id} ({version}) is not installed; waiting for it. To install it, {install}")
+            }
+            _ if is_unserved => format!("the cluster does not serve {id} ({version}); waiting for it. Install its CRD"),
+            Failure::Api(error) if error.is(403) => format!(
+                "may not watch {id}{place}: {error}. Grant list and watch on it; the operator goes on by itself once \
+                 it may"
             ),
+            Failure::Api(error) => format!("cannot watch {id}{place}: {error}. Trying again"),
         };
-        if throttle.should_log(code) {
+        if throttle.should_log((std::mem::discriminant(failure), error.and_then(ApiError::code))) {
             tracing::error!(kind = kind.name(), "{problem}");
         }
         // Through a plain outage the store stays usable: every write is guarded by the version that it saw.
-        let is_paused = matches!(code, Some(0 | 1 | 404));
+        let is_paused = error.is_none() || is_unserved;
         self.set_health(|health| (health.usable, health.problem) = (health.usable && !is_paused, Some(problem)));
         // After etcd was restored, our version lies in the server's future.
-        is_paused || matches!(failure, Failure::Api(error) if error.to_string().contains("Too large resource version"))
+        is_paused || error.is_some_and(|error| error.has_cause("ResourceVersionTooLarge"))
     }
 }
 

@@ -1,54 +1,74 @@
-//! Letting go of children that the garbage collector cannot remove by itself.
+//! Releases the children that the garbage collector cannot remove by itself.
 
-use super::ownership::{Ownership, Parent, has_finalizer};
-use crate::context::kind::KindContext;
+use super::{decide::goes_with_parent, ownership::Parent};
 use crate::{
     cache::store::Store,
     client::{error::ApiError, objects::Endpoint},
-    object::{cached::Object, json},
+    context::{cluster::Cluster, kind::KindContext},
+    object::{
+        cached::Object,
+        json,
+        metadata::{Cascade, removing_finalizers},
+    },
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::sync::Arc;
 
 const MAX_TRIES: usize = 10;
 
-/// Takes our protection off `child`, and with `delete` also deletes it, unless it turns out to have changed hands.
-/// `changed` hears of each version that this makes, and of none when the child goes.
-pub(crate) async fn remove(
-    context: &KindContext,
+/// For a parent whose delete handlers are done. Its children lose their protection, and some are deleted.
+pub(crate) async fn release_all(context: &KindContext, parent: &Value, cascade: Cascade) -> Result<(), ApiError> {
+    let parent = Parent::new(&context.config, parent);
+    // By UID, as a new parent of this name may have children already.
+    let selector = format!("{}={}", parent.names.parent_uid, json::text(&parent.object["metadata"]["uid"]));
+    for store in &context.child_stores {
+        // From the server, as the cache may lack a child whose creation was never confirmed.
+        let (objects, mut children) = (context.cluster.objects(&store.kind), Vec::new());
+        for namespace in &store.namespaces {
+            objects.list(namespace.as_deref(), &selector, |child| children.push(child)).await?;
+        }
+        for child in children {
+            let delete = goes_with_parent(&parent, &child.key, &child.value()?, cascade);
+            release(&context.cluster, &parent, store, &child, delete, |_| {}).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Takes our protection off `child`. With `delete` it also deletes it, unless its ownership changes meanwhile.
+///
+/// `changed` is called with each version that this writes, and with `None` when the child is gone.
+pub(super) async fn release(
+    cluster: &Cluster,
     parent: &Parent<'_>,
     store: &Arc<Store>,
     child: &Arc<Object>,
     delete: bool,
     changed: impl Fn(Option<u64>),
 ) -> Result<(), ApiError> {
-    let (objects, stores, protection) =
-        (context.objects(&store.kind), &context.cluster.stores, &parent.names.protection);
+    let (objects, stores) = (cluster.objects(&store.kind), &cluster.stores);
     if delete {
         stores.beside(store).for_each(|store| store.will_delete(child));
     }
-    let (mut newest, mut judged, mut rounds) = (Some(child.clone()), None, 0..MAX_TRIES);
+    let ownership = parent.ownership(&child.key, &child.value()?);
+    let (mut newest, mut tries) = (Some(child.clone()), 0..MAX_TRIES);
     while let Some(version) = newest.filter(|newest| newest.uid == child.uid) {
-        rounds.next().ok_or_else(|| ApiError::Unanswered("it keeps changing under our writes".into()))?;
-        let value = version.value().map_err(ApiError::Unanswered)?;
-        let (ownership, is_protected) = (parent.ownership(&child.key, &value), has_finalizer(&value, protection));
-        let is_as_judged = *judged.get_or_insert(ownership) == ownership;
-        let reply = if is_protected {
-            let others: Vec<_> =
-                json::items(&value["metadata"]["finalizers"]).iter().filter(|name| *name != protection).collect();
-            let patch =
-                json!({"metadata": {"resourceVersion": value["metadata"]["resourceVersion"], "finalizers": others}});
-            objects.merge(&child.key, Endpoint::Main, &patch, false).await.map(|written| Some(written.object))
-        } else if delete && is_as_judged {
-            objects.delete(&version).await
-        } else {
-            return Ok(());
+        tries.next().ok_or(ApiError::Contended)?;
+        let value = version.value()?;
+        let unprotect = removing_finalizers(&value, &[&parent.names.protection]);
+        let reply = match &unprotect {
+            Some(patch) => {
+                objects.merge(&child.key, Endpoint::Main, patch, false).await.map(|written| Some(written.object))
+            }
+            None if delete && parent.ownership(&child.key, &value) == ownership => objects.delete(&version).await,
+            None => return Ok(()),
         };
         newest = match reply {
             Ok(Some(written)) => {
                 stores.written(store, &written);
                 changed(Some(written.version));
-                if !is_protected {
+                if unprotect.is_none() {
+                    // It is deleted, and someone else's finalizer holds it.
                     return Ok(());
                 }
                 Some(written)
@@ -63,26 +83,6 @@ pub(crate) async fn remove(
     if delete {
         stores.beside(store).for_each(|store| store.deleted(child));
         changed(None);
-    }
-    Ok(())
-}
-
-/// For a parent whose delete handlers are done. With `orphan` its children only lose their protection.
-pub(crate) async fn sweep(context: &KindContext, parent: &Value, orphan: bool) -> Result<(), ApiError> {
-    let parent = Parent { kind: &context.kind_config.kind, names: &context.kind_config.names, object: parent };
-    // By UID: a new parent of this name may have children already.
-    let selector = format!("{}={}", parent.names.parent_uid, json::text(&parent.object["metadata"]["uid"]));
-    for store in &context.child_stores {
-        // The cache may lack a child whose creation was never confirmed.
-        let mut children = Vec::new();
-        for namespace in &store.namespaces {
-            context.objects(&store.kind).list(namespace.as_deref(), &selector, |child| children.push(child)).await?;
-        }
-        for child in children {
-            let ownership = parent.ownership(&child.key, &child.value().map_err(ApiError::Unanswered)?);
-            let delete = !orphan && ownership == Ownership::Ours && !parent.can_own(&child.key);
-            remove(context, &parent, store, &child, delete, |_| {}).await?;
-        }
     }
     Ok(())
 }

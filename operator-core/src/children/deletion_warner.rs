@@ -7,8 +7,9 @@ use crate::{
         subscribers::Topic,
     },
     context::kind::KindContext,
-    object::{cached::Object, json, kind::KindRef},
+    object::{cached::Object, json, kind::KindRef, names::Names},
 };
+use serde_json::Value;
 use std::sync::Arc;
 
 pub(crate) struct ChildDeletionWarner {
@@ -17,30 +18,24 @@ pub(crate) struct ChildDeletionWarner {
 }
 
 impl ChildDeletionWarner {
-    /// They listen for as long as they are kept.
+    /// One for each kind of children. They listen for as long as they are kept.
     pub(crate) fn listen(context: &Arc<KindContext>) -> Vec<Arc<Self>> {
         let listen = |store: &Arc<Store>| {
-            let mourner = Arc::new(Self { context: context.clone(), kind: store.kind.clone() });
-            store.listen(&mourner, |_| {});
-            mourner
+            let warner = Arc::new(Self { context: context.clone(), kind: store.kind.clone() });
+            store.listen(&warner, |_| {});
+            warner
         };
         context.child_stores.iter().map(listen).collect()
     }
 
-    async fn mourn(&self, child: &Object) -> Option<()> {
+    async fn check(&self, child: &Object) -> Option<()> {
         let (context, value) = (&self.context, child.value().ok()?);
-        let origin =
-            Origin::of(&value, &context.kind_config.names).filter(|origin| origin.made_by == MadeBy::Create)?;
-        let uid = json::text(&value["metadata"]["labels"][&context.kind_config.names.parent_uid]);
-        let parent = context.store.read(&Topic::Uid(uid.into())).pop().filter(|parent| !parent.terminating)?;
+        let origin = Origin::of(&value, &context.config.names).filter(|origin| origin.made_by == MadeBy::Create)?;
+        let parent = live_parent(&context.store, &value, &context.config.names)?;
         // The parent's own deletion may not have reached its cache, and the child may only have lost its label.
-        context
-            .objects(&context.store.kind)
-            .get(&parent.key)
-            .await
-            .ok()?
-            .filter(|live| live.uid == parent.uid && !live.terminating)?;
-        if context.objects(&self.kind).get(&child.key).await.ok()?.is_some_and(|live| live.uid == child.uid) {
+        let on_server = context.cluster.objects(&context.store.kind).get(&parent.key).await.ok()?;
+        on_server.filter(|live| live.uid == parent.uid && !live.terminating)?;
+        if context.cluster.objects(&self.kind).get(&child.key).await.ok()?.is_some_and(|live| live.uid == child.uid) {
             return None;
         }
         let message = format!(
@@ -49,10 +44,14 @@ impl ChildDeletionWarner {
             child.key,
             origin.handler
         );
-        context.span(&parent.key, None).in_scope(|| tracing::warn!("{message}"));
         context.warn(&parent, "ChildDeleted", &child.key.to_string(), &message);
         Some(())
     }
+}
+
+fn live_parent(parents: &Store, child: &Value, names: &Names) -> Option<Arc<Object>> {
+    let uid = json::text(&child["metadata"]["labels"][&names.parent_uid]);
+    parents.read(&Topic::Uid(uid.into())).pop().filter(|parent| !parent.terminating)
 }
 
 impl Listener for ChildDeletionWarner {
@@ -60,8 +59,29 @@ impl Listener for ChildDeletionWarner {
         if let Update::Removed { object, by_us: false, .. } = update
             && object.parent.is_some()
         {
-            let (child, cluster) = (Arc::clone(object), self.context.cluster.clone());
-            tokio::spawn(async move { cluster.stopping.run_until_cancelled(self.mourn(&child)).await });
+            let child = Arc::clone(object);
+            tokio::spawn(async move { self.context.shutdown.stopping.run_until_cancelled(self.check(&child)).await });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::object::cached::Scanned;
+    use k8s_openapi::api::core::v1::Pod;
+    use serde_json::json;
+
+    #[test]
+    fn finding_a_parent_copies_no_other_object_out_of_the_store() {
+        let (kind, names) = (KindRef::of::<Pod>(), Names::new("op").unwrap());
+        let parents = Store::new(kind.clone(), Default::default(), &[]);
+        for number in 0..100 {
+            let text = json!({"metadata": {"name": number.to_string(), "uid": format!("u{number}")}}).to_string();
+            parents.written(&Arc::new(Scanned::new(&text).unwrap().into_object(&kind, &names)));
+        }
+        let child = json!({"metadata": {"labels": {&names.parent_uid: "u42"}}});
+        assert_eq!(live_parent(&parents, &child, &names).unwrap().key.name(), "42");
+        assert_eq!(parents.objects_read(), 1);
     }
 }

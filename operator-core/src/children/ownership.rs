@@ -1,12 +1,16 @@
-//! What makes an object a parent's child: the marks that we put on it, and how they are read back.
+//! What makes an object a parent's child: our labels, annotation and owner reference, and how they are read back.
 
-use crate::object::{
-    bookkeeping::users_entries,
-    cached::Key,
-    digest::{digest, fingerprint},
-    json,
-    kind::KindRef,
-    names::{Names, is_dns_label, is_sdk_key},
+use crate::{
+    config::{handler::HandlerConfig, kind::KindConfig},
+    object::{
+        bookkeeping::users_entries,
+        cached::Key,
+        digest::{digest, fingerprint},
+        json,
+        kind::KindRef,
+        metadata::parent_label,
+        names::{Names, is_dns_label, is_sdk_key},
+    },
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
@@ -17,7 +21,18 @@ pub(crate) struct Parent<'a> {
     pub(crate) object: &'a Value,
 }
 
-/// How a child was made. The annotation reads `<maker> <handler> <digest of what was applied> <place>`.
+/// Why a child has no place in the cluster.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum NameError {
+    #[error("a {kind} that is applied needs a name, not a generateName")]
+    Generated { kind: String },
+    #[error("{kind} {name:?} has no valid namespace: set metadata.namespace, or use `in_namespace`")]
+    NoNamespace { kind: String, name: String },
+    #[error("{name:?} cannot be the name of a {kind}: it must not be empty, \".\" or \"..\", nor hold /, %, ? or #")]
+    Invalid { kind: String, name: String },
+}
+
+/// How a child was made. The annotation reads `<how> <handler> <digest of what was applied> <hash of its namespace and name>`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Origin<'a> {
     pub(crate) made_by: MadeBy,
@@ -49,13 +64,17 @@ impl<'a> Origin<'a> {
             [MadeBy::Child, MadeBy::Apply, MadeBy::Create].into_iter().find(|made_by| made_by.word() == word)?;
         Some(Self { made_by, handler })
     }
+
+    pub(crate) fn is_by(self, handler: &HandlerConfig) -> bool {
+        handler.ids().any(|id| id == self.handler)
+    }
 }
 
 fn location_hash(key: &Key) -> String {
     fingerprint(&[key.namespace().unwrap_or_default(), key.name()])[..8].to_owned()
 }
 
-/// Someone made it from our child, marks and all, under another name or in another namespace.
+/// Someone copied our child with its labels and annotations, under another name or in another namespace.
 fn is_copy(key: &Key, child: &Value, names: &Names) -> bool {
     let origin = json::text(&child["metadata"]["annotations"][&names.origin]);
     origin.split(' ').nth(3).is_some_and(|place| place != location_hash(key))
@@ -63,31 +82,20 @@ fn is_copy(key: &Key, child: &Value, names: &Names) -> bool {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ownership {
-    /// It carries all our marks for this parent.
+    /// It has this parent's labels, and its owner reference where one can reach.
     Ours,
-    /// It is ours, but a mark is missing or names an earlier parent of this name.
+    /// It is ours, but a label or the owner reference is missing, or names an earlier parent of this name.
     Unlinked,
     Unowned,
     /// Another owner controls it.
     Foreign,
 }
 
-/// The value of the parent label.
-pub(crate) fn parent_label(kind: &KindRef, key: &Key) -> String {
-    fingerprint(&[&kind.resource.group, kind.name(), key.namespace().unwrap_or_default(), key.name()])
-}
+impl<'a> Parent<'a> {
+    pub(crate) fn new(config: &'a KindConfig, object: &'a Value) -> Self {
+        Self { kind: &config.kind, names: &config.names, object }
+    }
 
-/// Deleting these kinds destroys data that no apply brings back.
-pub(crate) fn holds_data(kind: &KindRef) -> bool {
-    ["PersistentVolumeClaim", "PersistentVolume", "Namespace"].iter().any(|name| kind.is("", name))
-        || kind.is("apiextensions.k8s.io", "CustomResourceDefinition")
-}
-
-pub(crate) fn has_finalizer(object: &Value, finalizer: &str) -> bool {
-    json::items(&object["metadata"]["finalizers"]).iter().any(|name| name == finalizer)
-}
-
-impl Parent<'_> {
     fn meta(&self, field: &str) -> &str {
         json::text(&self.object["metadata"][field])
     }
@@ -120,12 +128,14 @@ impl Parent<'_> {
         let (labels, references) = (&child["metadata"]["labels"], json::items(&child["metadata"]["ownerReferences"]));
         let is_referenced = references.iter().any(|reference| reference["uid"] == self.meta("uid"));
         let is_labelled = labels[&self.names.parent] == self.label();
-        let is_rival = |reference: &Value| {
+        let is_other_controller = |reference: &Value| {
             reference["controller"] == true
                 && reference["uid"] != self.meta("uid")
                 && !(is_labelled && self.has_parent_name(reference))
         };
-        if references.iter().any(is_rival) || !is_labelled && !is_referenced && labels[&self.names.parent].is_string() {
+        if references.iter().any(is_other_controller)
+            || !is_labelled && !is_referenced && labels[&self.names.parent].is_string()
+        {
             Ownership::Foreign
         } else if is_copy(key, child, self.names) {
             Ownership::Unowned
@@ -141,7 +151,7 @@ impl Parent<'_> {
         }
     }
 
-    /// The merge patch that gives an existing object our marks.
+    /// The merge patch that gives an existing object our labels and owner reference.
     pub(crate) fn link(&self, key: &Key, child: &Value) -> Value {
         let others =
             json::items(&child["metadata"]["ownerReferences"]).iter().filter(|other| !self.has_parent_name(other));
@@ -158,44 +168,38 @@ impl Parent<'_> {
     }
 
     /// Where `wanted` goes. `namespace` is the default, and `suffix` completes a `generateName`.
-    pub(crate) fn place(
+    pub(crate) fn key_for(
         &self,
         kind: &KindRef,
         wanted: &Value,
         namespace: Option<&str>,
         suffix: impl FnOnce(&str) -> Option<String>,
-    ) -> Result<Key, String> {
+    ) -> Result<Key, NameError> {
         let metadata = &wanted["metadata"];
         let name = match (metadata["name"].as_str(), metadata["generateName"].as_str()) {
             (Some(name), _) => name.to_owned(),
             (None, None) => self.meta("name").to_owned(),
             (None, Some(prefix)) => match suffix(prefix) {
                 Some(suffix) => format!("{}{suffix}", &prefix[..prefix.floor_char_boundary(63 - suffix.len())]),
-                None => return Err(format!("a {} that is applied needs a name, not a generateName", kind.name())),
+                None => return Err(NameError::Generated { kind: kind.name().into() }),
             },
         };
         self.key(kind, metadata["namespace"].as_str().or(namespace), &name)
     }
 
-    pub(crate) fn key(&self, kind: &KindRef, namespace: Option<&str>, name: &str) -> Result<Key, String> {
+    pub(crate) fn key(&self, kind: &KindRef, namespace: Option<&str>, name: &str) -> Result<Key, NameError> {
         let namespace = namespace.or(self.namespace()).filter(|_| kind.namespaced);
         if kind.namespaced && namespace.is_none_or(|namespace| !is_dns_label(namespace)) {
-            return Err(format!(
-                "{} {name:?} has no valid namespace: set metadata.namespace, or use `in_namespace`",
-                kind.name()
-            ));
+            return Err(NameError::NoNamespace { kind: kind.name().into(), name: name.into() });
         }
         // Names often come from a spec, and go into a URL.
         if matches!(name, "" | "." | "..") || name.contains(['/', '%', '?', '#']) {
-            return Err(format!(
-                "{name:?} cannot be the name of a {}: it must not be empty, \".\" or \"..\", nor hold /, %, ? or #",
-                kind.name()
-            ));
+            return Err(NameError::Invalid { kind: kind.name().into(), name: name.into() });
         }
         Ok(Key::new(namespace, name))
     }
 
-    /// The body to apply for `wanted`: nothing of the server's or of the parent's bookkeeping, and all our marks.
+    /// The body to apply for `wanted`: without the server's fields and the parent's bookkeeping, and with ours.
     pub(crate) fn body(&self, kind: &KindRef, key: &Key, wanted: Value, origin: Origin<'_>, protect: bool) -> Value {
         let mut body = json::without_nulls(wanted);
         drop_sdk_keys(&mut body);

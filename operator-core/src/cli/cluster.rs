@@ -103,7 +103,7 @@ impl Connected {
         namespace: Option<&str>,
         name: &str,
     ) -> Result<(Key, Value), OperatorError> {
-        const MOST_NAMED: usize = 20;
+        const MAX_NAMED: usize = 20;
         let client = self.connection.client();
         let key = Key::new(namespace.or(Some(client.default_namespace())).filter(|_| kind.namespaced), name);
         match explain::fetch(&self.connection, kind, &key).await {
@@ -116,10 +116,10 @@ impl Connected {
                 others.sort_by_key(|other| (other.key.name() != name, other.key.namespace() != key.namespace()));
                 let more = others
                     .len()
-                    .checked_sub(MOST_NAMED)
+                    .checked_sub(MAX_NAMED)
                     .filter(|more| *more > 0)
                     .map(|more| format!(", and {more} more"));
-                let named = listing(others.iter().take(MOST_NAMED).map(|other| &other.key));
+                let named = listing(others.iter().take(MAX_NAMED).map(|other| &other.key));
                 Err(fatal!("there is no {} {key}. These exist: {named}{}", kind.name(), more.unwrap_or_default()))
             }
             Err(error) => Err(fatal!("cannot get {} {key}: {error}", kind.name())),

@@ -1,6 +1,6 @@
 //! The `crd` command.
 
-use super::{output::print, rbac::Home};
+use super::{output::print, rbac::InstallNamespace};
 #[cfg(feature = "webhooks")]
 use crate::webhook::deploy;
 use crate::{
@@ -18,29 +18,29 @@ pub(super) struct Crd {
     #[arg(long, value_name = "FILE")]
     check: Option<PathBuf>,
     #[command(flatten)]
-    home: Home,
+    own_namespace: InstallNamespace,
 }
 
-/// The CRDs, with their conversion pointing at the operator in the namespace `home`.
+/// The CRDs, with their conversion pointing at the operator in the namespace `own_namespace`.
 #[cfg_attr(not(feature = "webhooks"), allow(unused))]
 pub(super) fn definitions(
     definition: &OperatorDefinition,
-    home: &str,
+    own_namespace: &str,
 ) -> Result<Vec<serde_json::Value>, OperatorError> {
     let mut definitions = definition.definitions()?;
     #[cfg(feature = "webhooks")]
-    deploy::add_conversion(&definition.webhooks, home, &mut definitions);
+    deploy::add_conversion(&definition.webhooks, own_namespace, &mut definitions);
     Ok(definitions)
 }
 
 impl Crd {
     pub(super) fn run(&self, definition: &OperatorDefinition) -> Result<ExitCode, OperatorError> {
-        let current = definitions(definition, &self.home.install_namespace)?;
+        let current = definitions(definition, &self.own_namespace.install_namespace)?;
         if current.is_empty() {
             return Err(fatal!("this operator owns no CRD. Put #[crd] above the derive of a custom resource"));
         }
         let Some(file) = &self.check else {
-            return print(&to_yaml(&current).map_err(OperatorError)?).map(|()| ExitCode::SUCCESS);
+            return print(&to_yaml(&current)?).map(|()| ExitCode::SUCCESS);
         };
         let committed = read_objects(file)?.into_iter().map(|object| object.value);
         let (committed, others): (Vec<_>, Vec<_>) =

@@ -26,7 +26,7 @@ use tokio::{
 };
 
 /// How long handlers that retry or wait get, before the outcome is shown as it stands.
-const PATIENCE: Duration = Duration::from_secs(10);
+const APPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub(super) struct Dev {
@@ -41,7 +41,7 @@ pub(super) struct Dev {
 }
 
 impl Dev {
-    pub(super) async fn run(self, operator: Operator, aside: &Handle) -> Result<ExitCode, OperatorError> {
+    pub(super) async fn run(self, operator: Operator, auxiliary: &Handle) -> Result<ExitCode, OperatorError> {
         let operator = self.run.apply(operator).standalone();
         let crds = operator.definition()?.definitions()?;
         let mut objects = Vec::new();
@@ -78,7 +78,7 @@ impl Dev {
         let (early, late) = if definition.has_webhooks() { (Vec::new(), objects) } else { (objects, Vec::new()) };
         let mut applied = apply_all(early).await?;
 
-        let (monitor, signal) = (Arc::new(Monitor::default()), termination(aside)?);
+        let (monitor, signal) = (Arc::new(Monitor::default()), termination(auxiliary)?);
         let mut outcome = Ok(ExitCode::SUCCESS);
         let show_outcome = async {
             while !late.is_empty() && !monitor.has_started() && monitor.problems().is_empty() {
@@ -124,11 +124,11 @@ async fn until_idle(monitor: &Monitor, admin: &Connection) {
     loop {
         let is_at_rest = monitor.is_at_rest(admin).await;
         let may_heal = |(_, _, health): &(KindRef, Key, Health)| *health < Health::Failed;
-        if is_at_rest && !monitor.unwell().iter().any(may_heal) {
+        if is_at_rest && !monitor.unhealthy().iter().any(may_heal) {
             return;
         }
         if (is_at_rest || !monitor.problems().is_empty())
-            && stuck_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE
+            && stuck_since.get_or_insert_with(Instant::now).elapsed() > APPLY_TIMEOUT
         {
             return;
         }
@@ -157,15 +157,11 @@ async fn show(
         }
         json::set(&mut object, &["status", &definition.names.operator], None);
         if object["status"].is_object() {
-            print(&format!(
-                "{} {key}\n{}\n",
-                kind.name(),
-                to_yaml(&[json!({"status": object["status"]})]).map_err(OperatorError)?
-            ))?;
+            print(&format!("{} {key}\n{}\n", kind.name(), to_yaml(&[json!({"status": object["status"]})])?))?;
         }
     }
-    let unwell = monitor.unwell();
-    for (kind, key, _) in &unwell {
+    let unhealthy = monitor.unhealthy();
+    for (kind, key, _) in &unhealthy {
         let kind_config =
             definition.kinds.iter().map(|handled| &handled.kind_config).find(|kind_config| kind_config.kind == *kind);
         match kind_config.zip(explain::fetch(admin, kind, key).await.ok()) {
@@ -176,7 +172,7 @@ async fn show(
         }
     }
     problems.iter().try_for_each(|problem| print(&format!("{problem}\n")))?;
-    let has_failed = !problems.is_empty() || unwell.iter().any(|(_, _, health)| *health >= Health::Retrying);
+    let has_failed = !problems.is_empty() || unhealthy.iter().any(|(_, _, health)| *health >= Health::Retrying);
     Ok(if has_failed || is_any_served == Some(false) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 

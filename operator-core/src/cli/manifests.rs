@@ -35,14 +35,15 @@ impl Manifests {
                 "a standalone operator takes no Lease, so its replicas would all run the handlers. Use one".into(),
             ));
         }
-        let (name, home) = (self.installation.name(&definition), &self.installation.home.install_namespace);
+        let (name, own_namespace) =
+            (self.installation.name(&definition), &self.installation.own_namespace.install_namespace);
         let labels = BTreeMap::from([("app.kubernetes.io/name".to_owned(), name.clone())]);
-        let mut objects = super::crd::definitions(&definition, home)?;
+        let mut objects = super::crd::definitions(&definition, own_namespace)?;
         objects.extend(self.installation.permissions(&definition)?);
         objects.push(self.deployment(&definition, &name, &labels));
         #[cfg(feature = "webhooks")]
-        objects.extend(deploy::objects(&definition.webhooks, home, &labels));
-        print(&to_yaml(&objects).map_err(OperatorError)?)
+        objects.extend(deploy::objects(&definition.webhooks, own_namespace, &labels));
+        print(&to_yaml(&objects)?)
     }
 
     fn deployment(&self, definition: &OperatorDefinition, name: &str, labels: &BTreeMap<String, String>) -> Value {
@@ -72,7 +73,7 @@ impl Manifests {
         without_nulls(json!({
             "apiVersion": "apps/v1",
             "kind": "Deployment",
-            "metadata": {"name": name, "namespace": self.installation.home.install_namespace, "labels": labels},
+            "metadata": {"name": name, "namespace": self.installation.own_namespace.install_namespace, "labels": labels},
             "spec": {
                 "replicas": self.replicas.unwrap_or(if is_alone { 1 } else { 2 }),
                 // With no Lease, a new pod must not start before the old one has gone.

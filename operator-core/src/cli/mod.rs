@@ -97,19 +97,20 @@ impl Operator {
         }
         arguments.log.install()?;
         let runtimes = Runtimes::new()?;
-        self.options.election.runtime = Some(runtimes.aside().clone());
-        let aside = runtimes.aside().clone();
-        runtimes.finish(self.dispatch(arguments.command, &aside))
+        self.options.election.runtime = Some(runtimes.auxiliary().clone());
+        let auxiliary = runtimes.auxiliary().clone();
+        runtimes.finish(self.dispatch(arguments.command, &auxiliary))
     }
 
-    async fn dispatch(mut self, command: Command, aside: &Handle) -> Result<ExitCode, OperatorError> {
+    async fn dispatch(mut self, command: Command, auxiliary: &Handle) -> Result<ExitCode, OperatorError> {
         match command {
             Command::Run { flags, lease } => {
                 let flags = flags.choose_for(&mut self);
-                manager::run(lease.apply(flags.apply(self))?.definition()?, Arc::default(), termination(aside)?).await?
+                manager::run(lease.apply(flags.apply(self))?.definition()?, Arc::default(), termination(auxiliary)?)
+                    .await?
             }
             #[cfg(feature = "testing")]
-            Command::Dev(dev) => return dev.run(self, aside).await,
+            Command::Dev(dev) => return dev.run(self, auxiliary).await,
             #[cfg(not(feature = "testing"))]
             Command::Dev { .. } => {
                 return Err(fatal!(

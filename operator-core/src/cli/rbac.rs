@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
 #[derive(Args)]
-pub(super) struct Home {
+pub(super) struct InstallNamespace {
     /// The namespace that the operator runs in
     #[arg(long, default_value = "default", value_name = "NAME", value_parser = dns_label)]
     pub(super) install_namespace: String,
@@ -25,7 +25,7 @@ pub(super) struct Home {
 #[derive(Args)]
 pub(super) struct Installation {
     #[command(flatten)]
-    pub(super) home: Home,
+    pub(super) own_namespace: InstallNamespace,
     /// The name of its ServiceAccount, roles and Deployment [default: the operator's, with '-' for '.']
     #[arg(long, value_name = "NAME", value_parser = dns_label)]
     name: Option<String>,
@@ -43,14 +43,14 @@ impl Installation {
     }
 
     pub(super) fn print_rights(&self, operator: Operator) -> Result<(), OperatorError> {
-        print(&to_yaml(&self.permissions(&self.scope.apply(operator).definition()?)?).map_err(OperatorError)?)
+        print(&to_yaml(&self.permissions(&self.scope.apply(operator).definition()?)?)?)
     }
 
     /// The ServiceAccount, and a role with its binding for each place where it needs rights.
     pub(super) fn permissions(&self, definition: &OperatorDefinition) -> Result<Vec<Value>, OperatorError> {
         const API: &str = "rbac.authorization.k8s.io";
-        let (name, home) = (self.name(definition), &self.home.install_namespace);
-        let permissions = Permissions::of(definition, home);
+        let (name, own_namespace) = (self.name(definition), &self.own_namespace.install_namespace);
+        let permissions = Permissions::of(definition, own_namespace);
         if let Some((id, resource)) = permissions.unknown.first() {
             return Err(fatal!(
                 "only a cluster could tell which kind the handler {id} means by {resource:?}. Write its plural and its \
@@ -66,8 +66,9 @@ impl Installation {
         {
             places.entry(namespace).or_default().entry((group, resource, name)).or_default().push(verb);
         }
-        let mut objects =
-            vec![json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, "namespace": home}})];
+        let mut objects = vec![
+            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, "namespace": own_namespace}}),
+        ];
         for (namespace, rules) in places {
             let rule = |((group, resource, name), verbs): (_, Vec<&String>)| {
                 let name: &Option<String> = name;
@@ -81,7 +82,7 @@ impl Installation {
             objects.push(json!({
                 "apiVersion": format!("{API}/v1"), "kind": format!("{kind}Binding"), "metadata": metadata,
                 "roleRef": {"apiGroup": API, "kind": kind, "name": name},
-                "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": home}],
+                "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": own_namespace}],
             }));
         }
         Ok(objects.into_iter().map(without_nulls).collect())

@@ -5,10 +5,12 @@ use crate::{
     client::{error::ApiError, objects::Endpoint},
     error::{OperatorError, fatal},
     manager::definition::OperatorDefinition,
-    object::{cached::Key, json, kind::KindRef},
+    object::{cached::Key, kind::KindRef, metadata::removing_finalizers},
 };
 use clap::Args;
-use serde_json::{Value, json};
+use serde_json::Value;
+
+const MAX_TRIES: usize = 10;
 
 #[derive(Args)]
 pub(super) struct Release {
@@ -83,26 +85,21 @@ impl Release {
         mut object: Value,
     ) -> Result<bool, ApiError> {
         let (names, uid) = (&cluster.connection.names, object["metadata"]["uid"].clone());
-        let mut conflicts = 0;
-        loop {
-            let finalizers = json::items(&object["metadata"]["finalizers"]);
-            let others: Vec<_> =
-                finalizers.iter().filter(|name| **name != names.finalizer && **name != names.protection).collect();
-            let is_held = others.len() < finalizers.len() && object["metadata"]["uid"] == uid;
-            if !is_held || self.dry_run {
-                return Ok(is_held);
+        for _ in 0..MAX_TRIES {
+            let patch = removing_finalizers(&object, &[&names.finalizer, &names.protection]);
+            let Some(patch) = patch.filter(|_| object["metadata"]["uid"] == uid) else { return Ok(false) };
+            if self.dry_run {
+                return Ok(true);
             }
-            let patch =
-                json!({"metadata": {"resourceVersion": object["metadata"]["resourceVersion"], "finalizers": others}});
             match cluster.objects(kind).merge(key, Endpoint::Main, &patch, false).await {
-                Err(error) if error.is(409) && conflicts < 10 => {
+                Err(error) if error.is(409) => {
                     let Some(newer) = cluster.objects(kind).get(key).await? else { return Ok(false) };
-                    object = newer.value().map_err(ApiError::Unanswered)?;
+                    object = newer.value()?;
                 }
                 Err(error) if error.is(404) => return Ok(false),
                 written => return written.map(|_| true),
             }
-            conflicts += 1;
         }
+        Err(ApiError::Contended)
     }
 }

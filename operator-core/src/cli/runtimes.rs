@@ -10,23 +10,23 @@ use tokio_util::sync::CancellationToken;
 
 pub(super) struct Runtimes {
     main: Runtime,
-    aside: Runtime,
+    auxiliary: Runtime,
 }
 
 impl Runtimes {
     pub(super) fn new() -> Result<Self, OperatorError> {
-        Ok(Self { main: runtime(worker_threads()?)?, aside: runtime(1)? })
+        Ok(Self { main: runtime(worker_threads()?)?, auxiliary: runtime(1)? })
     }
 
-    pub(super) fn aside(&self) -> &Handle {
-        self.aside.handle()
+    pub(super) fn auxiliary(&self) -> &Handle {
+        self.auxiliary.handle()
     }
 
     pub(super) fn finish<T>(self, work: impl Future<Output = T>) -> T {
-        self.aside.spawn(report_standstills(self.main.handle().clone()));
+        self.auxiliary.spawn(report_stalls(self.main.handle().clone()));
         let ended = self.main.block_on(work);
         // A blocking handler that outlasted the limit must not keep the process alive.
-        self.aside.shutdown_background();
+        self.auxiliary.shutdown_background();
         self.main.shutdown_background();
         ended
     }
@@ -47,18 +47,18 @@ fn runtime(threads: usize) -> Result<Runtime, OperatorError> {
 }
 
 /// A handler that blocks is named when it returns. This is for one that never does.
-async fn report_standstills(runtime: Handle) {
+async fn report_stalls(runtime: Handle) {
     const TICK: Duration = Duration::from_secs(1);
     // Counted in ticks, so that a process which was frozen as a whole is not taken for blocked.
-    const MOST_TICKS: u32 = 5;
+    const MAX_TICKS: u32 = 5;
     loop {
-        sleep(TICK * MOST_TICKS).await;
+        sleep(TICK * MAX_TICKS).await;
         let (mut answer, mut ticks) = (runtime.spawn(async {}), 0);
         while timeout(TICK, &mut answer).await.is_err() {
             ticks += 1;
-            if ticks == MOST_TICKS {
+            if ticks == MAX_TICKS {
                 tracing::error!(
-                    "all work stands still, as async code has blocked its thread for over {MOST_TICKS}s. Make the \
+                    "all work stands still, as async code has blocked its thread for over {MAX_TICKS}s. Make the \
                      handler that blocks a plain `fn`"
                 );
             }
@@ -67,8 +67,8 @@ async fn report_standstills(runtime: Handle) {
 }
 
 /// Completes at SIGTERM or Ctrl-C. A second signal ends the process at once.
-pub(super) fn termination(aside: &Handle) -> Result<impl Future<Output = ()> + use<>, OperatorError> {
-    let _inside = aside.enter();
+pub(super) fn termination(auxiliary: &Handle) -> Result<impl Future<Output = ()> + use<>, OperatorError> {
+    let _inside = auxiliary.enter();
     let unheard = |error| fatal!("cannot listen for signals: {error}");
     #[cfg(unix)]
     let (mut interrupt, mut terminate) = {

@@ -53,8 +53,6 @@ struct SharedClient {
     metrics: OnceLock<Arc<Metrics>>,
 }
 
-const NOT_LEADING: &str = "the write was not sent, as this replica does not hold the Lease";
-
 impl SharedClient {
     fn new(client: Client, config: Option<Config>, concurrency: usize) -> Arc<Self> {
         let (renewed, metrics) = Default::default();
@@ -102,7 +100,7 @@ pub(crate) struct Reply {
 
 impl Reply {
     pub(crate) fn text(&self) -> Result<&str, ApiError> {
-        std::str::from_utf8(&self.body).map_err(|_| ApiError::Unanswered("the reply is not UTF-8".into()))
+        std::str::from_utf8(&self.body).map_err(|_| ApiError::BadReply("is not UTF-8".into()))
     }
 }
 
@@ -132,14 +130,14 @@ impl Connection {
         Ok(Arc::new(other))
     }
 
-    /// The connection for handlers. It sends no write while `mandate` is not valid, and neither does its client.
+    /// The connection for handlers. It sends no write while the write fence is closed, and neither does its client.
     pub(crate) fn with_write_fence(&self, write_fence: Option<Arc<WriteFence>>) -> Arc<Self> {
         let (shared, checked) = (self.shared.clone(), write_fence.clone());
         let service = tower::service_fn(move |request: Request<Body>| {
             let (shared, write_fence) = (shared.clone(), checked.clone());
             async move {
                 if is_fenced(request.method(), write_fence.as_deref()) {
-                    return Err(kube::Error::Service(NOT_LEADING.into()));
+                    return Err(kube::Error::Service(ApiError::NotLeading.into()));
                 }
                 shared.send(request).await
             }
@@ -172,8 +170,8 @@ impl Connection {
     pub(crate) async fn check(&self) -> Result<(), OperatorError> {
         let place = self.shared.config.as_ref().map(|config| format!(" at {}", config.cluster_url)).unwrap_or_default();
         match self.get::<serde::de::IgnoredAny>("/version").await {
-            Err(ApiError::Unanswered(reason)) => Err(fatal!(
-                "cannot reach the cluster{place}: {reason}. Check that it runs and that `kubectl cluster-info` works, \
+            Err(error) if error.code().is_none() => Err(fatal!(
+                "cannot reach the cluster{place}: {error}. Check that it runs and that `kubectl cluster-info` works, \
                  or use the `dev` command for a local one"
             )),
             Err(error) if error.is(401) => {
@@ -194,10 +192,10 @@ impl Connection {
 
     pub(crate) async fn send(&self, request: Request<Vec<u8>>) -> Result<Reply, ApiError> {
         // Boxed, or each async fn above this one would hold and copy the whole exchange.
-        self.shared.limiter.pass(Box::pin(self.send_at_once(request))).await
+        self.shared.limiter.run(Box::pin(self.send_at_once(request))).await
     }
 
-    /// Skips the line: the Lease must be renewed however busy the handlers are.
+    /// Skips the limiter: the Lease must be renewed however busy the handlers are.
     pub(crate) async fn send_at_once(&self, request: Request<Vec<u8>>) -> Result<Reply, ApiError> {
         self.within(self.timeout, async {
             let (head, body) = self.open(request).await?.into_parts();
@@ -212,7 +210,7 @@ impl Connection {
         limit: Duration,
         exchange: impl Future<Output = Result<T, ApiError>>,
     ) -> Result<T, ApiError> {
-        let timed_out = |_| Err(ApiError::Unanswered(format!("timed out after {}", time::show(limit))));
+        let timed_out = |_| Err(ApiError::TimedOut(limit));
         tokio::time::timeout(limit, exchange).await.unwrap_or_else(timed_out)
     }
 
@@ -227,21 +225,23 @@ impl Connection {
                 self.renew().await;
             }
             if is_fenced(&head.method, self.write_fence.as_deref()) {
-                return Err(ApiError::Unanswered(NOT_LEADING.into()));
+                return Err(ApiError::NotLeading);
             }
             let request = Request::from_parts(head.clone(), Body::from(body.clone()));
-            let response = self.shared.send(request).await.map_err(|error| unanswered(&error))?;
+            let response = self.shared.send(request).await.map_err(|error| ApiError::unanswered(&error))?;
             let code = response.status().as_u16();
             if response.status().is_success() {
                 return Ok(response);
             }
             let pause =
                 response.headers().get(header::RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+            let pause = Duration::from_secs(pause.unwrap_or(1));
             let text = collect(response.into_body()).await?;
             // Neither answer means that anything was done, so even a creation may be sent again.
             match code {
                 401 if tries == 1 && self.renew().await => {}
-                429 if tries < 4 => tokio::time::sleep(Duration::from_secs(pause.unwrap_or(1))).await,
+                // A pause that outlasted the timeout would hide the answer.
+                429 if tries < 4 && pause < self.timeout / 4 => tokio::time::sleep(pause).await,
                 _ => {
                     let status = serde_json::from_slice(&text)
                         .unwrap_or_else(|_| Status::failure(&String::from_utf8_lossy(&text), ""));
@@ -265,18 +265,8 @@ impl Connection {
     }
 }
 
-pub(crate) fn unanswered(error: &kube::Error) -> ApiError {
-    ApiError::Unanswered(match error {
-        // A failed exec plugin's error quotes its output, which may be a credential.
-        kube::Error::Auth(_) => {
-            "the credentials could not be obtained; run the kubeconfig's exec plugin by hand to see why".into()
-        }
-        _ => describe(error),
-    })
-}
-
-async fn collect(body: Body) -> Result<Bytes, ApiError> {
-    Ok(body.collect().await.map_err(|error| unanswered(&error))?.to_bytes())
+pub(super) async fn collect(body: Body) -> Result<Bytes, ApiError> {
+    Ok(body.collect().await.map_err(|error| ApiError::interrupted_body(&error))?.to_bytes())
 }
 
 async fn infer(context: Option<String>) -> Result<Config, OperatorError> {
@@ -325,7 +315,7 @@ async fn build(config: Config) -> Result<Client, OperatorError> {
     let built = tokio::task::spawn_blocking(|| Client::try_from(config)).await;
     let problem = match built {
         Ok(Ok(client)) => return Ok(client),
-        Ok(Err(error)) => match unanswered(&error) {
+        Ok(Err(error)) => match ApiError::unanswered(&error) {
             ApiError::Unanswered(reason) => reason,
             refused => refused.to_string(),
         },

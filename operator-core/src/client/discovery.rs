@@ -15,12 +15,12 @@ pub(crate) async fn resources(connection: &Connection, api_version: &str) -> Res
     Ok(connection.get::<APIResourceList>(&group_path(api_version)).await?.resources)
 }
 
-/// Whether `kind` has the status subresource. A kind that is not served is a 404.
+/// Whether `kind` has the status subresource.
 pub(crate) async fn has_status_subresource(connection: &Connection, kind: &KindRef) -> Result<bool, ApiError> {
     let listed = resources(connection, &kind.resource.api_version).await?;
     let serves = |name: &str| listed.iter().any(|resource| resource.name == name);
     if !serves(&kind.resource.plural) {
-        return Err(ApiError::Refused(kube::core::Status::failure("not served", "NotFound").with_code(404).boxed()));
+        return Err(ApiError::NotServed);
     }
     Ok(serves(&format!("{}/status", kind.resource.plural)))
 }

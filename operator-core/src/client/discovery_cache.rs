@@ -1,12 +1,11 @@
 //! All the kinds that a cluster serves, from aggregated discovery: two requests, which a broken group cannot fail.
 
 use super::{
-    connection::{Connection, unanswered},
+    connection::{Connection, collect},
     error::ApiError,
 };
 use crate::{config::resources::Discovered, object::kind::KindRef};
 use http::{HeaderValue, Request, header};
-use http_body_util::BodyExt;
 use kube::core::{
     ApiResource, GroupVersionKind,
     discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList},
@@ -68,7 +67,7 @@ impl Part {
                 .open(request.body(Vec::new()).map_err(kube::core::request::Error::BuildRequest)?)
                 .await?
                 .into_parts();
-            let body = body.collect().await.map_err(|error| unanswered(&error))?.to_bytes();
+            let body = collect(body).await?;
             Ok(Self::read(serde_json::from_slice(&body)?, head.headers.get(header::ETAG).cloned()))
         };
         match connection.within(connection.timeout, exchange).await {

@@ -1,36 +1,88 @@
 //! How a request can fail.
 
-use crate::text::{MESSAGE_LIMIT, listing, shorten};
+use crate::{
+    error::describe,
+    object::cached::ParseError,
+    text::{MESSAGE_LIMIT, listing, shorten},
+    time,
+};
 use kube::core::Status;
-use std::fmt;
+use std::time::Duration;
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub(crate) enum ApiError {
+    #[error("the API server answered {}: {}", .0.code, shorten(.0.message.trim(), MESSAGE_LIMIT))]
     Refused(Box<Status>),
-    /// No usable answer came. The request may have been carried out all the same.
+    /// The request may have been carried out all the same. That holds for the next two as well.
+    #[error("no answer from the API server: {0}")]
     Unanswered(String),
+    #[error("the request to the API server timed out after {}", time::show(*.0))]
+    TimedOut(Duration),
+    #[error("the API server's reply {0}")]
+    BadReply(String),
+    #[error(transparent)]
+    Unparsable(#[from] ParseError),
+    /// Every try met a conflict.
+    #[error("other clients keep changing it")]
+    Contended,
+    #[error("the API server does not list the kind among those that it serves")]
+    NotServed,
+    #[error("the request cannot be made: {0}")]
+    InvalidRequest(#[from] kube::core::request::Error),
+    /// A failed exec plugin's error quotes its output, which may be a credential, so it is left out.
+    #[error("the credentials could not be obtained; run the kubeconfig's exec plugin by hand to see why")]
+    NoCredentials,
+    #[error("the write was not sent, as this replica does not hold the Lease")]
+    NotLeading,
 }
 
 impl ApiError {
-    pub(crate) fn code(&self) -> Option<u16> {
-        match self {
-            Self::Refused(status) => Some(status.code),
-            Self::Unanswered(_) => None,
+    /// For a request that got no response.
+    pub(crate) fn unanswered(error: &kube::Error) -> Self {
+        match error {
+            kube::Error::Auth(_) => Self::NoCredentials,
+            _ => Self::Unanswered(describe(error)),
         }
+    }
+
+    /// For a response whose body did not arrive whole.
+    pub(crate) fn interrupted_body(error: &kube::Error) -> Self {
+        Self::BadReply(format!("broke off: {}", describe(error)))
+    }
+
+    /// The HTTP code that the server answered with.
+    pub(crate) fn code(&self) -> Option<u16> {
+        if let Self::Refused(status) = self { Some(status.code) } else { None }
     }
 
     pub(crate) fn is(&self, code: u16) -> bool {
         self.code() == Some(code)
     }
 
-    /// Whether the server objects to what was sent, so that sending it again cannot help.
+    /// Whether the server gives this `reason` among the causes of its refusal.
+    pub(crate) fn has_cause(&self, reason: &str) -> bool {
+        let Self::Refused(status) = self else { return false };
+        status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.reason == reason)
+    }
+
+    /// Whether something is wrong with what was to be sent, so that sending it again cannot help.
     pub(crate) fn is_rejection(&self) -> bool {
         match self {
-            // etcd's size limit surfaces as an internal error.
+            // etcd's size limit comes as an internal error without causes, so only the text tells.
             Self::Refused(status) if status.code == 500 => {
                 ["too large", "larger than max"].iter().any(|text| status.message.contains(text))
             }
+            Self::InvalidRequest(_) => true,
             _ => matches!(self.code(), Some(400 | 403 | 413 | 422)),
+        }
+    }
+
+    /// Whether it is likely to pass by itself.
+    pub(crate) fn is_transient(&self) -> bool {
+        match self {
+            Self::Refused(status) => matches!(status.code, 409 | 429 | 500..),
+            Self::Unparsable(_) | Self::NotServed | Self::InvalidRequest(_) => false,
+            _ => true,
         }
     }
 
@@ -47,32 +99,9 @@ impl ApiError {
     }
 }
 
-impl fmt::Display for ApiError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Refused(status) => {
-                write!(f, "the API server answered {}: {}", status.code, shorten(status.message.trim(), MESSAGE_LIMIT))
-            }
-            Self::Unanswered(reason) => write!(f, "no answer from the API server: {reason}"),
-        }
-    }
-}
-
-impl std::error::Error for ApiError {}
-
-impl From<kube::core::request::Error> for ApiError {
-    fn from(error: kube::core::request::Error) -> Self {
-        Self::Refused(Status::failure(&error.to_string(), "BadRequest").with_code(400).boxed())
-    }
-}
-
 impl From<serde_json::Error> for ApiError {
     // serde's own text may quote the body, which may be a Secret.
     fn from(error: serde_json::Error) -> Self {
-        Self::Unanswered(format!(
-            "the reply is not the expected JSON (line {}, column {})",
-            error.line(),
-            error.column()
-        ))
+        Self::BadReply(format!("is not the expected JSON (line {}, column {})", error.line(), error.column()))
     }
 }

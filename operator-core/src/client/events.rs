@@ -127,7 +127,7 @@ impl EventRecorder {
                     break;
                 };
                 // A namespace that is going takes no Events, and needs none.
-                if error.is(404) || error.to_string().contains("being terminated") {
+                if error.is(404) || error.has_cause("NamespaceTerminating") {
                     break;
                 }
                 if throttle.should_log(error.code()) {

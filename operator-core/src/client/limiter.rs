@@ -19,7 +19,7 @@ impl RequestLimiter {
         Self { quick: Semaphore::new((workers / 4).max(8)), all: Semaphore::new(workers.max(8) * 2) }
     }
 
-    pub(super) async fn pass<T>(&self, exchange: impl Future<Output = T>) -> T {
+    pub(super) async fn run<T>(&self, exchange: impl Future<Output = T>) -> T {
         let (_place, quick_place) = (self.all.acquire().await, self.quick.acquire().await);
         let mut exchange = pin!(exchange);
         if let Ok(reply) = timeout(QUICK, &mut exchange).await {
@@ -40,7 +40,7 @@ mod tests {
     async fn send_times(count: usize, duration: Duration) -> Vec<Duration> {
         let (limiter, start) = (RequestLimiter::new(32), Instant::now());
         let request = |_| {
-            limiter.pass(async {
+            limiter.run(async {
                 let sent = start.elapsed();
                 sleep(duration).await;
                 sent

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// It runs out by itself, so a process that was frozen knows before any of its tasks has had a turn.
+/// It runs out by itself, so a process that was frozen knows before any of its tasks has run.
 pub(crate) struct WriteFence(Mutex<Option<Deadline>>);
 
 #[derive(Clone, Copy)]
@@ -46,7 +46,7 @@ impl WriteFence {
         *self.0.lock() = Some(until);
     }
 
-    /// What has run out stays so: work may have been dropped meanwhile, and only a new term takes that up.
+    /// What has run out stays so: work may have been dropped meanwhile, and only a new period of leadership takes that up.
     pub(crate) fn extend(&self, until: Deadline) {
         let mut deadline = self.0.lock();
         *deadline = deadline.filter(Deadline::is_ahead).and(Some(until));

@@ -171,6 +171,11 @@ impl HandlerConfig {
         self.triggers.iter().filter_map(|trigger| trigger.on.watched())
     }
 
+    /// Whether it can make children as a timer, daemon or event handler, none of which writes the document.
+    pub(crate) fn makes_unrecorded_children(&self) -> bool {
+        !self.needs.children.is_empty() && self.has(|on| on.is_background() || on.is_event())
+    }
+
     /// What it handles, for people to read.
     pub(crate) fn target(&self) -> String {
         let named = self.resources.as_ref().map(Resources::to_string);
@@ -192,6 +197,10 @@ impl On {
             Self::Update(watched) | Self::Field(watched) => Some(watched),
             _ => None,
         }
+    }
+
+    pub(crate) fn is_event(&self) -> bool {
+        matches!(self, Self::Event)
     }
 
     pub(crate) fn is_level(&self) -> bool {

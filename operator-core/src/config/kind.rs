@@ -2,7 +2,7 @@
 
 use super::handler::{HandlerConfig, On};
 use crate::{
-    object::{kind::KindRef, names::Names, selector::Selector},
+    object::{bookkeeping::OwnedStatus, kind::KindRef, names::Names, selector::Selector},
     state::kopf::Kopf,
 };
 use serde_json::Value;
@@ -21,17 +21,6 @@ pub(crate) struct KindConfig {
     pub(crate) select: Selector,
     pub(crate) retired: Vec<String>,
     pub(crate) kopf: Option<Kopf>,
-}
-
-/// What `#[crd]` tells about a kind's status.
-#[derive(Clone)]
-pub(crate) struct OwnedStatus {
-    /// Seeds the first write.
-    pub(crate) default_status: Value,
-    /// The part of the default without which a status does not decode.
-    pub(crate) required_status: Value,
-    /// False if the status type has `conditions` that could not hold ours.
-    pub(crate) takes_ready: bool,
 }
 
 /// Where the state document lives.
@@ -69,10 +58,14 @@ impl KindConfig {
         self.kind.resource.group.contains('.')
     }
 
-    /// Whether children can come from a timer, daemon or event handler, none of which writes the document.
-    pub(crate) fn has_unrecorded_children(&self) -> bool {
-        let is_guest = |on: &On| on.is_background() || matches!(on, On::Event);
-        self.handlers.iter().any(|handler| handler.has(is_guest) && !handler.needs.children.is_empty())
+    pub(crate) fn observes(&self) -> bool {
+        self.handlers.iter().any(|handler| handler.has(On::is_event))
+    }
+
+    /// Whether anything may be left to do when an object is gone.
+    pub(crate) fn cleans_up(&self) -> bool {
+        let is_delete = |on: &On| matches!(on, On::Delete { .. });
+        self.handlers.iter().any(|handler| handler.has(is_delete) || !handler.needs.children.is_empty())
     }
 
     /// Whether the operator may put its finalizer on objects of this kind.

@@ -1,5 +1,7 @@
 //! What the user described: handlers, triggers, retry policies, schedules and scope.
 
+#[cfg(test)]
+pub(crate) mod fixtures;
 pub(crate) mod handler;
 pub(crate) mod kind;
 pub(crate) mod needs;

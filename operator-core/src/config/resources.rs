@@ -25,6 +25,12 @@ pub(crate) struct Discovered {
     pub(crate) is_preferred: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("could be any of {ids}, so none is served. Write the one that you mean")]
+pub(crate) struct Ambiguous {
+    ids: String,
+}
+
 impl Resources {
     /// Every kind that can be watched, except Events.
     pub fn all() -> Self {
@@ -87,13 +93,13 @@ impl Resources {
     }
 
     /// Fails if a name fits kinds of several groups, unless one is the core group.
-    pub(crate) fn choose<'a>(&self, listed: &'a [Discovered]) -> Result<Vec<&'a Discovered>, String> {
+    pub(crate) fn choose<'a>(&self, listed: &'a [Discovered]) -> Result<Vec<&'a Discovered>, Ambiguous> {
         let mut chosen: Vec<_> = listed.iter().filter(|found| self.matches(found)).collect();
         if self.name.is_some() && chosen.len() > 1 {
             let ids = listing(chosen.iter().map(|found| found.kind.id()));
             chosen.retain(|found| found.kind.resource.group.is_empty());
             if chosen.is_empty() {
-                return Err(format!("could be any of {ids}, so none is served. Write the one that you mean"));
+                return Err(Ambiguous { ids });
             }
         }
         Ok(chosen)
@@ -154,7 +160,7 @@ mod tests {
             found("a.io", "v1", "Job", true),
         ];
         let chosen = |resources: Resources| {
-            Ok::<_, String>(listing(
+            Ok::<_, Ambiguous>(listing(
                 resources
                     .choose(&listed)?
                     .iter()
@@ -174,6 +180,6 @@ mod tests {
         }
         assert_eq!(chosen(Resources::all().group("")).unwrap(), "pods/v1");
         assert_eq!(chosen(Resources::all().category("all")).unwrap(), "jobs.batch/v2, jobs.a.io/v1");
-        assert!(chosen(Resources::named("jobs")).unwrap_err().contains("jobs.batch, jobs.a.io"));
+        assert!(chosen(Resources::named("jobs")).unwrap_err().to_string().contains("jobs.batch, jobs.a.io"));
     }
 }

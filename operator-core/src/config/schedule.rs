@@ -51,16 +51,19 @@ impl History {
     }
 }
 
-pub(crate) fn parse_cron(text: &str) -> Result<Cron, String> {
+fn parse_cron(text: &str) -> Result<Cron> {
     let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
-    parser
-        .parse(text)
-        .map_err(|error| format!("{text:?} is not a cron schedule of five fields, like \"30 2 * * 1-5\": {error}"))
+    parser.parse(text).map_err(|error| {
+        Error::permanent(format_args!("{text:?} is not a cron schedule of five fields, like \"30 2 * * 1-5\": {error}"))
+    })
 }
 
-pub(crate) fn parse_time_zone(name: &str) -> Result<TimeZone, String> {
-    TimeZone::get(name)
-        .map_err(|_| format!("{name:?} is not a time zone like \"Europe/Berlin\", or the system has no tzdata"))
+fn parse_time_zone(name: &str) -> Result<TimeZone> {
+    TimeZone::get(name).map_err(|_| {
+        Error::permanent(format_args!(
+            "{name:?} is not a time zone like \"Europe/Berlin\", or the system has no tzdata"
+        ))
+    })
 }
 
 impl Timing {
@@ -76,12 +79,8 @@ impl Timing {
 
     pub(crate) fn resolve(&self, object: &dyn Any) -> Result<Schedule> {
         let zone = PerObject::resolve(&self.time_zone, "time_zone", object)?;
-        let zone = zone.as_deref().map_or(Ok(TimeZone::UTC), parse_time_zone).map_err(Error::permanent)?;
-        let cron = PerObject::resolve(&self.cron, "cron", object)?
-            .as_deref()
-            .map(parse_cron)
-            .transpose()
-            .map_err(Error::permanent)?;
+        let zone = zone.as_deref().map_or(Ok(TimeZone::UTC), parse_time_zone)?;
+        let cron = PerObject::resolve(&self.cron, "cron", object)?.as_deref().map(parse_cron).transpose()?;
         let schedule = Schedule {
             interval: PerObject::resolve(&self.interval, "interval", object)?,
             idle: PerObject::resolve(&self.idle, "idle", object)?.unwrap_or_default(),

@@ -1,6 +1,9 @@
 //! Which namespaces an operator serves.
 
-use crate::object::{cached::Key, selector::Selector};
+use crate::{
+    error::{OperatorError, fatal},
+    object::{cached::Key, selector::Selector},
+};
 use wildmatch::WildMatch;
 
 #[derive(Clone, Debug, Default)]
@@ -16,7 +19,7 @@ pub(crate) struct Scope {
 struct Pattern(Vec<(WildMatch, bool)>);
 
 impl Scope {
-    pub(crate) fn new(patterns: &[String], labels: Selector) -> Result<Self, String> {
+    pub(crate) fn new(patterns: &[String], labels: Selector) -> Result<Self, OperatorError> {
         Ok(Self { patterns: patterns.iter().map(|text| Pattern::parse(text)).collect::<Result<_, _>>()?, labels })
     }
 
@@ -68,7 +71,7 @@ impl Scope {
 }
 
 impl Pattern {
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, OperatorError> {
         let parse = |glob: &str| {
             let (glob, includes) = glob.trim().strip_prefix('!').map_or((glob.trim(), true), |glob| (glob, false));
             let is_valid = !glob.is_empty()
@@ -76,7 +79,7 @@ impl Pattern {
             is_valid.then(|| (WildMatch::new(glob), includes))
         };
         text.split(',').map(parse).collect::<Option<_>>().map(Self).ok_or_else(|| {
-            format!(
+            fatal!(
                 "{text:?} is not a namespace pattern: write names or globs, like \"team-*,!team-test\", in lower case"
             )
         })
@@ -93,7 +96,7 @@ mod tests {
     use super::*;
     use proptest::prelude::*;
 
-    fn scope(patterns: &[&str]) -> Result<Scope, String> {
+    fn scope(patterns: &[&str]) -> Result<Scope, OperatorError> {
         Scope::new(&patterns.iter().map(|text| text.to_string()).collect::<Vec<_>>(), Selector::default())
     }
 

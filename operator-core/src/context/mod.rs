@@ -3,3 +3,7 @@
 pub(crate) mod cluster;
 pub(crate) mod kind;
 pub(crate) mod report;
+pub(crate) mod shutdown;
+pub(crate) mod spans;
+pub(crate) mod stores;
+pub(crate) mod warnings;

@@ -1,13 +1,6 @@
-//! Telling people how an attempt ended: in the log, in an Event, and to observers.
+//! What the metrics and the test kit hear of each attempt.
 
-use super::kind::KindContext;
-use crate::{
-    config::handler::Cause,
-    object::cached::Object,
-    plan::job::{Job, Outcome},
-    state::document::{Progress, State},
-    time,
-};
+use crate::{config::handler::Cause, plan::job::Outcome};
 use std::time::Duration;
 
 /// One finished attempt of a handler.
@@ -33,57 +26,4 @@ pub struct Report {
 
 pub(crate) trait Observer: Send + Sync {
     fn attempted(&self, report: &Report);
-}
-
-impl KindContext {
-    /// `progress` is `None` after a success.
-    pub(crate) fn report(&self, object: &Object, job: &Job, progress: Option<&Progress>, is_repeat: bool) -> Outcome {
-        let id = &self.kind_config.handlers[job.handler].id;
-        let cause = tracing::field::debug(job.cause);
-        let Some(Progress { state, failures, next, message, .. }) = progress else {
-            match job.cause {
-                Cause::Create | Cause::Update | Cause::Field | Cause::Delete | Cause::Unmatched => {
-                    tracing::info!(cause, "succeeded")
-                }
-                _ => tracing::debug!(cause, "succeeded"),
-            }
-            return Outcome::Succeeded;
-        };
-        match (state, next) {
-            (State::Waiting | State::Running, _) => {
-                if !is_repeat {
-                    tracing::info!(cause, "waiting: {message}");
-                }
-                Outcome::Waiting
-            }
-            (State::Retrying, Some(next)) => {
-                let delay = time::show(time::between(time::now(), *next));
-                tracing::warn!(cause, attempt = failures, "failed, and runs again in {delay}: {message}");
-                self.warn(object, "HandlerRetrying", id, &format!("{id} failed and will run again: {message}"));
-                Outcome::Retrying
-            }
-            _ => {
-                tracing::error!(cause, attempt = failures, "failed, and is not retried: {message}");
-                self.warn(object, "HandlerFailed", id, &format!("{id} failed and is not retried: {message}"));
-                Outcome::Failed
-            }
-        }
-    }
-
-    pub(crate) fn tell_observers(&self, object: &Object, job: &Job, outcome: Outcome, duration: Duration) {
-        if self.cluster.observers.is_empty() {
-            return;
-        }
-        let (kind, name) = (self.kind_config.kind.name().to_owned(), object.key.name().to_owned());
-        let report = Report {
-            kind,
-            namespace: object.key.namespace().map(str::to_owned),
-            name,
-            handler: self.kind_config.handlers[job.handler].id.clone(),
-            cause: job.cause,
-            outcome,
-            duration,
-        };
-        self.cluster.observers.iter().for_each(|observer| observer.attempted(&report));
-    }
 }

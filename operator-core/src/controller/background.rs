@@ -1,88 +1,68 @@
-//! The pass's part in timers and daemons: starting and stopping them, and putting their failures on record.
+//! The timers and daemons of one object, as its reconciles see them.
 
-use super::{
-    memory::ObjectMemory,
-    reconcile::Visit,
-    task::{Task, Ties},
-};
-use crate::writer::object_writer::ObjectWriter;
-use crate::{
-    config::handler::{HandlerConfig, On},
-    plan::Plan,
-    state::retry::Retry,
-};
-use std::sync::Arc;
+use super::task::{Task, TaskConfig};
+use crate::{cache::subscriptions::WakeFlag, plan::Plan, state::document::Progress};
+use std::{sync::Arc, task::Waker};
 
-impl ObjectMemory {
-    pub(crate) fn has_tasks(&self) -> bool {
-        self.extras.as_ref().is_some_and(|extras| extras.tasks.iter().any(|task| !task.has_ended()))
-    }
-
-    pub(crate) fn stop_tasks(&self) {
-        self.extras.iter().flat_map(|extras| &extras.tasks).for_each(Task::stop);
-    }
-
-    /// The lock that keeps a function with a timer and another trigger from running twice at once.
-    pub(crate) fn turn_for(&mut self, handler: usize, config: &HandlerConfig) -> Option<Arc<tokio::sync::Mutex<()>>> {
-        if config.triggers.len() < 2 || !config.has(On::is_background) {
-            return None;
-        }
-        let turns = &mut self.extras().turns;
-        if turns.iter().all(|(known, _)| *known != handler) {
-            turns.push((handler, Arc::default()));
-        }
-        turns.iter().find(|(known, _)| *known == handler).map(|(_, turn)| turn.clone())
-    }
+#[derive(Default)]
+pub(super) struct BackgroundTasks {
+    tasks: Vec<Task>,
+    /// Raised when a task ends, or has a new result.
+    finished: Option<Arc<WakeFlag>>,
 }
 
-impl Visit<'_> {
-    /// Call this before planning.
-    pub(crate) fn hear_from_tasks(&mut self, writer: &ObjectWriter) {
-        let Some(extras) = self.life.extras.as_mut().filter(|extras| !extras.tasks.is_empty()) else { return };
-        let (kind_config, mut transaction) = (&self.context.kind_config, writer.transaction.lock());
-        extras.tasks.retain(|task| !task.has_ended());
-        let base = transaction.draft.base.clone();
-        let retry = Retry::on(&base, &kind_config.names)
-            .filter(|(_, text)| *text != transaction.document.retried)
-            .map(|(retry, _)| retry);
-        for (handler, config) in kind_config.handlers.iter().enumerate() {
-            let tasks = || extras.tasks.iter().filter(|task| task.handler == handler);
-            if retry.is_some_and(|retry| retry == Retry::All || retry == Retry::Handler(&config.id)) {
-                tasks().for_each(Task::rearm);
-            }
-            if let Some(trouble) = tasks().filter_map(Task::standing).max_by_key(Option::is_some) {
-                transaction.document.record(&config.id).background = trouble.map(Box::new);
-            }
+impl BackgroundTasks {
+    pub(super) fn is_empty(&self) -> bool {
+        self.tasks.is_empty()
+    }
+
+    pub(super) fn has_unseen_changes(&self) -> bool {
+        self.finished.as_ref().is_some_and(|finished| finished.is_raised())
+    }
+
+    /// Does nothing if the trigger has a task. One that is still stopping asks for a reconcile when it has ended.
+    pub(super) fn start(
+        &mut self,
+        handler: usize,
+        trigger: usize,
+        waker: &Waker,
+        config: impl FnOnce(Arc<WakeFlag>) -> TaskConfig,
+    ) {
+        if self.tasks.iter().all(|task| (task.handler, task.trigger) != (handler, trigger)) {
+            let finished = self.finished.get_or_insert_with(|| WakeFlag::new(waker)).clone();
+            self.tasks.reserve_exact(1);
+            self.tasks.push(Task::spawn(config(finished)));
         }
     }
 
-    pub(crate) fn direct_tasks(&mut self, writer: &ObjectWriter, plan: &Plan, may_start: bool) {
-        for task in self.life.extras.iter().flat_map(|extras| &extras.tasks) {
+    pub(super) fn stop_all(&self) {
+        self.tasks.iter().for_each(Task::stop);
+    }
+
+    /// Forgets the tasks that have ended.
+    pub(super) fn reap(&mut self) {
+        self.tasks.retain(|task| !task.has_ended());
+    }
+
+    /// For each handler that has run, how it failed, if any of its triggers did.
+    pub(super) fn take_results(&mut self) -> Vec<(usize, Option<Progress>)> {
+        self.finished.iter().for_each(|finished| _ = finished.take());
+        self.reap();
+        let mut results: Vec<_> =
+            self.tasks.iter().filter_map(|task| Some((task.handler, task.last_result()?))).collect();
+        // A later result of a handler replaces an earlier one.
+        results.sort_by_key(|(_, failure)| failure.is_some());
+        results
+    }
+
+    /// Stops the tasks that `plan` lacks, and re-arms those that a `retry` request names.
+    pub(super) fn follow(&self, plan: &Plan) {
+        for task in &self.tasks {
             if plan.background.iter().all(|wanted| (wanted.handler, wanted.trigger) != (task.handler, task.trigger)) {
                 task.stop();
+            } else if plan.retried.contains(&task.handler) {
+                task.make_due();
             }
-        }
-        for wanted in plan.background.iter().filter(|wanted| wanted.may_start && may_start) {
-            // One that is still winding up asks for a pass when it has ended.
-            if self
-                .life
-                .extras()
-                .tasks
-                .iter()
-                .any(|task| (task.handler, task.trigger) == (wanted.handler, wanted.trigger))
-            {
-                continue;
-            }
-            let config = &self.context.kind_config.handlers[wanted.handler];
-            let ties = Ties {
-                waker: self.waker.clone(),
-                memos: self.life.memos_for(config),
-                turn: self.life.turn_for(wanted.handler, config),
-            };
-            let task = Task::spawn(self.context, &writer.object(), wanted.handler, wanted.trigger, ties);
-            let tasks = &mut self.life.extras().tasks;
-            tasks.reserve_exact(1);
-            tasks.push(task);
         }
     }
 }

@@ -1,53 +1,65 @@
 //! Tells people why a handler does not run.
 
-use super::reconcile::Visit;
+use super::memory::ObjectMemory;
 use crate::{
     config::handler::On,
+    context::{kind::KindContext, warnings::WarnOnce},
     object::{cached::Object, conditions::Health},
+    writer::object_writer::ObjectWriter,
 };
-use crate::{context::kind::Advice, writer::object_writer::ObjectWriter};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    mem::take,
+};
 
-impl Visit<'_> {
-    pub(crate) fn report_parked(&mut self, object: &Object, mut problems: Vec<String>) {
-        problems.dedup();
-        let known = self.life.extras.as_mut().map(|extras| std::mem::take(&mut extras.parked)).unwrap_or_default();
-        for (at, problem) in problems.iter().enumerate().filter(|(_, problem)| !known.contains(problem)) {
-            self.context.span(&object.key, None).in_scope(|| tracing::error!("parked: {problem}"));
-            self.context.warn(object, Health::Parked.reason(), if at == 0 { "" } else { problem }, problem);
-        }
-        if !problems.is_empty() {
-            (self.life.extras().parked, self.life.health) = (problems, Health::Parked);
-        }
+/// Reports those of `problems` that are new since the last call.
+pub(super) fn report_parked(
+    context: &KindContext,
+    memory: &mut ObjectMemory,
+    object: &Object,
+    mut problems: Vec<String>,
+) {
+    problems.dedup();
+    let known = memory.extras.as_mut().map(|extras| take(&mut extras.parked)).unwrap_or_default();
+    for (at, problem) in problems.iter().enumerate().filter(|(_, problem)| !known.contains(problem)) {
+        tracing::error!("parked: {problem}");
+        context.post_warning(object, Health::Parked.reason(), if at == 0 { "" } else { problem }, problem);
     }
-
-    /// Says once why a plain `#[on_update]` did not run: newcomers expect it to see the status.
-    pub(crate) fn advise_on_status_change(&mut self, writer: &ObjectWriter, compare: bool) {
-        let context = self.context;
-        let is_plain = |on: &On| matches!(on, On::Update(watched) if watched.path.is_empty());
-        let Some(handler) = context.kind_config.handlers.iter().position(|config| config.has(is_plain)) else { return };
-        let earlier = self.life.digests.take();
-        let mut transaction = writer.transaction.lock();
-        if context.said.lock().contains_key(&Advice::StatusAlone) || transaction.document.unclaimed {
-            return;
-        }
-        let view = transaction.view();
-        let digests =
-            (brief(&view.essence(&context.kind_config.handlers[handler]).digest), brief(&view.status_digest()));
-        if compare
-            && earlier.is_some_and(|(essence, status)| essence == digests.0 && status != digests.1)
-            && context.is_first(Advice::StatusAlone, "")
-        {
-            let _span = context.span(&transaction.object().key, Some(handler)).entered();
-            tracing::info!(
-                "only the status changed, which #[on_update] does not follow. To react to it, write #[on_field(status.…)] or #[on_update(status)]"
-            );
-        }
-        self.life.digests = Some(digests);
+    if !problems.is_empty() {
+        (memory.extras().parked, memory.health) = (problems, Health::Parked);
     }
 }
 
-/// Enough of a digest for advice, and small enough to keep for every object.
-fn brief(digest: &str) -> u32 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(digest) as u32
+/// Says once why a plain `#[on_update]` did not run, as newcomers expect it to see the status.
+pub(super) fn hint_at_status_change(memory: &mut ObjectMemory, writer: &ObjectWriter) {
+    let context = writer.context();
+    if let Some(((essence, status), (handler, now))) =
+        memory.hashes.and_then(|earlier| Some((earlier, hashes(writer)?)))
+        && essence == now.0
+        && status != now.1
+        && context.warnings.is_first(WarnOnce::StatusAlone, "")
+    {
+        let _span = context.handler_span(&writer.object().key, handler).entered();
+        tracing::info!(
+            "only the status changed, which #[on_update] does not follow. To react to it, write #[on_field(status.…)] or #[on_update(status)]"
+        );
+    }
+}
+
+/// Call this as a reconcile ends, so that the next one can tell what has changed.
+pub(super) fn remember_hashes(memory: &mut ObjectMemory, writer: &ObjectWriter) {
+    memory.hashes = hashes(writer).map(|(_, hashes)| hashes);
+}
+
+/// The first plain `#[on_update]`, with hashes of the essence and the status. `None` if there is no hint to give.
+fn hashes(writer: &ObjectWriter) -> Option<(usize, (u32, u32))> {
+    let (context, handlers) = (writer.context(), &writer.context().config.handlers);
+    let is_plain = |on: &On| matches!(on, On::Update(watched) if watched.path.is_empty());
+    let index = handlers.iter().position(|handler| handler.has(is_plain))?;
+    let view = Some(writer.snapshot())
+        .filter(|now| now.is_claimed && !context.warnings.was_issued(WarnOnce::StatusAlone))?
+        .view;
+    // Enough for a hint, and small enough to keep for every object.
+    let short = |digest: &str| BuildHasherDefault::<DefaultHasher>::default().hash_one(digest) as u32;
+    Some((index, (short(&view.essence(&handlers[index]).digest), short(&view.status_digest()))))
 }

@@ -1,143 +1,118 @@
-//! Turns one kind's updates into turns in the queue.
+//! The controller of one kind: turns the updates of its store into work in the queue.
 
-use super::entry::{Notification, ObjectEntry};
 use super::{
+    entry::{Entries, Notification, ObjectEntry},
+    handlers::Handlers,
+    memories::Queued,
     memory::ObjectMemory,
     queue::{Lane, Queue},
 };
 use crate::{
-    cache::{
-        store::{Listener, Store, Update},
-        subscribers::Topic,
-    },
-    config::{
-        handler::{On, WatchEvent},
-        kind::KindConfig,
-    },
+    cache::store::{Listener, Store, Update},
+    children::deletion_warner::ChildDeletionWarner,
+    config::{handler::WatchEvent, kind::KindConfig},
     context::kind::KindContext,
+    invoke::code::Code,
     object::{
         cached::{Key, Object},
         conditions::Health,
     },
 };
-use parking_lot::Mutex;
 use std::{collections::HashMap, sync::Arc};
+use tokio::time::timeout;
 
 pub(crate) struct Controller {
     pub(crate) context: Arc<KindContext>,
-    pub(crate) queue: Arc<Queue<ObjectEntry>>,
+    entries: Arc<Entries>,
     /// Whether any handler wants every watch event.
-    pub(crate) observes: bool,
-    namespaces: Option<Arc<Store>>,
-    /// By name, so that an object's going is dealt with before its successor's coming.
-    pub(crate) slots: Mutex<HashMap<Key, Arc<ObjectEntry>>>,
+    observes: bool,
 }
 
 impl Controller {
-    pub(crate) fn new(
-        context: Arc<KindContext>,
-        queue: Arc<Queue<ObjectEntry>>,
-        namespaces: Option<Arc<Store>>,
-    ) -> Arc<Self> {
-        let observes = context.kind_config.handlers.iter().any(|handler| handler.has(|on| matches!(on, On::Event)));
-        Arc::new(Self { context, queue, observes, namespaces, slots: Mutex::default() })
+    pub(crate) fn new(context: Arc<KindContext>, code: Vec<Code>, queue: &Arc<Queue<ObjectEntry>>) -> Arc<Self> {
+        let entries = Entries::new(Handlers::new(context.clone(), code), queue);
+        Arc::new(Self { observes: context.config.observes(), context, entries })
     }
 
-    /// Waits for full caches, hands every object to the queue, and goes on until it is dropped.
-    pub(crate) async fn run(self: Arc<Self>, mut carried: HashMap<Key, ObjectMemory>, started: impl FnOnce()) {
-        let context = &self.context;
-        for store in context.needed.iter().chain(&context.child_stores).chain(&self.namespaces).chain([&context.store])
-        {
+    /// Waits until its stores and those in `read` are full, queues every object, and goes on until it is dropped.
+    ///
+    /// `memories` are from an earlier controller of this kind.
+    pub(crate) async fn run(
+        self: Arc<Self>,
+        read: Vec<Arc<Store>>,
+        mut memories: HashMap<Key, ObjectMemory>,
+        started: impl FnOnce(),
+    ) {
+        let KindContext { config, cluster, store, child_stores, .. } = &*self.context;
+        for store in read.iter().chain(child_stores).chain(&cluster.stores.namespaces).chain([store]) {
             store.until_usable().await;
         }
-        if context.kind_config.owned.as_ref().is_some_and(|owned| !owned.takes_ready) {
+        if config.owned.as_ref().is_some_and(|owned| !owned.takes_ready) {
             tracing::warn!(
-                kind = context.kind_config.kind.name(),
+                kind = config.kind.name(),
                 "its objects get no `Ready` condition, as `conditions` in its status cannot hold one. Make that a \
                  `Vec<Condition>`, or give the field another name"
             );
         }
-        let mut health = context.store.health.subscribe();
-        context.store.listen(&self, |object| {
-            let event = self.observes.then(|| Notification::Event(object.clone(), WatchEvent::Listed));
-            self.notify(object, Lane::Listed, |slot| slot.meet_at_start(object, carried.remove(&object.key), event));
+        let mut status = store.health.subscribe();
+        store.listen(&self, |object| {
+            self.notify(object, Lane::Listed, Notification::AtStart(object.clone(), memories.remove(&object.key)));
+            self.notify_event_handlers(object, Lane::Listed, WatchEvent::Listed);
         });
-        let relabelling = Arc::new(Relabelling(self.clone()));
-        self.namespaces.iter().for_each(|namespaces| namespaces.listen(&relabelling, |_| {}));
-        let mourner = crate::children::deletion_warner::ChildDeletionWarner::listen(context);
+        drop(memories);
+        let namespace_listener = Arc::new(NamespaceListener(self.entries.clone()));
+        cluster.stores.namespaces.iter().for_each(|namespaces| namespaces.listen(&namespace_listener, |_| {}));
+        let _warners = ChildDeletionWarner::listen(&self.context);
         started();
-        while health.changed().await.is_ok() {
-            if context.store.is_usable() {
-                // Passes that found the kind paused have asked for no other.
-                self.poke(|_| true);
+        while status.changed().await.is_ok() {
+            if store.is_usable() {
+                // A reconcile that found the kind paused has not asked for another.
+                self.entries.recheck(|_| true);
             }
         }
-        drop(mourner);
     }
 
-    fn notify(self: &Arc<Self>, object: &Object, lane: Lane, tell: impl FnOnce(&ObjectEntry)) {
-        if !self.context.cluster.scope.admits(&object.key) {
-            return;
-        }
-        let mut slots = self.slots.lock();
-        let slot = match slots.get(&object.key) {
-            Some(slot) => slot,
-            None => {
-                // The object's own key lies amid memory that its next version frees, and would keep that in pieces.
-                let key = Key::new(object.key.namespace(), object.key.name());
-                slots.entry(key.clone()).or_insert(ObjectEntry::new(self, key))
-            }
-        };
-        tell(slot);
-        self.queue.push(slot, lane);
-    }
-
-    fn poke(&self, is_concerned: impl Fn(&Key) -> bool) {
-        for slot in self.slots.lock().values().filter(|slot| is_concerned(&slot.key)) {
-            slot.poke();
-            self.queue.push(slot, Lane::Listed);
+    fn notify(&self, object: &Object, lane: Lane, notification: Notification) {
+        if self.context.cluster.scope.admits(&object.key) {
+            self.entries.notify(&object.key, lane, notification);
         }
     }
 
-    pub(crate) fn is_in_scope(&self, key: &Key) -> bool {
-        let Some((namespaces, name)) = self.namespaces.as_ref().zip(key.namespace()) else { return true };
-        let found =
-            namespaces.read(&Topic::Object(Key::new(None, name))).pop().and_then(|namespace| namespace.value().ok());
-        found.is_some_and(|namespace| self.context.cluster.scope.labels.matches(&namespace["metadata"]["labels"]))
+    fn notify_event_handlers(&self, object: &Arc<Object>, lane: Lane, event: WatchEvent) {
+        if self.observes {
+            self.notify(object, lane, Notification::Queued(Queued::Event(object.clone(), event)));
+        }
+    }
+
+    /// Whether an object that exists is in this controller's scope.
+    pub(crate) fn serves(&self, key: &Key) -> bool {
+        self.context.cluster.is_in_scope(key) && self.entries.contains(key)
+    }
+
+    pub(crate) fn entries(&self) -> Vec<Arc<ObjectEntry>> {
+        self.entries.all()
     }
 
     /// The objects whose handlers have not all succeeded.
-    pub(crate) fn unwell(&self) -> Vec<(Key, Health)> {
-        let slots = self.slots.lock();
-        slots
-            .values()
-            .map(|slot| (slot.key.clone(), slot.health()))
-            .filter(|(_, health)| *health != Health::Succeeded)
-            .collect()
+    pub(crate) fn unhealthy(&self) -> Vec<(Key, Health)> {
+        let all = self.entries().into_iter().map(|entry| (entry.key().clone(), entry.health()));
+        all.filter(|(_, health)| *health != Health::Succeeded).collect()
     }
 
     /// Stops the kind's handlers, and returns what a controller with the handlers of `next` should go on from.
-    pub(crate) async fn drain(&self, next: Option<&KindConfig>) -> HashMap<Key, ObjectMemory> {
-        let cluster = &self.context.cluster;
-        cluster.stopping.cancel();
-        let slots: Vec<_> = self.slots.lock().values().cloned().collect();
-        let began = tokio::time::Instant::now();
-        while slots.iter().any(|slot| slot.is_busy()) {
-            if began.elapsed() > cluster.settings.shutdown_timeout {
-                cluster.aborting.cancel();
-            }
-            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    pub(crate) async fn stop(&self, next: Option<&KindConfig>) -> HashMap<Key, ObjectMemory> {
+        let KindContext { config, cluster, shutdown, .. } = &*self.context;
+        if timeout(cluster.settings.shutdown_timeout, shutdown.stop()).await.is_err() {
+            shutdown.aborting.cancel();
+            shutdown.stop().await;
         }
-        let carry = |slot: &Arc<ObjectEntry>| {
-            Some((slot.key.clone(), slot.take_life()?.carry_over(&self.context.kind_config, next?)))
-        };
-        slots.iter().filter_map(carry).collect()
+        let convert = |(key, memory): (Key, ObjectMemory)| Some((key, memory.for_other_handlers(config, next?)));
+        self.entries.close().into_iter().filter_map(convert).collect()
     }
 
-    /// Lets go of every object. Slots refer back to the controller, so dropping it is not enough.
+    /// Forgets every object. A memory's wakers point back at its entry, so dropping the controller is not enough.
     pub(crate) fn close(&self) {
-        let slots = std::mem::take(&mut *self.slots.lock());
-        slots.values().for_each(|slot| slot.close());
+        self.entries.close();
     }
 }
 
@@ -145,31 +120,32 @@ impl Listener for Controller {
     fn update(self: Arc<Self>, update: &Update<'_>) {
         match *update {
             Update::Present { object, event, fresh } => {
-                let news = event.filter(|_| self.observes).map(|event| Notification::Event(object.clone(), event));
                 let lane = match event {
                     Some(WatchEvent::Listed) => Lane::Listed,
                     Some(WatchEvent::Added) => Lane::Added,
                     _ => Lane::Changed,
                 };
-                if fresh || news.is_some() {
-                    self.notify(object, lane, |slot| slot.tell(news, fresh && object.terminating));
+                event.into_iter().for_each(|event| self.notify_event_handlers(object, lane, event));
+                if fresh {
+                    self.notify(object, lane, Notification::Version(object.clone()));
                 }
             }
-            Update::Removed { object, orphaned, .. } => self.notify(object, Lane::Changed, |slot| {
-                slot.tell([Notification::Removed(object.clone(), orphaned)], true)
-            }),
-            Update::Cascade { object } => self.notify(object, Lane::Changed, ObjectEntry::poke),
+            Update::Removed { object, orphaned, .. } => {
+                let removed = Queued::Removed { last: object.clone(), is_orphaning: orphaned };
+                self.notify(object, Lane::Changed, Notification::Queued(removed));
+            }
+            Update::Cascade { object } => self.notify(object, Lane::Changed, Notification::Recheck),
         }
     }
 }
 
-/// Has the objects of a namespace looked at when it changes, as it may have entered or left the scope.
-struct Relabelling(Arc<Controller>);
+/// Rechecks the objects of a namespace when that changes, as it may have entered or left the scope.
+struct NamespaceListener(Arc<Entries>);
 
-impl Listener for Relabelling {
+impl Listener for NamespaceListener {
     fn update(self: Arc<Self>, update: &Update<'_>) {
         if let Update::Present { object, fresh: true, .. } = update {
-            self.0.poke(|key| key.namespace() == Some(object.key.name()));
+            self.0.recheck(|key| key.namespace() == Some(object.key.name()));
         }
     }
 }

@@ -1,155 +1,189 @@
-//! What is kept in memory for one object between passes.
+//! What is kept in memory for one object between reconciles.
 
-use crate::writer::object_writer::ObjectWriter;
+use super::{background::BackgroundTasks, task::HandlerLock, wipes::WipeBackoff};
 use crate::{
-    cache::subscriptions::Subscriptions,
-    client::log_throttle::LogThrottle,
-    config::{handler::HandlerConfig, kind::KindConfig, values::Values},
+    cache::subscriptions::{Subscriptions, WakeFlag},
+    config::{
+        handler::{HandlerConfig, On},
+        kind::KindConfig,
+    },
+    context::kind::KindContext,
+    invoke::attempt::ObjectShared,
     object::{cached::Object, conditions::Health},
-    plan::{load::stored_text, volatile::VolatileState},
+    time,
+    writer::{error::WriteError, object_writer::ObjectWriter, retry::WriteRetry, saved::SavedState},
 };
 use jiff::Timestamp;
-use parking_lot::Mutex;
-use std::{
-    borrow::Cow,
-    sync::{Arc, Weak},
-};
+use std::{sync::Arc, task::Waker};
 
 pub(crate) struct ObjectMemory {
-    pub(crate) uid: Arc<str>,
-    pub(crate) health: Health,
-    /// The version that the last pass ended on, so that the echo of our own write needs no other.
-    pub(crate) settled: Weak<Object>,
-    /// When the last pass asked to be run again.
-    pub(crate) wake_at: Option<Timestamp>,
-    pub(crate) orphan: bool,
-    pub(crate) was_in_scope: bool,
-    pub(crate) document: Option<Remembered>,
-    pub(crate) volatile: VolatileState,
-    pub(crate) was_held: bool,
-    /// The server has said so, and the watch has yet to.
-    pub(crate) seems_gone: bool,
-    /// The digests of the essence and the status, to notice a change of the status alone.
-    pub(crate) digests: Option<(u32, u32)>,
+    pub(super) uid: Arc<str>,
+    pub(super) health: Health,
+    /// When the next reconcile is due, even if nothing changes.
+    pub(super) wake_at: Option<Timestamp>,
+    pub(super) saved: SavedState,
+    pub(super) was_in_scope: bool,
+    /// It was deleted with `--cascade=orphan`, which the cache no longer knows.
+    pub(super) is_orphaning: bool,
+    /// The server has said that it is gone, and the watch has yet to.
+    pub(super) seems_gone: bool,
+    /// Hashes of the essence and the status, to notice a change of the status alone.
+    pub(super) hashes: Option<(u32, u32)>,
     /// Boxed, because most objects at rest need none of it.
-    pub(crate) extras: Option<Box<Extras>>,
-}
-
-/// The document as the last pass left it.
-pub(crate) enum Remembered {
-    /// This version has all of it. At rest that is the cache's version, and so costs no room.
-    On(Arc<Object>),
-    Text(Box<str>),
-}
-
-impl Remembered {
-    /// `None` if it is what `object` has anyway.
-    pub(crate) fn text_beside(&self, object: &Arc<Object>, kind_config: &KindConfig) -> Option<Cow<'_, str>> {
-        match self {
-            Self::On(version) if Arc::ptr_eq(version, object) => None,
-            Self::On(version) => {
-                Some(stored_text(kind_config, &version.value().ok()?, kind_config.state_location())?.to_owned().into())
-            }
-            Self::Text(text) => Some(Cow::Borrowed(text)),
-        }
-    }
+    pub(super) extras: Option<Box<Extras>>,
 }
 
 #[derive(Default)]
-pub(crate) struct Extras {
-    /// Work that is done and could not be stored yet.
-    pub(crate) unstored: Option<Arc<ObjectWriter>>,
-    pub(crate) write_failures: Pause,
-    pub(crate) trouble: LogThrottle,
-    pub(crate) wipes: Pause,
-    /// By handler.
-    pub(crate) subscriptions: Vec<(usize, Arc<Subscriptions>)>,
-    pub(crate) memos: Option<Arc<Mutex<Values>>>,
-    pub(crate) tasks: Vec<crate::controller::task::Task>,
-    pub(crate) turns: Vec<(usize, Arc<tokio::sync::Mutex<()>>)>,
+pub(super) struct Extras {
+    /// A writer with finished work that the server has not taken yet.
+    pub(super) unstored: Option<Arc<ObjectWriter>>,
+    pub(super) retry: WriteRetry,
+    /// After a failed write, nothing is tried before this.
+    pub(super) retry_at: Option<Timestamp>,
+    pub(super) wipes: WipeBackoff,
+    /// What each handler read in its last attempt, if a change of that should wake it.
+    pub(super) subscriptions: Vec<(usize, Arc<Subscriptions>)>,
+    pub(super) shared: ObjectShared,
+    /// Keeps a function with a timer and another trigger from running twice at once.
+    handler_locks: Vec<(usize, HandlerLock)>,
+    pub(super) tasks: BackgroundTasks,
     /// Why handlers are parked, as last reported.
-    pub(crate) parked: Vec<String>,
+    pub(super) parked: Vec<String>,
     /// The event handlers whose filters the object last passed.
-    pub(crate) observed_by: Vec<usize>,
-    /// The versions that an event handler wrote itself.
-    pub(crate) echoes: Vec<(usize, u64)>,
-}
-
-/// How often something has gone wrong in a row, and when to try again.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Pause {
-    pub(crate) count: u32,
-    pub(crate) until: Option<Timestamp>,
+    pub(super) observed_by: Vec<usize>,
+    /// The versions that each event handler wrote itself.
+    pub(super) own_versions: Vec<(usize, u64)>,
 }
 
 impl ObjectMemory {
-    pub(crate) fn new(uid: Arc<str>, was_there_at_start: bool) -> Self {
-        let mut volatile = VolatileState::default();
-        volatile.was_there_at_start = was_there_at_start;
+    pub(super) fn new(uid: Arc<str>, was_there_at_start: bool) -> Self {
         Self {
             uid,
             health: Health::Succeeded,
-            settled: Weak::new(),
             wake_at: None,
-            orphan: false,
+            saved: SavedState::new(was_there_at_start),
             was_in_scope: false,
-            document: None,
-            volatile,
-            was_held: false,
+            is_orphaning: false,
             seems_gone: false,
-            digests: None,
+            hashes: None,
             extras: None,
         }
     }
 
     /// What still holds when the kind's handlers change from those of `old` to those of `new`.
-    pub(crate) fn carry_over(mut self, old: &KindConfig, new: &KindConfig) -> Self {
-        let mut life = Self::new(self.uid.clone(), self.volatile.was_there_at_start);
-        for (at, handler) in new.handlers.iter().enumerate() {
-            if let Some(earlier) = old.handlers.iter().position(|other| other.id == handler.id) {
-                life.volatile.update(at, |notes| notes.resumed = self.volatile.get(earlier).resumed);
-            }
+    pub(super) fn for_other_handlers(mut self, old: &KindConfig, new: &KindConfig) -> Self {
+        // A success must not outlive the edits that it staged, unless nothing else would remember it.
+        if let Some(writer) = self.take_unstored().filter(|_| new.in_memory) {
+            writer.close(&mut self.saved);
         }
-        // A success must not outlive the edits that it staged.
-        life.document = self.document.take().filter(|_| new.in_memory || !self.has_unstored_work());
-        if let Some(memos) = self.extras.and_then(|extras| extras.memos) {
-            life.extras().memos = Some(memos);
+        let mut memory = Self { saved: self.saved.for_other_handlers(old, new), ..Self::new(self.uid, false) };
+        if let Some(memos) = self.extras.and_then(|extras| extras.shared.memos) {
+            memory.extras().shared.memos = Some(memos);
         }
-        life
+        memory
     }
 
-    pub(crate) fn extras(&mut self) -> &mut Extras {
+    pub(super) fn extras(&mut self) -> &mut Extras {
         self.extras.get_or_insert_default()
     }
 
-    pub(crate) fn memos_for(&mut self, handler: &HandlerConfig) -> Option<Arc<Mutex<Values>>> {
-        handler.needs.memo.then(|| self.extras().memos.get_or_insert_default().clone())
+    pub(super) fn shared_for(&mut self, handler: &HandlerConfig, waker: &Waker) -> ObjectShared {
+        if handler.needs.memo {
+            self.extras().shared.memos.get_or_insert_default();
+        }
+        if handler.makes_unrecorded_children() {
+            self.extras().shared.new_children.get_or_insert_with(|| WakeFlag::new(waker));
+        }
+        self.extras.as_ref().map(|extras| extras.shared.clone()).unwrap_or_default()
     }
 
-    pub(crate) fn has_unstored_work(&self) -> bool {
+    pub(super) fn lock_for(&mut self, index: usize, handler: &HandlerConfig) -> Option<HandlerLock> {
+        if handler.triggers.len() < 2 || !handler.has(On::is_background) {
+            return None;
+        }
+        let locks = &mut self.extras().handler_locks;
+        if locks.iter().all(|(known, _)| *known != index) {
+            locks.push((index, HandlerLock::default()));
+        }
+        locks.iter().find(|(known, _)| *known == index).map(|(_, lock)| lock.clone())
+    }
+
+    pub(super) fn is_due(&self) -> bool {
+        self.wake_at.is_some_and(|at| at <= time::now())
+    }
+
+    pub(super) fn has_unstored_work(&self) -> bool {
         self.extras.as_ref().is_some_and(|extras| extras.unstored.is_some())
     }
 
-    pub(crate) fn shrink(&mut self) {
-        self.extras.take_if(|extras| {
-            let Extras {
-                unstored,
-                write_failures,
-                trouble: _,
-                wipes,
-                subscriptions,
-                memos,
-                tasks,
-                turns,
-                parked,
-                observed_by,
-                echoes,
-            } = &**extras;
-            unstored.is_none()
-                && write_failures.count + wipes.count == 0
-                && memos.is_none()
-                && subscriptions.len() + tasks.len() + turns.len() + parked.len() + observed_by.len() + echoes.len()
-                    == 0
-        });
+    pub(super) fn take_unstored(&mut self) -> Option<Arc<ObjectWriter>> {
+        self.extras.as_mut()?.unstored.take()
+    }
+
+    /// Whether a timer or daemon runs, or has ended since [`reap_tasks`](Self::reap_tasks) was last called.
+    pub(super) fn has_tasks(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| !extras.tasks.is_empty())
+    }
+
+    pub(super) fn reap_tasks(&mut self) {
+        self.extras.iter_mut().for_each(|extras| extras.tasks.reap());
+    }
+
+    pub(super) fn stop_tasks(&mut self) {
+        self.reap_tasks();
+        self.extras.iter().for_each(|extras| extras.tasks.stop_all());
+    }
+
+    /// The handlers for which something that they read has changed.
+    pub(super) fn woken(&self) -> impl Iterator<Item = usize> {
+        let all = self.extras.iter().flat_map(|extras| &extras.subscriptions);
+        all.filter(|(_, subscriptions)| subscriptions.changes.is_raised()).map(|(handler, _)| *handler)
+    }
+
+    /// Whether anything has happened that no plan has seen, apart from changes of the object itself.
+    pub(super) fn has_unseen_changes(&self) -> bool {
+        let Some(extras) = &self.extras else { return false };
+        let has_new_children = extras.shared.new_children.as_ref().is_some_and(|flag| flag.is_raised());
+        has_new_children || extras.tasks.has_unseen_changes() || self.woken().next().is_some()
+    }
+
+    /// Reports `problem`, and sets the time of the next try.
+    pub(super) fn retry_later(&mut self, error: &WriteError, problem: &str, context: &KindContext, object: &Object) {
+        let extras = self.extras();
+        extras.retry_at = Some(time::later(time::now(), extras.retry.after(error, problem, context, object)));
+        (self.wake_at, self.health) = (extras.retry_at, Health::Retrying);
+    }
+
+    pub(super) fn forget_failed_writes(&mut self) {
+        self.extras.iter_mut().for_each(|extras| (extras.retry, extras.retry_at) = Default::default());
+    }
+
+    pub(super) fn shrink(&mut self) {
+        self.extras.take_if(|extras| extras.is_empty());
+    }
+}
+
+impl Extras {
+    fn is_empty(&self) -> bool {
+        let Self {
+            unstored,
+            retry,
+            retry_at: _,
+            wipes,
+            subscriptions,
+            shared,
+            handler_locks,
+            tasks,
+            parked,
+            observed_by,
+            own_versions,
+        } = self;
+        unstored.is_none()
+            && !retry.has_failed()
+            && wipes.is_empty()
+            && shared.memos.is_none()
+            && shared.new_children.is_none()
+            && tasks.is_empty()
+            && subscriptions.len() + handler_locks.len() + parked.len() + observed_by.len() + own_versions.len() == 0
     }
 }

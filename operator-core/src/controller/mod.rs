@@ -1,13 +1,16 @@
 //! Decides when each object of a kind is reconciled, and reconciles it.
 
-pub(crate) mod background;
+mod background;
+mod departure;
 pub(crate) mod entry;
-pub(crate) mod finalizer;
-pub(crate) mod hints;
+mod finalizer;
+pub(crate) mod handlers;
+mod hints;
 pub(crate) mod kind;
+mod memories;
 pub(crate) mod memory;
-pub(crate) mod on_event;
+mod on_event;
 pub(crate) mod queue;
-pub(crate) mod reconcile;
-pub(crate) mod task;
-pub(crate) mod wipes;
+mod reconcile;
+mod task;
+mod wipes;

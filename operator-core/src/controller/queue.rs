@@ -20,11 +20,11 @@ pub(crate) enum Lane {
 }
 
 const LANES: usize = 4;
-/// Each object of a backlog comes again as changed by our own write. With one turn, edits would pile up behind those.
+/// People wait for their edits, so that lane comes up four times as often as each of the others.
 const LANE_ORDER: [Lane; 7] =
     [Lane::Changed, Lane::Changed, Lane::Changed, Lane::Changed, Lane::Timer, Lane::Added, Lane::Listed];
 
-pub(crate) trait Queued {
+pub(crate) trait HasQueueState {
     fn queue_state(&self) -> &QueueState;
 }
 
@@ -67,7 +67,7 @@ struct State<T> {
     is_closed: bool,
 }
 
-impl<T: Queued> Queue<T> {
+impl<T: HasQueueState> Queue<T> {
     pub(crate) fn new(metrics: Option<QueueMetrics>) -> Self {
         let state = State {
             lanes: Default::default(),
@@ -169,10 +169,10 @@ impl<T: Queued> Queue<T> {
             state.lanes[lane as usize].push_back(item.clone());
             self.pushed.notify_one();
         }
-        self.measure(&state, &mut position, |metrics| Some(&metrics.turns));
+        self.measure(&state, &mut position, |metrics| Some(&metrics.work_durations));
     }
 
-    /// Moves items into their lane as their alarms ring.
+    /// Queues each item when its timer is due.
     pub(crate) async fn run_timers(&self) {
         loop {
             let first = self.state.lock().timers.first_key_value().map(|(key, _)| *key);
@@ -193,7 +193,7 @@ impl<T: Queued> Queue<T> {
         (state.waiting, state.working)
     }
 
-    /// Drops every item: they hold the queue in turn.
+    /// Drops every item, and takes no more.
     pub(crate) fn close(&self) {
         let mut state = self.state.lock();
         state.is_closed = true;
@@ -214,7 +214,7 @@ mod tests {
 
     struct Item(u8, QueueState);
 
-    impl Queued for Item {
+    impl HasQueueState for Item {
         fn queue_state(&self) -> &QueueState {
             &self.1
         }
@@ -238,7 +238,7 @@ mod tests {
     }
 
     #[test]
-    fn steady_edits_do_not_pile_up_behind_the_backlogs_own_writes() {
+    fn steady_edits_do_not_pile_up_behind_a_backlog_whose_objects_come_twice() {
         let (queue, mut edits) = (Queue::new(None), many(100..200));
         many(0..100).for_each(|item| queue.push(&item, Lane::Listed));
         let mut written = std::collections::HashSet::new();
@@ -266,7 +266,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn waits_and_turns_are_measured_apart() {
+    async fn waiting_and_working_are_measured_apart() {
         let (all, (_, items)) = (crate::metrics::Metrics::new("op"), items());
         let metrics = &all.queue;
         let queue = Queue::new(Some(metrics.clone()));
@@ -284,7 +284,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn an_alarm_replaces_the_earlier_one() {
+    async fn a_timer_replaces_the_earlier_one() {
         let (queue, items) = items();
         let start = Instant::now();
         for seconds in [1, 5] {

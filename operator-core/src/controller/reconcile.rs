@@ -1,301 +1,245 @@
-//! One pass over an object: plan, run what is due, and store the outcome.
+//! One reconcile of one object: plan, call what is due, and store the outcome.
 
-use super::memory::{ObjectMemory, Pause, Remembered};
+use super::{finalizer, handlers::Worker, hints, memory::ObjectMemory, task::TaskConfig};
 use crate::{
-    cache::{store::Cascade, subscriptions::Subscriptions},
-    children::ownership::has_finalizer,
-    client::objects::Endpoint,
-    config::{handler::On, settings::Backoff},
+    children::ownership::Parent,
+    config::handler::On,
     context::kind::KindContext,
-    invoke::attempt::{Setting, attempt},
-    object::{cached::Object, conditions::Health},
+    object::{cached::Object, metadata::has_finalizer},
     plan::{
         Plan,
+        error::PlanError,
         input::Presence,
         job::{Job, Outcome},
-        load::{load, stored_text},
-        status::HandlerStatus,
     },
-    state::{document::Purpose, retry::Retry},
     time,
     writer::{
-        draft::Draft,
-        object_writer::{ObjectWriter, WriteError},
-        transaction::{Role, Scope, Transaction},
+        error::WriteError,
+        object_writer::ObjectWriter,
+        transaction::{Snapshot, Surroundings},
     },
 };
-use serde_json::json;
-use std::{sync::Arc, task::Waker, time::Duration};
-use tokio_util::sync::CancellationToken;
+use std::sync::Arc;
 
-/// A worker's turn with one object.
-pub(crate) struct Visit<'a> {
-    pub(crate) context: &'a Arc<KindContext>,
-    pub(crate) life: &'a mut ObjectMemory,
-    /// Asks for another turn.
-    pub(crate) waker: &'a Waker,
-    /// Fires when the object is going.
-    pub(crate) interrupt: &'a CancellationToken,
-}
-
-impl Visit<'_> {
-    /// Leaves the time of the next pass in `life.wake_at`.
-    pub(crate) async fn pass(&mut self, object: &Arc<Object>, presence: Presence) {
-        let is_stopping = self.context.cluster.stopping.is_cancelled();
-        let paused_until = self.life.extras.as_ref().and_then(|extras| extras.write_failures.until);
-        self.life.wake_at = paused_until.filter(|until| time::now() < *until && !is_stopping);
-        if self.life.wake_at.is_some() {
-            return;
-        }
-        let unstored =
-            self.life.extras.as_mut().and_then(|extras| extras.unstored.take()).filter(|_| presence == Presence::Here);
-        let is_resumed = unstored.is_some();
-        let Some(writer) = unstored.or_else(|| self.open(object, presence)) else { return };
-        let worked = self.work(&writer, is_resumed).await;
-
-        let transaction = writer.transaction.lock();
-        let object = transaction.object();
-        // The same UID, but the earlier version's copy of it can go.
-        (self.life.settled, self.life.uid) = (Arc::downgrade(&object), object.uid.clone());
-        if transaction.role == Role::Full {
-            let is_worth_keeping = !transaction.document.unclaimed || !transaction.document.is_blank();
-            self.life.document = is_worth_keeping.then(|| {
-                let (kind_config, text) = (&self.context.kind_config, transaction.document.to_text());
-                let is_stored =
-                    stored_text(kind_config, &transaction.draft.base, kind_config.state_location()) == Some(&text);
-                if is_stored { Remembered::On(object.clone()) } else { Remembered::Text(text.into()) }
-            });
-            self.life.volatile = transaction.volatile.clone();
-            self.life.was_held = has_finalizer(&transaction.draft.base, &self.context.kind_config.names.finalizer);
-        }
-        drop(transaction);
-        match worked {
-            Ok(()) | Err(WriteError::Gone) => {
-                self.life.seems_gone = worked.is_err();
-                if let Some(extras) = &mut self.life.extras {
-                    (extras.write_failures, extras.trouble) = Default::default();
-                }
-            }
-            // The next pass finds it parked, and says so.
-            Err(WriteError::Unreadable(_)) => self.life.wake_at = Some(time::now()),
-            Err(WriteError::Failed { code, message }) => {
-                self.life.extras().unstored = Some(writer);
-                self.postpone("store the progress", &object, code, &message);
-            }
-        }
-        self.life.shrink();
+/// Leaves the time of the next reconcile in `memory.wake_at`, and returns the last version that it dealt with.
+pub(super) async fn reconcile(
+    worker: &Worker<'_>,
+    memory: &mut ObjectMemory,
+    object: &Arc<Object>,
+    presence: Presence,
+) -> Option<Arc<Object>> {
+    let context = worker.context();
+    let retry_at = memory.extras.as_ref().and_then(|extras| extras.retry_at);
+    memory.wake_at = retry_at.filter(|at| time::now() < *at && !context.shutdown.is_stopping());
+    if memory.wake_at.is_some() {
+        return None;
     }
+    let (writer, is_resumed) = open(context, memory, object, presence)?;
 
-    fn open(&mut self, object: &Arc<Object>, presence: Presence) -> Option<Arc<ObjectWriter>> {
-        let draft =
-            Draft::new(object.clone()).inspect_err(|problem| self.report_parked(object, vec![problem.clone()])).ok()?;
-        let kind_config = &self.context.kind_config;
-        let remembered = self.life.document.as_ref().and_then(|document| document.text_beside(object, kind_config));
-        let loaded = match load(kind_config, &draft.base, remembered.as_deref(), time::now()) {
-            Ok(loaded) => loaded,
-            Err(problem) => {
-                return Some(ObjectWriter::new(
-                    self.context,
-                    Transaction::new(self.context, Role::Parked(problem), draft, None, presence),
-                ));
-            }
-        };
-        let is_stripped =
-            self.life.was_held && !object.terminating && !has_finalizer(&draft.base, &kind_config.names.finalizer);
-        let is_wiped = loaded.wiped;
-        let mut transaction = Transaction::new(self.context, Role::Full, draft, Some(loaded), presence);
-        transaction.volatile = self.life.volatile.clone();
-        transaction.document.orphan |= self.life.orphan;
-        let must_wait = (is_wiped || is_stripped) && presence == Presence::Here && self.note_wipe(object);
-        if must_wait && is_wiped {
-            transaction.pretend_stored();
+    let work = async {
+        if let Some(error) = writer.parked() {
+            memory.stop_tasks();
+            hints::report_parked(context, memory, object, vec![error.to_string()]);
+            return writer.flush().await;
         }
-        Some(ObjectWriter::new(self.context, transaction))
-    }
-
-    pub(crate) fn postpone_release(&mut self, object: &Object, problem: &WriteError) {
-        if let WriteError::Failed { code, message } = problem {
-            self.postpone("release the object", object, *code, message);
-        }
-    }
-
-    fn postpone(&mut self, what: &str, object: &Object, code: Option<u16>, message: &str) {
-        let context = self.context;
-        let extras = self.life.extras();
-        let count = extras.write_failures.count + 1;
-        let is_outage = code.is_none_or(|code| code >= 500 || code == 429 || code == 409);
-        let backoff = if is_outage {
-            Backoff::REQUESTS
-        } else {
-            Backoff { longest: Duration::from_secs(60), ..Backoff::REQUESTS }
-        };
-        let until = Some(time::later(time::now(), backoff.delay(count, fastrand::f64())));
-        extras.write_failures = Pause { count, until };
-        let cure =
-            if code == Some(403) { ". Check the operator's rights, and the admission rules for this kind" } else { "" };
-        let message = format!("cannot {what}, and keeps trying: {message}{cure}");
-        // An outage hits every object alike, so it is the kind's news and not each object's.
-        if if is_outage { context.outage.lock().should_log(code) } else { extras.trouble.should_log(code) } {
-            context.span(&object.key, None).in_scope(|| tracing::warn!("{message}"));
-        }
-        if !is_outage || count > 3 {
-            context.warn(object, "WriteFailed", "", &message);
-        }
-        (self.life.wake_at, self.life.health) = (until, Health::Retrying);
-    }
-
-    async fn work(&mut self, writer: &Arc<ObjectWriter>, is_resumed: bool) -> Result<(), WriteError> {
-        let role = writer.transaction.lock().role.clone();
-        if let Role::Parked(problem) = role {
-            self.life.stop_tasks();
-            self.report_parked(&writer.object(), vec![problem]);
-            return writer.flush(Scope::Everything).await;
-        }
-        if self.life.seems_gone && writer.transaction.lock().presence == Presence::Here {
+        if memory.seems_gone && presence == Presence::Here {
             // Its staged writes were dropped, so no handler may build on them. Only a restored etcd brings it back.
             writer.fetch().await?;
         }
         if is_resumed {
-            let scope =
-                if writer.transaction.lock().finalizer.is_some() { Scope::Finalizer } else { Scope::Everything };
-            writer.flush(scope).await?;
+            writer.resume_flush().await?;
         }
-        self.advise_on_status_change(writer, true);
-        let mut done: Vec<(usize, Purpose, bool)> = Vec::new();
+        hints::hint_at_status_change(memory, &writer);
+
+        let mut called = Vec::new();
         let mut plan = loop {
             writer.catch_up()?;
-            let plan = self.plan(writer);
-            self.direct_tasks(writer, &plan, false);
-            if !self.may_begin(writer) {
+            let plan = make_plan(memory, &writer);
+            if !may_call(worker, memory, &writer) {
                 break plan;
             }
-            self.inherit_children(writer).await?;
-            if self.lacks_finalizer(writer, &plan) {
-                self.set_finalizer(writer, true).await?;
+            label_kopfs_children(worker, &writer).await?;
+            if finalizer::is_missing(memory, &writer, &plan) {
+                writer.set_finalizer(true).await?;
                 continue;
             }
-            // Once each: what a later handler makes due again waits for the next pass, behind other objects.
-            let Some(job) = plan.due().find(|job| !done.contains(&(job.handler, job.purpose, job.is_hook))) else {
+            // Once each: what a later handler makes due again waits for the next reconcile, behind other objects.
+            let Some(job) = plan.due().find(|job| !called.contains(&(job.handler, job.purpose, job.is_hook))) else {
                 break plan;
             };
-            done.push((job.handler, job.purpose, job.is_hook));
-            self.run(writer, job).await;
+            called.push((job.handler, job.purpose, job.is_hook));
+            call(worker, memory, &writer, job).await;
         };
-        writer.flush(Scope::Everything).await?;
-        let needs_replan = writer.transaction.lock().needs_replan;
-        if needs_replan {
-            plan = self.plan(writer);
-            writer.flush(Scope::Everything).await?;
+
+        writer.flush().await?;
+        if writer.needs_replan() {
+            plan = make_plan(memory, &writer);
+            writer.flush().await?;
         }
-        self.direct_tasks(writer, &plan, self.may_begin(writer) && !self.lacks_finalizer(writer, &plan));
-        self.conclude(writer, &plan);
-        if !writer.transaction.lock().needs_replan {
-            self.let_go(writer, &plan).await?;
-            self.clear_retry_request(writer).await;
+        let may_call = may_call(worker, memory, &writer);
+        // The last write may have met a version that has lost the finalizer.
+        let lacks_finalizer = finalizer::is_missing(memory, &writer, &plan);
+        if may_call && !lacks_finalizer {
+            start_tasks(worker, memory, &writer.object(), &plan);
         }
-        if writer.transaction.lock().needs_replan {
-            self.life.wake_at = Some(time::now());
+        schedule(memory, &writer, &plan, may_call && (lacks_finalizer || plan.due().next().is_some()));
+        if !writer.needs_replan() {
+            finalizer::remove_if_unneeded(memory, &writer, &plan).await?;
+            writer.remove_retry_request().await;
+        }
+        if writer.needs_replan() {
+            memory.wake_at = Some(time::now());
         }
         Ok(())
-    }
+    };
+    let result = work.await;
+    Some(close(memory, writer, result))
+}
 
-    /// Before our first document, so that a crash in between leaves no child out.
-    async fn inherit_children(&mut self, writer: &ObjectWriter) -> Result<(), WriteError> {
-        let base = {
-            let transaction = writer.transaction.lock();
-            let is_first = transaction.is_taking_over()
-                && transaction.draft.base["metadata"]["annotations"][&self.context.kind_config.names.taken_over]
-                    .is_null();
-            (is_first && !self.context.child_stores.is_empty()).then(|| transaction.draft.base.clone())
-        };
-        let Some(base) = base else { return Ok(()) };
-        crate::children::unlabelled::inherit(self.context, &base).await.map_err(|error| writer.failed(&error))
+/// The writer for this reconcile, and whether it is an earlier one's, which could not store its work.
+fn open(
+    context: &Arc<KindContext>,
+    memory: &mut ObjectMemory,
+    object: &Arc<Object>,
+    presence: Presence,
+) -> Option<(Arc<ObjectWriter>, bool)> {
+    match memory.take_unstored() {
+        Some(writer) if presence == Presence::Here => return Some((writer, true)),
+        Some(writer) => writer.close(&mut memory.saved),
+        None => {}
     }
+    let opened = ObjectWriter::open(context, object.clone(), presence, &mut memory.saved);
+    let (writer, wiped) =
+        opened.map_err(|error| hints::report_parked(context, memory, object, vec![error.to_string()])).ok()?;
+    if memory.is_orphaning {
+        writer.orphan_children();
+    }
+    let is_wiped = (wiped.state || wiped.finalizer) && presence == Presence::Here;
+    if is_wiped && memory.extras().wipes.note(context, object) && wiped.state {
+        writer.defer_restoring_state();
+    }
+    Some((writer, false))
+}
 
-    fn plan(&mut self, writer: &ObjectWriter) -> Plan {
-        self.hear_from_tasks(writer);
-        let cascade = self.context.store.cascade(&writer.object());
-        let mut transaction = writer.transaction.lock();
-        transaction.document.orphan |= cascade == Some(Cascade::Orphan);
-        self.hear_of_children(&mut transaction);
-        for (handler, _) in self
-            .life
-            .extras
-            .iter()
-            .flat_map(|extras| &extras.subscriptions)
-            .filter(|(_, subscriptions)| subscriptions.signal.is_raised())
-        {
-            transaction.volatile.update(*handler, |notes| notes.woken = true);
+fn close(memory: &mut ObjectMemory, writer: Arc<ObjectWriter>, result: Result<(), WriteError>) -> Arc<Object> {
+    let object = writer.object();
+    // The UID is the same, but this lets the earlier version's copy of it go.
+    memory.uid = object.uid.clone();
+    match result {
+        // Finished work stays in memory until the server takes it, so that no handler runs again for an outage.
+        Err(error) if error.is_retried() => {
+            memory.retry_later(&error, "cannot store the progress", writer.context(), &object);
+            memory.extras().unstored = Some(writer);
+            return object;
         }
-        transaction.plan()
-    }
-
-    fn may_begin(&self, writer: &ObjectWriter) -> bool {
-        let (context, object) = (self.context, writer.object());
-        let is_current = || context.store.get(&object.key).is_some_and(|cached| cached.uid == object.uid);
-        let is_gone = writer.transaction.lock().presence == Presence::Gone;
-        // Only a deletion that the plan has seen may go on after the interrupt.
-        let is_wanted = || is_current() && (object.terminating || !self.interrupt.is_cancelled());
-        // Cleanup waits for timers and daemons, which ask for a pass as they end.
-        let is_winding_up = (is_gone || object.terminating) && self.life.has_tasks();
-        !context.cluster.stopping.is_cancelled()
-            && context.cluster.may_act()
-            && !is_winding_up
-            && (is_gone || context.store.is_usable() && is_wanted())
-    }
-
-    async fn run(&mut self, writer: &Arc<ObjectWriter>, job: &Job) {
-        let config = &self.context.kind_config.handlers[job.handler];
-        let subscriptions = Subscriptions::new(self.waker.clone());
-        let setting = Setting {
-            subscriptions: subscriptions.clone(),
-            memos: self.life.memos_for(config),
-            interrupt: self.interrupt,
-        };
-        let turn = self.life.turn_for(job.handler, config);
-        let _turn = futures::future::OptionFuture::from(turn.as_ref().map(|turn| turn.lock())).await;
-        let outcome = attempt(writer, job, setting).await;
-        if job.is_hook {
-            return;
+        Ok(()) | Err(WriteError::Gone) => {
+            memory.seems_gone = result.is_err();
+            memory.forget_failed_writes();
         }
-        if let Some(extras) = &mut self.life.extras {
-            extras.subscriptions.retain(|(handler, _)| *handler != job.handler);
-        }
-        if !subscriptions.is_empty() && (outcome == Outcome::Waiting || config.has(On::is_level)) {
-            self.life.extras().subscriptions.push((job.handler, subscriptions));
-        }
+        // The next reconcile finds it parked, and says so.
+        Err(_) => memory.wake_at = Some(time::now()),
     }
+    writer.close(&mut memory.saved);
+    memory.shrink();
+    object
+}
 
-    fn conclude(&mut self, writer: &ObjectWriter, plan: &Plan) {
-        let (object, view) = (writer.object(), writer.transaction.lock().view());
-        let parked = plan.statuses.iter().filter_map(|standing| {
-            if let HandlerStatus::Parked(problem) = standing { Some(problem.clone()) } else { None }
+/// Plans, and stops the timers and daemons that the plan no longer has.
+fn make_plan(memory: &mut ObjectMemory, writer: &ObjectWriter) -> Plan {
+    let (context, object) = (writer.context(), writer.object());
+    let children = context.children_of(&object.key);
+    let announced = memory.extras.as_ref().and_then(|extras| extras.shared.new_children.as_ref());
+    // The flag covers a child that is yet to be made, and the cache one from before a restart.
+    let has_unrecorded_children = announced.is_some_and(|flag| flag.take()) || needs_tracking(writer, &children);
+    let plan = writer.plan(Surroundings {
+        has_children: !children.is_empty(),
+        has_unrecorded_children,
+        woken: memory.woken().collect(),
+        background: memory.extras.as_mut().map(|extras| extras.tasks.take_results()).unwrap_or_default(),
+    });
+    memory.extras.iter().for_each(|extras| extras.tasks.follow(&plan));
+    plan
+}
+
+/// Whether a timer, daemon or event handler may have made one of `children` that only we can remove.
+fn needs_tracking(writer: &ObjectWriter, children: &[Arc<Object>]) -> bool {
+    let config = &writer.context().config;
+    if children.is_empty() || !config.handlers.iter().any(|handler| handler.makes_unrecorded_children()) {
+        return false;
+    }
+    let Snapshot { view, tracks_children, .. } = writer.snapshot();
+    let is_protected =
+        |child: &Object| child.value().is_ok_and(|child| has_finalizer(&child, &config.names.protection));
+    let parent = Parent::new(config, &view.object);
+    !tracks_children && children.iter().any(|child| !parent.can_own(&child.key) || is_protected(child))
+}
+
+fn may_call(worker: &Worker<'_>, memory: &ObjectMemory, writer: &ObjectWriter) -> bool {
+    let (context, Snapshot { object, presence, .. }) = (worker.context(), writer.snapshot());
+    let is_gone = presence == Presence::Gone;
+    let is_cached =
+        || context.store.is_usable() && context.store.get(&object.key).is_some_and(|cached| cached.uid == object.uid);
+    // After the interrupt, only a deletion that the plan has seen may go on.
+    let is_interrupted = !object.terminating && worker.interrupt.is_cancelled();
+    // The cleanup waits for timers and daemons, which ask for a reconcile as they end.
+    let awaits_tasks = (is_gone || object.terminating) && memory.has_tasks();
+    !context.shutdown.is_stopping()
+        && context.cluster.may_act()
+        && !awaits_tasks
+        && (is_gone || is_cached() && !is_interrupted)
+}
+
+/// This comes before our first document, so that a crash in between leaves no child out.
+async fn label_kopfs_children(worker: &Worker<'_>, writer: &ObjectWriter) -> Result<(), WriteError> {
+    let (context, now) = (worker.context(), writer.snapshot());
+    if !now.begins_takeover || context.child_stores.is_empty() {
+        return Ok(());
+    }
+    worker.handlers.unlabelled.label(context, &now.view.object).await.map_err(|error| writer.failed(error))
+}
+
+/// Makes one attempt, and keeps the subscriptions that should wake the handler.
+async fn call(worker: &Worker<'_>, memory: &mut ObjectMemory, writer: &Arc<ObjectWriter>, job: &Job) {
+    let (outcome, subscriptions) = worker.call(memory, writer, job).await;
+    if job.is_hook {
+        return;
+    }
+    memory.extras.iter_mut().for_each(|extras| extras.subscriptions.retain(|(handler, _)| *handler != job.handler));
+    let is_level = worker.context().config.handlers[job.handler].has(On::is_level);
+    if !subscriptions.is_empty() && (outcome == Outcome::Waiting || is_level) {
+        memory.extras().subscriptions.push((job.handler, subscriptions));
+    }
+}
+
+fn start_tasks(worker: &Worker<'_>, memory: &mut ObjectMemory, object: &Object, plan: &Plan) {
+    for wanted in plan.background.iter().filter(|wanted| wanted.may_start) {
+        let (index, trigger) = (wanted.handler, wanted.trigger);
+        let handler = &worker.context().config.handlers[index];
+        let (shared, lock) = (memory.shared_for(handler, &worker.waker), memory.lock_for(index, handler));
+        memory.extras().tasks.start(index, trigger, &worker.waker, |finished| {
+            let (context, code) = (worker.context().clone(), worker.handlers.code[index].clone());
+            TaskConfig {
+                context,
+                code,
+                key: object.key.clone(),
+                uid: object.uid.clone(),
+                handler: index,
+                trigger,
+                shared,
+                lock,
+                finished,
+            }
         });
-        self.report_parked(&object, parked.collect());
-        self.advise_on_status_change(writer, false);
-        let now = time::now();
-        // The last write may have met a version that has lost the finalizer.
-        let is_due = (plan.due().next().is_some() || self.lacks_finalizer(writer, plan)) && self.may_begin(writer);
-        let restoring = self.life.extras.as_ref().and_then(|extras| extras.wipes.until).filter(|until| now < *until);
-        self.life.wake_at = is_due.then_some(now).into_iter().chain(plan.wake_at()).chain(restoring).min();
-        self.life.health = plan.health(&view).0;
     }
+}
 
-    /// Its text is in the stored document by now, so failing to remove it does no harm.
-    async fn clear_retry_request(&self, writer: &ObjectWriter) {
-        let (context, object, base) = (self.context, writer.object(), writer.transaction.lock().draft.base.clone());
-        let names = &context.kind_config.names;
-        if Retry::on(&base, names).is_none()
-            || context.kind_config.in_memory
-            || writer.transaction.lock().document.unclaimed
-        {
-            return;
-        }
-        let patch = json!({"metadata": {"resourceVersion": base["metadata"]["resourceVersion"], "annotations": {&names.retry: null}}});
-        if let Ok(written) =
-            context.objects(&context.store.kind).merge(&object.key, Endpoint::Main, &patch, false).await
-        {
-            context.cluster.stores.written(&context.store, &written.object);
-        }
-    }
+/// Notes how the object stands, and when it is due again.
+fn schedule(memory: &mut ObjectMemory, writer: &ObjectWriter, plan: &Plan, is_due: bool) {
+    let parked = plan.parked().map(PlanError::to_string).collect();
+    hints::report_parked(writer.context(), memory, &writer.object(), parked);
+    hints::remember_hashes(memory, writer);
+    let now = time::now();
+    let restoring = memory.extras.as_ref().and_then(|extras| extras.wipes.pause_until(now));
+    memory.wake_at = is_due.then_some(now).into_iter().chain(plan.wake_at()).chain(restoring).min();
+    memory.health = plan.health(&writer.view()).0;
 }

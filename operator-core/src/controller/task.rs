@@ -1,121 +1,114 @@
-//! Timers and daemons: a task for each, beside the object's passes.
+//! One timer or daemon of one object: a task that runs beside its reconciles.
 
 use crate::{
-    cache::{subscribers::Topic, subscriptions::ChangeWaiter},
+    cache::{
+        subscribers::Topic,
+        subscriptions::{ChangeWaiter, WakeFlag},
+    },
     config::{
-        handler::{Cause, HandlerConfig, On},
+        handler::{Cause, HandlerConfig, On, TriggerConfig},
         policy::Errors,
         schedule::{History, Schedule},
-        settings::Backoff,
-        values::Values,
     },
-    context::kind::KindContext,
-    invoke::attempt::{Setting, attempt},
+    context::{kind::KindContext, shutdown::WorkGuard},
+    invoke::{attempt::ObjectShared, call::Call, code::Code},
     object::cached::{Key, Object},
     plan::{
-        filters,
+        filters::{self, Matches},
         input::Presence,
         job::{Job, Outcome},
-        progress::rearm,
+        progress::make_due,
         view::View,
     },
-    state::document::{Progress, Purpose, Record, State},
+    state::document::{Document, Progress, Purpose, Record, State},
     time,
-    writer::{
-        draft::Draft,
-        object_writer::{ObjectWriter, WriteError},
-        transaction::{Role, Scope, Transaction},
-    },
+    writer::object_writer::ObjectWriter,
 };
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use std::{
+    mem::take,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    task::Waker,
     time::Duration,
 };
+use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 /// A timer looks at the wall clock at least this often, in case it was set or the machine slept.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);
+/// What a cancelled attempt gets to store what it has staged.
+const FINAL_FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+/// A daemon that has run this long has recovered, and its next failure counts as the first.
+const RECOVERY: Duration = Duration::from_secs(60);
 
-/// The pass's end of a task. Dropping it stops the task.
-pub(crate) struct Task {
-    pub(crate) handler: usize,
-    pub(crate) trigger: usize,
-    shared: Arc<Shared>,
+/// Held while a function with several triggers runs.
+pub(super) type HandlerLock = Arc<tokio::sync::Mutex<()>>;
+
+pub(super) async fn acquire(lock: Option<HandlerLock>) -> Option<OwnedMutexGuard<()>> {
+    Some(lock?.lock_owned().await)
 }
 
-struct Shared {
+pub(super) struct TaskConfig {
+    pub(super) context: Arc<KindContext>,
+    pub(super) code: Code,
+    pub(super) key: Key,
+    pub(super) uid: Arc<str>,
+    pub(super) handler: usize,
+    pub(super) trigger: usize,
+    pub(super) shared: ObjectShared,
+    pub(super) lock: Option<HandlerLock>,
+    /// Raised when the task ends, or has a new result.
+    pub(super) finished: Arc<WakeFlag>,
+}
+
+/// Dropping it stops the task.
+pub(super) struct Task {
+    pub(super) handler: usize,
+    pub(super) trigger: usize,
+    control: Arc<Control>,
+}
+
+/// What a task shares with its [`Task`].
+struct Control {
     stop: CancellationToken,
-    /// Rings when there is something new to look at.
-    bell: ChangeWaiter,
-    /// `None` until the first run has ended; then how it failed, if it did.
-    standing: Mutex<Option<Option<Progress>>>,
+    /// Woken when the object has changed, or the task was re-armed.
+    waiter: ChangeWaiter,
+    last_result: Mutex<Option<Option<Progress>>>,
     is_rearmed: AtomicBool,
     has_ended: AtomicBool,
 }
 
-/// What a task needs of its object's life.
-pub(crate) struct Ties {
-    pub(crate) waker: Waker,
-    pub(crate) memos: Option<Arc<Mutex<Values>>>,
-    /// Held by whatever runs this handler's function, if it has several triggers.
-    pub(crate) turn: Option<Arc<tokio::sync::Mutex<()>>>,
-}
-
 impl Task {
-    pub(crate) fn spawn(
-        context: &Arc<KindContext>,
-        object: &Object,
-        handler: usize,
-        trigger: usize,
-        ties: Ties,
-    ) -> Self {
-        let (stop, bell) = (context.cluster.stopping.child_token(), ChangeWaiter::new());
-        let shared = Arc::new(Shared {
-            stop,
-            bell,
-            standing: Mutex::default(),
-            is_rearmed: false.into(),
-            has_ended: false.into(),
-        });
-        let (key, uid) = (object.key.clone(), object.uid.clone());
-        let runner = Runner { context: context.clone(), key, uid, handler, trigger, shared: shared.clone(), ties };
-        context.cluster.tasks.spawn(async move {
-            let aborting = runner.context.cluster.aborting.clone();
-            // Cancelled attempts get a moment to store what they staged.
-            let overdue = async move {
-                aborting.cancelled().await;
-                tokio::time::sleep(Duration::from_secs(2)).await;
-            };
-            tokio::select! {
-                biased;
-                () = runner.run() => {}
-                () = overdue => {}
-            }
-        });
-        Self { handler, trigger, shared }
+    pub(super) fn spawn(config: TaskConfig) -> Self {
+        let (shutdown, (last_result, is_rearmed, has_ended)) = (&config.context.shutdown, Default::default());
+        let (stop, waiter) = (shutdown.stopping.child_token(), ChangeWaiter::new());
+        let control = Arc::new(Control { stop, waiter, last_result, is_rearmed, has_ended });
+        let task = Self { handler: config.handler, trigger: config.trigger, control: control.clone() };
+        let runner = Runner { _work: shutdown.track(), config, control };
+        tokio::spawn(async move { runner.run().await });
+        task
     }
 
-    pub(crate) fn stop(&self) {
-        self.shared.stop.cancel();
+    pub(super) fn stop(&self) {
+        self.control.stop.cancel();
     }
 
-    pub(crate) fn has_ended(&self) -> bool {
-        self.shared.has_ended.load(Ordering::SeqCst)
+    pub(super) fn has_ended(&self) -> bool {
+        self.control.has_ended.load(Ordering::SeqCst)
     }
 
-    pub(crate) fn standing(&self) -> Option<Option<Progress>> {
-        self.shared.standing.lock().clone()
+    /// `None` until the first run has ended. Then how it failed, if it did.
+    pub(super) fn last_result(&self) -> Option<Option<Progress>> {
+        self.control.last_result.lock().clone()
     }
 
-    pub(crate) fn rearm(&self) {
-        self.shared.is_rearmed.store(true, Ordering::SeqCst);
-        self.shared.bell.ring();
+    pub(super) fn make_due(&self) {
+        self.control.is_rearmed.store(true, Ordering::SeqCst);
+        self.control.waiter.wake();
     }
 }
 
@@ -126,89 +119,90 @@ impl Drop for Task {
 }
 
 struct Runner {
-    context: Arc<KindContext>,
-    key: Key,
-    uid: Arc<str>,
-    handler: usize,
-    trigger: usize,
-    shared: Arc<Shared>,
-    ties: Ties,
+    config: TaskConfig,
+    control: Arc<Control>,
+    _work: WorkGuard,
 }
 
 /// What a task carries from one run to the next.
-struct Course {
+struct RunnerState {
     history: History,
     schedule: Option<Schedule>,
+    /// The digest of the essence as last seen.
     essence: String,
     /// Holds the unfinished run, with its steps.
     record: Record,
     /// What the unfinished run waits for.
     awaited: Option<ChangeWaiter>,
+    /// The daemon has returned, and is not started again.
     is_over: bool,
 }
 
 impl Drop for Runner {
     fn drop(&mut self) {
-        self.shared.has_ended.store(true, Ordering::SeqCst);
-        self.ties.waker.wake_by_ref();
+        self.control.has_ended.store(true, Ordering::SeqCst);
+        self.config.finished.raise();
     }
 }
 
 impl Runner {
+    fn context(&self) -> &Arc<KindContext> {
+        &self.config.context
+    }
+
     fn handler(&self) -> &HandlerConfig {
-        &self.context.kind_config.handlers[self.handler]
+        &self.context().config.handlers[self.config.handler]
+    }
+
+    fn trigger(&self) -> &TriggerConfig {
+        &self.handler().triggers[self.config.trigger]
     }
 
     fn is_daemon(&self) -> bool {
-        matches!(self.handler().triggers[self.trigger].on, On::Daemon(_))
+        matches!(self.trigger().on, On::Daemon(_))
     }
 
     async fn run(&self) {
         let changes = ChangeWaiter::new();
-        changes.subscriptions.subscribe(&self.context.store, Topic::Object(self.key.clone()));
+        changes.subscriptions.subscribe(&self.context().store, Topic::Object(self.config.key.clone()));
         // The task follows its object itself, so that it stops at once however busy the workers are.
         let follow = async {
             while self.newest().is_some() {
-                self.shared.bell.ring();
+                self.control.waiter.wake();
                 changes.changed().await;
             }
-            self.shared.stop.cancel();
+            self.control.stop.cancel();
             std::future::pending().await
+        };
+        let overdue = async {
+            self.context().shutdown.aborting.cancelled().await;
+            tokio::time::sleep(FINAL_FLUSH_TIMEOUT).await;
         };
         tokio::select! {
             biased;
             () = follow => {}
-            () = self.work() => {}
+            () = self.run_when_due() => {}
+            () = overdue => {}
         }
     }
 
     /// The object, while it still calls for this task.
-    fn newest(&self) -> Option<(Draft, Arc<View>, filters::Matches)> {
-        let object =
-            self.context.store.get(&self.key).filter(|object| object.uid == self.uid && !object.terminating)?;
-        let draft = Draft::new(object).ok()?;
-        let view = View::new(&self.context.kind_config, draft.base.clone(), true);
-        let matches = filters::matches(&view, self.handler(), &self.context.cluster.states)
-            .ok()
-            .filter(|matches| matches.passes(self.trigger))?;
-        Some((draft, view, matches))
+    fn newest(&self) -> Option<(Arc<Object>, Arc<View>, Matches)> {
+        let (context, TaskConfig { key, uid, trigger, .. }) = (self.context(), &self.config);
+        let object = context.store.get(key).filter(|object| object.uid == *uid && !object.terminating)?;
+        let view = View::new(&context.config, Arc::new(object.value().ok()?), true);
+        let matches = filters::matches(&view, self.handler(), &context.cluster.states).ok()?;
+        matches.passes(*trigger).then_some((object, view, matches))
     }
 
-    async fn work(&self) {
-        let history = History::new(time::now());
-        let mut course = Course {
-            history,
-            schedule: None,
-            essence: String::new(),
-            record: Record::default(),
-            awaited: None,
-            is_over: false,
-        };
-        while !self.shared.stop.is_cancelled() {
-            let due = self.look(&mut course);
+    async fn run_when_due(&self) {
+        let (history, (schedule, essence, record, awaited, is_over)) = (History::new(time::now()), Default::default());
+        let mut state = RunnerState { history, schedule, essence, record, awaited, is_over };
+        while !self.control.stop.is_cancelled() {
+            let due = self.next_due(&mut state);
             if let Some(due) = due.filter(|due| *due <= time::now()) {
-                // Boxed, so that a timer at rest takes little room.
-                Box::pin(self.call(&mut course, due)).await;
+                // Boxed, so that a timer at rest takes little memory.
+                Box::pin(self.run_once(&mut state, due).instrument(self.context().span(&self.config.key))).await;
                 tokio::task::yield_now().await;
                 continue;
             }
@@ -217,176 +211,141 @@ impl Runner {
                 tokio::time::sleep(time::between(time::now(), due).min(LONGEST_SLEEP)).await;
             };
             let awaited = async {
-                let Some(awaited) = &course.awaited else { return std::future::pending().await };
+                let Some(awaited) = &state.awaited else { return std::future::pending().await };
                 awaited.changed().await;
             };
             tokio::select! {
                 biased;
-                () = self.shared.stop.cancelled() => {}
-                () = awaited => course.record.runs_mut().for_each(|run| run.progress.next = Some(time::now())),
-                () = self.shared.bell.changed() => {}
+                () = self.control.stop.cancelled() => {}
+                () = awaited => state.record.runs_mut().for_each(|run| run.progress.next = Some(time::now())),
+                () = self.control.waiter.changed() => {}
                 () = sleep => {}
             }
         }
     }
 
     /// Takes in the newest object, and says when the next run is due.
-    fn look(&self, course: &mut Course) -> Option<Timestamp> {
-        let ((draft, view, _), config, now) = (self.newest()?, self.handler(), time::now());
-        let essence = &view.essence(config).digest;
-        let is_edited = std::mem::replace(&mut course.essence, essence.clone()) != *essence;
+    fn next_due(&self, state: &mut RunnerState) -> Option<Timestamp> {
+        let ((object, view, _), handler, now) = (self.newest()?, self.handler(), time::now());
+        let essence = &view.essence(handler).digest;
+        let is_edited = std::mem::replace(&mut state.essence, essence.clone()) != *essence;
         if is_edited {
-            course.history.edited = now;
+            state.history.edited = now;
         }
-        if self.shared.is_rearmed.swap(false, Ordering::SeqCst) {
-            course
+        if self.control.is_rearmed.swap(false, Ordering::SeqCst) {
+            state
                 .record
                 .runs_mut()
                 .for_each(|run| (run.progress, run.steps) = (Progress::new(now), Default::default()));
         } else if is_edited {
-            course.record.runs_mut().for_each(|run| rearm(run, now));
+            state.record.runs_mut().for_each(|run| make_due(run, now));
         }
-        let (On::Timer(background) | On::Daemon(background)) = &config.triggers[self.trigger].on else { return None };
-        let schedule = match background.timing.resolve(&*view.typed(&config.decoder).ok()?) {
+        let schedule = match self.trigger().on.background()?.timing.resolve(&*view.typed(&handler.decoder).ok()?) {
             Ok(schedule) => schedule,
             Err(error) => {
-                let message = view.redact_and_shorten(error.to_string());
-                if self.publish(Some(Progress { state: State::Failed, message: message.clone(), ..Progress::new(now) }))
-                {
-                    self.context
-                        .span(&self.key, Some(self.handler))
-                        .in_scope(|| tracing::error!("does not run: {message}"));
-                    self.context.warn(
-                        &draft.object,
-                        "BadSchedule",
-                        &config.id,
-                        &format!("{} does not run: {message}", config.id),
-                    );
-                }
-                course.schedule = None;
+                self.report_bad_schedule(&object, view.redact_and_shorten(error.to_string()));
+                state.schedule = None;
                 return None;
             }
         };
-        if course.schedule.as_ref() != Some(&schedule) {
-            course.history.scheduled = now;
-            if course.schedule.is_none() && course.record.run.is_none() {
-                // A recorded failure may have been the schedule's.
+        if state.schedule.as_ref() != Some(&schedule) {
+            state.history.scheduled = now;
+            if state.schedule.is_none() && state.record.run.is_none() {
+                // The failure on record may have been that of a bad schedule.
                 self.publish(None);
             }
         }
-        let schedule = course.schedule.insert(schedule);
-        match course.record.run.as_ref().map(|run| &run.progress) {
+        let schedule = state.schedule.insert(schedule);
+        match state.record.run.as_ref().map(|run| &run.progress) {
             Some(progress) if progress.state == State::Running => Some(now),
             Some(progress) => progress.next,
-            None if course.is_over => None,
-            None => schedule.next(&course.history),
+            None if state.is_over => None,
+            None => schedule.next(&state.history),
         }
     }
 
-    async fn call(&self, course: &mut Course, due: Timestamp) {
-        let ready = async {
-            self.context.store.until_usable().await;
-            match &self.ties.turn {
-                Some(turn) => Some(turn.lock().await),
-                None => None,
-            }
-        };
-        let Some(_turn) = self.shared.stop.run_until_cancelled(ready).await else { return };
-        let Some((draft, _, matches)) = self.newest() else { return self.shared.stop.cancel() };
-        let (context, config, began) = (&self.context, self.handler(), time::now());
-        let due = course.history.last.filter(|_| course.record.run.is_some()).map_or(due, |(due, _)| due);
-        let mut transaction = Transaction::new(context, Role::EditsOnly, draft, None, Presence::Here);
-        *transaction.document.record(&config.id) = std::mem::take(&mut course.record);
-        let writer = ObjectWriter::new(context, transaction);
-        let cause = if self.is_daemon() { Cause::Daemon } else { Cause::Timer };
-        let job = Job {
-            handler: self.handler,
-            trigger: self.trigger,
-            cause,
-            purpose: Purpose::Background,
-            matches,
-            fired: Default::default(),
-            is_hook: false,
-        };
-        let awaited = ChangeWaiter::new();
-        let setting = || Setting {
-            subscriptions: awaited.subscriptions.clone(),
-            memos: self.ties.memos.clone(),
-            interrupt: &self.shared.stop,
-        };
-        let progress =
-            || writer.transaction.lock().document.record(&config.id).run.as_ref().map(|run| run.progress.clone());
+    fn report_bad_schedule(&self, object: &Object, message: String) {
+        if self.publish(Some(Progress { state: State::Failed, message: message.clone(), ..Progress::new(time::now()) }))
+        {
+            let (context, id) = (self.context(), &self.handler().id);
+            context
+                .handler_span(&object.key, self.config.handler)
+                .in_scope(|| tracing::error!("does not run: {message}"));
+            context.post_warning(object, "BadSchedule", id, &format!("{id} does not run: {message}"));
+        }
+    }
 
-        let is_recovered = async {
-            // A daemon that has run this long is well again, and its next failure counts as the first.
-            if self.is_daemon() {
-                tokio::time::sleep(context.cluster.settings.backoff.scaled(Duration::from_secs(60))).await;
-                writer
-                    .transaction
-                    .lock()
-                    .document
-                    .record(&config.id)
-                    .runs_mut()
-                    .for_each(|run| run.progress = Progress::new(began));
-                self.publish(None);
-            }
-            std::future::pending().await
+    async fn run_once(&self, state: &mut RunnerState, due: Timestamp) {
+        let (context, id, stop) = (self.context(), &self.handler().id, &self.control.stop);
+        let ready = async {
+            context.store.until_usable().await;
+            acquire(self.config.lock.clone()).await
         };
+        let Some(_lock) = stop.run_until_cancelled(ready).await else { return };
+        let Some((object, _, matches)) = self.newest() else { return stop.cancel() };
+        let mut document = Document::new(&object.uid);
+        let Ok(writer) = ObjectWriter::edits_only(context, object, Presence::Here) else { return stop.cancel() };
+        // A retry belongs to the run that was due earlier.
+        let due = state.history.last.filter(|_| state.record.run.is_some()).map_or(due, |(due, _)| due);
+        *document.record(id) = take(&mut state.record);
+        writer.set_document(document);
+        let record = || writer.read_document(|document| document.handlers.get(id).cloned().unwrap_or_default());
+
+        let cause = if self.is_daemon() { Cause::Daemon } else { Cause::Timer };
+        let job = Job::new(self.config.handler, self.config.trigger, cause, Purpose::Background, matches);
+        let awaited = ChangeWaiter::new();
         let outcome = tokio::select! {
             biased;
-            outcome = attempt(&writer, &job, setting()) => outcome,
-            never = is_recovered => never,
+            outcome = self.call(&writer, &job, &awaited) => outcome,
+            never = self.note_recovery(&writer) => never,
         };
-        self.store(&writer).await;
-        if config.triggers[self.trigger].has_hook && progress().is_some_and(|progress| progress.state == State::Failed)
-        {
-            attempt(&writer, &Job { is_hook: true, ..job.clone() }, setting()).await;
-            self.store(&writer).await;
+        writer.flush_with_retries(stop).await;
+        if self.trigger().has_hook && record().run.is_some_and(|run| run.progress.state == State::Failed) {
+            self.call(&writer, &Job { is_hook: true, ..job }, &awaited).await;
+            writer.flush_with_retries(stop).await;
         }
 
-        let progress = progress();
-        let mut transaction = writer.transaction.lock();
-        course.record = std::mem::take(transaction.document.record(&config.id));
+        state.record = record();
+        let progress = state.record.run.as_ref().map(|run| run.progress.clone());
         // Its own edits neither re-arm it nor count against `idle`.
-        course.essence = transaction.last_seen().essence(config).digest.clone();
-        drop(transaction);
-        course.history.last = Some((due, time::now()));
-        course.awaited = Some(awaited).filter(|_| outcome == Outcome::Waiting);
-        let is_ignored = config.triggers[self.trigger].policy.errors == Errors::Ignore;
+        state.essence = writer.last_seen().essence(self.handler()).digest.clone();
+        state.history.last = Some((due, time::now()));
+        state.awaited = Some(awaited).filter(|_| outcome == Outcome::Waiting);
+        let is_ignored = self.trigger().policy.errors == Errors::Ignore;
         // A timer's final failure ends only this run's retries. A daemon stays down until it is re-armed.
-        course.record.run.take_if(|run| run.progress.state == State::Failed && (is_ignored || !self.is_daemon()));
-        course.is_over = self.is_daemon() && course.record.run.is_none();
+        state.record.run.take_if(|run| run.progress.state == State::Failed && (is_ignored || !self.is_daemon()));
+        state.is_over = self.is_daemon() && state.record.run.is_none();
         if outcome != Outcome::Cancelled {
             self.publish(progress.filter(|progress| progress.state != State::Failed || !is_ignored));
         }
     }
 
-    /// Keeps trying, so that a failed write neither ends the task nor repeats its work.
-    async fn store(&self, writer: &ObjectWriter) {
-        for failures in 1.. {
-            let Err(WriteError::Failed { code, message }) = writer.flush(Scope::Everything).await else { return };
-            if self.context.outage.lock().should_log(code) {
-                self.context
-                    .span(&self.key, Some(self.handler))
-                    .in_scope(|| tracing::warn!("cannot store its writes, and keeps trying: {message}"));
-            }
-            let pause = tokio::time::sleep(Backoff::REQUESTS.delay(failures, fastrand::f64()));
-            if self.shared.stop.run_until_cancelled(pause).await.is_none() {
-                return;
-            }
-        }
+    async fn call(&self, writer: &Arc<ObjectWriter>, job: &Job, awaited: &ChangeWaiter) -> Outcome {
+        let (subscriptions, shared) = (awaited.subscriptions.clone(), self.config.shared.clone());
+        Call { writer, code: &self.config.code, job, subscriptions, shared, interrupt: &self.control.stop }.run().await
     }
 
-    /// Hands the standing to the next pass, which puts it on record. Returns whether it is new.
-    fn publish(&self, trouble: Option<Progress>) -> bool {
-        let gist =
-            |trouble: &Option<Progress>| trouble.as_ref().map(|progress| (progress.state, progress.message.clone()));
-        let mut standing = self.shared.standing.lock();
-        let is_new = standing.as_ref().map(gist) != Some(gist(&trouble));
+    /// Never returns.
+    async fn note_recovery(&self, writer: &ObjectWriter) -> Outcome {
+        if self.is_daemon() {
+            let began = time::now();
+            tokio::time::sleep(self.context().cluster.settings.backoff.scaled(RECOVERY)).await;
+            writer.reset_failures(&self.handler().id, began);
+            self.publish(None);
+        }
+        std::future::pending().await
+    }
+
+    /// Hands a run's result to the next reconcile, which stores it. Returns whether it differs from the last.
+    fn publish(&self, failure: Option<Progress>) -> bool {
+        let summary =
+            |failure: &Option<Progress>| failure.as_ref().map(|progress| (progress.state, progress.message.clone()));
+        let mut last = self.control.last_result.lock();
+        let is_new = last.as_ref().map(summary) != Some(summary(&failure));
         if is_new {
-            *standing = Some(trouble);
-            drop(standing);
-            self.ties.waker.wake_by_ref();
+            *last = Some(failure);
+            drop(last);
+            self.config.finished.raise();
         }
         is_new
     }

@@ -2,20 +2,15 @@
 
 mod checks;
 mod fields;
+mod report;
 #[cfg(test)]
 mod tests;
 
 use crate::object::json::{items, text};
+use checks::is_subset;
+use report::{Difference, Report, keys};
 use serde_json::Value;
 use std::collections::BTreeSet;
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Difference {
-    /// The CRD, then the version and the field path if there are any: `apps.example.com v1 spec.ports[].name`.
-    pub(crate) place: String,
-    pub(crate) what: String,
-    pub(crate) breaking: bool,
-}
 
 /// Empty just when `old` and `new` are equal. A change that cannot be shown to be safe counts as breaking.
 pub(crate) fn compare(old: &[Value], new: &[Value]) -> Vec<Difference> {
@@ -74,51 +69,6 @@ fn compare_versions(report: &mut Report, place: &str, old: &Value, new: &Value) 
         _ => Some(keys(old, new).into_iter().any(|path| !old[path].is_null() && old[path] != new[path])),
     });
     fields::compare(report, place, "", old_schema, new_schema);
-}
-
-#[derive(Default)]
-struct Report(Vec<Difference>);
-
-impl Report {
-    fn add(&mut self, place: &str, what: impl Into<String>, breaking: bool) {
-        self.0.push(Difference { place: place.to_owned(), what: what.into(), breaking });
-    }
-
-    /// Reports each member that differs. `breaks` gives `None` for one that is compared elsewhere.
-    fn members(
-        &mut self,
-        place: &str,
-        prefix: &str,
-        old: &Value,
-        new: &Value,
-        breaks: impl Fn(&str, &Value, &Value) -> Option<bool>,
-    ) {
-        for key in keys(old, new).into_iter().filter(|key| old[key] != new[key]) {
-            if let Some(breaking) = breaks(key, &old[key], &new[key]) {
-                self.add(place, format!("`{prefix}{key}` {}", change(&old[key], &new[key])), breaking);
-            }
-        }
-    }
-}
-
-/// Quotes the values if they fit on a line.
-fn change(old: &Value, new: &Value) -> String {
-    let short = |value: &Value| Some(value.to_string()).filter(|text| text.len() <= 60);
-    match (short(old), short(new)) {
-        (_, Some(new)) if old.is_null() => format!("added: {new}"),
-        _ if old.is_null() => "added".to_owned(),
-        _ if new.is_null() => "removed".to_owned(),
-        (Some(old), Some(new)) => format!("changed from {old} to {new}"),
-        _ => "changed".to_owned(),
-    }
-}
-
-fn keys<'a>(old: &'a Value, new: &'a Value) -> BTreeSet<&'a str> {
-    [old, new].into_iter().filter_map(Value::as_object).flat_map(|map| map.keys().map(String::as_str)).collect()
-}
-
-fn is_subset(part: &Value, whole: &Value) -> bool {
-    items(part).iter().all(|item| items(whole).contains(item))
 }
 
 /// Each name in either list, with what each list has under it.

@@ -7,9 +7,10 @@ mod schema;
 pub(crate) mod yaml;
 
 use crate::{
-    config::{handler::HandlerConfig, kind::OwnedStatus},
+    config::handler::HandlerConfig,
     error::{OperatorError, fatal},
     object::{
+        bookkeeping::OwnedStatus,
         conditions::{self, Condition, Health},
         digest::to_value,
         json,

@@ -5,6 +5,7 @@
 //! validate.
 
 mod defaults;
+mod error;
 mod read;
 mod shape;
 #[cfg(test)]
@@ -12,29 +13,10 @@ mod tests;
 mod union;
 mod write;
 
+use error::{Path, SchemaError};
 use serde_json::Value;
 
-/// The structural schema for what `schemars::schema_for!` gave. An error names the field and the cure.
-pub(crate) fn structural(root: &schemars::Schema) -> Result<Value, String> {
+/// The structural schema for what `schemars::schema_for!` gave.
+pub(crate) fn structural(root: &schemars::Schema) -> Result<Value, SchemaError> {
     write::skeleton(&read::shape(root)?, &Path::default())
-}
-
-/// Where a field is, for messages: `spec.tree.children[]`.
-#[derive(Default)]
-struct Path(String);
-
-impl Path {
-    fn field(&self, name: &str) -> Self {
-        Self(if self.0.is_empty() { name.to_owned() } else { format!("{}.{name}", self.0) })
-    }
-
-    fn item(&self) -> Self {
-        Self(format!("{}[]", self.0))
-    }
-}
-
-impl std::fmt::Display for Path {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if self.0.is_empty() { f.write_str("the top level") } else { write!(f, "`{}`", self.0) }
-    }
 }

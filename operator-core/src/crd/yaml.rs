@@ -1,18 +1,21 @@
 //! Objects as a YAML stream for `kubectl apply`.
 
-use crate::object::json::text;
+use crate::{
+    error::{OperatorError, fatal},
+    object::json::text,
+};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 /// One document for each object. The same objects give the same bytes, whatever order their maps are in.
-pub(crate) fn to_yaml(objects: &[Value]) -> Result<String, String> {
+pub(crate) fn to_yaml(objects: &[Value]) -> Result<String, OperatorError> {
     let documents = objects.iter().map(|object| {
         // Folding would rewrap a whole description, and so its diff, when one word changes.
         let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
         let sorted = Sorted { value: object, first: &["apiVersion", "kind", "metadata"] };
         serde_saphyr::to_string_with_options(&sorted, options).map_err(|error| {
             let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));
-            format!("cannot write {kind} `{name}` as YAML: {error}")
+            fatal!("cannot write {kind} `{name}` as YAML: {error}")
         })
     });
     Ok(documents.collect::<Result<Vec<_>, _>>()?.join("---\n"))

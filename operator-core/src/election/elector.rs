@@ -38,7 +38,7 @@ pub(crate) struct ElectionStatus {
     pub(crate) lease: LeaseRef,
     pub(crate) write_fence: Arc<WriteFence>,
     /// The other replica that was last seen to hold the Lease.
-    pub(crate) rival: Mutex<Option<String>>,
+    pub(crate) other_leader: Mutex<Option<String>>,
     pub(crate) problem: Mutex<Option<String>>,
 }
 
@@ -49,15 +49,15 @@ impl Elector {
         let identity = format!("{host}_{:016x}", fastrand::u64(..));
         let Election { priority, timing, .. } = *election;
         tracing::info!(lease = %lease, identity, priority, "taking turns with the replicas that use this Lease");
-        let (rival, problem) = Default::default();
+        let (other_leader, problem) = Default::default();
         let election_status =
-            Arc::new(ElectionStatus { lease, write_fence: Arc::new(WriteFence::lapsed()), rival, problem });
+            Arc::new(ElectionStatus { lease, write_fence: Arc::new(WriteFence::lapsed()), other_leader, problem });
         let state = ElectionState::new(Candidate { identity, priority, duration: timing.duration });
         Self { connection, timing, election_status, state, throttle: LogThrottle::default(), has_met_others: false }
     }
 
-    /// Stands by until the Lease is ours, and grants the mandate.
-    pub(crate) async fn win(&mut self) {
+    /// Stands by until the Lease is ours, and opens the write fence.
+    pub(crate) async fn acquire(&mut self) {
         loop {
             let deadline = Deadline::after(self.timing.renew_deadline);
             let round = self.round(|state| state.as_standby(Instant::now())).await;
@@ -110,13 +110,13 @@ impl Elector {
     }
 
     /// Frees the Lease for the next replica, or takes back our claim. All work must have ended.
-    pub(crate) async fn resign(&mut self) {
+    pub(crate) async fn release(&mut self) {
         self.election_status.write_fence.revoke();
         let limit = Instant::now() + self.timing.retry;
-        match timeout_at(limit, self.round(ElectionState::as_leaver)).await {
+        match timeout_at(limit, self.round(ElectionState::on_leaving)).await {
             Ok(Some(Some(_))) => tracing::info!(lease = %self.election_status.lease, "gave up the Lease"),
             Ok(Some(None)) => {}
-            _ if self.state.as_leaver().is_none() => {}
+            _ if self.state.on_leaving().is_none() => {}
             _ => {
                 tracing::warn!(lease = %self.election_status.lease, "cannot give up the Lease, so the others wait for it to expire")
             }
@@ -159,7 +159,7 @@ impl Elector {
                 }
             }
         }
-        Err(ApiError::Unanswered("other clients keep changing it".into()))
+        Err(ApiError::Contended)
     }
 
     async fn send(&self, method: Method, url: &str, lease: Option<&Value>) -> Result<Value, ApiError> {
@@ -171,9 +171,9 @@ impl Elector {
 
     fn observe(&mut self, lease: Option<&Value>) {
         self.state.observe(lease.map(|lease| Record::read(lease, &self.connection.names)), Instant::now());
-        let rival = self.state.holder().filter(|holder| *holder != self.state.me.identity);
-        let known = std::mem::replace(&mut *self.election_status.rival.lock(), rival.map(str::to_owned));
-        if let Some(leader) = rival.filter(|_| rival != known.as_deref()) {
+        let other_leader = self.state.holder().filter(|holder| *holder != self.state.me.identity);
+        let known = std::mem::replace(&mut *self.election_status.other_leader.lock(), other_leader.map(str::to_owned));
+        if let Some(leader) = other_leader.filter(|_| other_leader != known.as_deref()) {
             self.has_met_others = true;
             tracing::info!(lease = %self.election_status.lease, leader, "standing by");
         }

@@ -18,12 +18,18 @@ pub(crate) struct LeaseRef {
 }
 
 impl LeaseRef {
-    /// `home` is the client's default namespace: in a pod, the pod's own.
-    pub(crate) fn new(election: &Election, operator: &str, scope: &Scope, share: &Selector, home: &str) -> Self {
+    /// `own_namespace` is the client's default namespace: in a pod, the pod's own.
+    pub(crate) fn new(
+        election: &Election,
+        operator: &str,
+        scope: &Scope,
+        share: &Selector,
+        own_namespace: &str,
+    ) -> Self {
         // With plain names, the operator may have Roles in those namespaces alone.
         let literal = scope.literal();
-        let context = literal.first().filter(|_| !literal.iter().any(|name| name == home));
-        let namespace = election.namespace.as_ref().or(context).map_or(home, String::as_str).to_owned();
+        let context = literal.first().filter(|_| !literal.iter().any(|name| name == own_namespace));
+        let namespace = election.namespace.as_ref().or(context).map_or(own_namespace, String::as_str).to_owned();
         let work = [scope.canonical(), scope.labels.canonical(), share.canonical()];
         let name = election.name.clone().unwrap_or_else(|| {
             if work.iter().all(String::is_empty) {

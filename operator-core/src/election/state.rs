@@ -59,7 +59,7 @@ impl ElectionState {
 
     pub(super) fn as_standby(&self, now: Instant) -> Option<Write> {
         if self.outranked_by(now).is_some() {
-            return self.as_leaver();
+            return self.on_leaving();
         }
         if self.held_for(now).is_none() {
             return Some(Write::Take);
@@ -77,7 +77,7 @@ impl ElectionState {
         self.is_mine().then_some(if self.is_missing { Write::Take } else { Write::Renew })
     }
 
-    pub(super) fn as_leaver(&self) -> Option<Write> {
+    pub(super) fn on_leaving(&self) -> Option<Write> {
         let has_claim = self.claim.as_ref().is_some_and(|(claim, _)| claim.identity == self.me.identity);
         ((self.is_mine() || has_claim) && !self.is_missing).then_some(Write::Withdraw)
     }

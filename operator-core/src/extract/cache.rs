@@ -5,7 +5,7 @@ use crate::{
     cache::{store::Store, subscribers::Topic},
     client::events::Event,
     config::needs::Needs,
-    context::{cluster::Stores, kind::Advice},
+    context::{stores::Stores, warnings::WarnOnce},
     error::{Error, Result},
     invoke::attempt::Attempt,
     object::{
@@ -80,10 +80,10 @@ impl<T: Kind> Cache<T> {
         let (attempt, context) = (&self.attempt, self.attempt.context());
         let skip = |object: &Object, error: &Error| {
             attempt.state.lock().is_incomplete = true;
-            if context.is_first(Advice::Skipped, &format!("{} {error}", object.uid)) {
+            if context.warnings.is_first(WarnOnce::Skipped, &format!("{} {error}", object.uid)) {
                 let message = &format!("left out of a listing: {error}");
                 tracing::warn!("{message}");
-                context.post(&Event {
+                context.cluster.post(&Event {
                     kind: &self.store.kind,
                     object,
                     warning: true,
@@ -104,8 +104,8 @@ impl<T: Kind> Cache<T> {
 
 pub(super) fn typed<T: Kind>(attempt: &Attempt, store: &Store, object: &Object) -> Result<T> {
     let is_sensitive = attempt.context().cluster.is_sensitive(&store.kind);
-    let decoded = object.value().and_then(|value| decode(&value).map_err(|misfit| misfit.describe(is_sensitive)));
-    decoded.map_err(|problem| Error::retry(format_args!("{} {}: {problem}", store.kind.name(), object.key)))
+    let decoded = || decode(&object.value()?).map_err(|error| Error::retry(error.describe(is_sensitive)));
+    decoded().map_err(|error| error.prefixed(format_args!("{} {}", store.kind.name(), object.key)))
 }
 
 #[diagnostic::do_not_recommend]
@@ -143,7 +143,7 @@ impl<T: Kind> Owner<T> {
             Some(reference) => (Topic::Object(Key::new(namespace, json::text(&reference["name"]))), &reference["uid"]),
             // Our child in another namespace has only a label.
             None => {
-                let uid = &metadata["labels"][&attempt.context().kind_config.names.parent_uid];
+                let uid = &metadata["labels"][&attempt.context().config.names.parent_uid];
                 (Topic::Uid(json::text(uid).into()), uid)
             }
         };

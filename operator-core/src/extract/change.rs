@@ -54,7 +54,7 @@ impl<T> Change<T> {
 }
 
 fn old_value<'a>(attempt: &'a Attempt, path: &str) -> Old<&'a Value> {
-    match attempt.baselines.get(path).filter(|seen| !seen.digest.is_empty() && attempt.job.cause != Cause::Create) {
+    match attempt.run.baselines.get(path).filter(|seen| !seen.digest.is_empty() && attempt.job.cause != Cause::Create) {
         None => Old::Absent,
         Some(seen) => seen.value.as_ref().map_or(Old::Unknown, Old::Value),
     }
@@ -71,8 +71,8 @@ impl<K, T: DeserializeOwned + Send + 'static> Extract<K> for Change<T> {
         let watched = attempt.handler().watched().next().ok_or_else(|| Error::permanent("`Change` needs a path"))?;
         let new = attempt.view.input(attempt.handler(), watched).map_err(Error::permanent)?;
         let new = new.value.as_ref().map(decode).transpose();
-        let new = new.map_err(|misfit| {
-            Error::permanent(misfit.describe(attempt.context().kind_config.is_sensitive())).prefixed(&watched.path)
+        let new = new.map_err(|mismatch| {
+            Error::permanent(mismatch.describe(attempt.context().config.is_sensitive())).prefixed(&watched.path)
         })?;
         let old = match old_value(attempt, &watched.path) {
             // An earlier build may have stored another type.
@@ -80,7 +80,7 @@ impl<K, T: DeserializeOwned + Send + 'static> Extract<K> for Change<T> {
             Old::Absent => Old::Absent,
             Old::Unknown => Old::Unknown,
         };
-        Ok(Self { old, new, interrupted: attempt.interrupted })
+        Ok(Self { old, new, interrupted: attempt.run.interrupted })
     }
 }
 
@@ -144,6 +144,6 @@ impl<K> Extract<K> for Diff {
             old: if old == Old::Unknown { Old::Unknown } else { difference.old.map_or(Old::Absent, Old::Value) },
             new: difference.new,
         };
-        Ok(Self { entries: differences.into_iter().map(entry).collect(), interrupted: attempt.interrupted })
+        Ok(Self { entries: differences.into_iter().map(entry).collect(), interrupted: attempt.run.interrupted })
     }
 }

@@ -3,9 +3,9 @@
 use super::{Extract, Invocation, cache::typed, undeclared};
 use crate::{
     cache::subscribers::Topic,
-    children::{ownership::MadeBy, set::ChildSet},
+    children::{apply::apply, ownership::MadeBy, set::ChildSet},
     config::{handler::ChildOptions, needs::Needs},
-    context::cluster::Stores,
+    context::stores::Stores,
     error::{Error, Result},
     invoke::step::current_step,
     object::{
@@ -22,13 +22,13 @@ use std::marker::PhantomData;
 /// A child gets the owner reference, the namespace, our labels and, if it has none, the parent's name. An object of
 /// the same name that is not ours is an error, and is left alone.
 pub struct Children<T> {
-    pub(crate) child_set: ChildSet,
+    pub(crate) set: ChildSet,
     kind: PhantomData<fn() -> T>,
 }
 
 impl<T> Clone for Children<T> {
     fn clone(&self) -> Self {
-        Self { child_set: self.child_set.clone(), kind: PhantomData }
+        Self { set: self.set.clone(), kind: PhantomData }
     }
 }
 
@@ -37,40 +37,40 @@ impl<T: Kind + Serialize> Children<T> {
     ///
     /// A `generateName` is completed from the idempotency key, so a retry finds that child too.
     pub async fn create(&self, child: T) -> Result<T> {
-        let (attempt, wanted) = (&self.child_set.attempt, to_value(&child)?);
-        let key = self.child_set.place(&wanted, |prefix| {
+        let (attempt, wanted) = (&self.set.attempt, to_value(&child)?);
+        let key = self.set.key_for(&wanted, |prefix| {
             let step = current_step();
             let mut state = attempt.state.lock();
             let count = state.generated.entry(format!("{step} {prefix}")).or_default();
             *count += 1;
-            Some(fingerprint(&[&attempt.key, &step, prefix, &count.to_string()])[..8].to_owned())
+            Some(fingerprint(&[&attempt.run.key, &step, prefix, &count.to_string()])[..8].to_owned())
         })?;
-        self.typed(&*self.child_set.ensure(&key, wanted, MadeBy::Create).await?)
+        self.typed(&*apply(&self.set, &key, wanted, MadeBy::Create).await?)
     }
 
     /// Creates `child` or brings it in line, by server-side apply. Fields that an earlier apply set and this one does
     /// not are removed. It costs no request if nothing differs.
     pub async fn apply(&self, child: T) -> Result<T> {
         let wanted = to_value(&child)?;
-        let key = self.child_set.place(&wanted, |_| None)?;
-        self.typed(&*self.child_set.ensure(&key, wanted, MadeBy::Apply).await?)
+        let key = self.set.key_for(&wanted, |_| None)?;
+        self.typed(&*apply(&self.set, &key, wanted, MadeBy::Apply).await?)
     }
 
     /// Our child of this name, from the cache.
     pub fn get(&self, name: &str) -> Result<Option<T>> {
-        Ok(self.read(&Topic::Object(self.child_set.key(name)?))?.pop())
+        Ok(self.read(&Topic::Object(self.set.key(name)?))?.pop())
     }
 
     /// All our children of this kind, from the cache. After `in_namespace`, only those in that namespace.
     pub fn list(&self) -> Result<Vec<T>> {
-        self.read(&Topic::Parent(self.child_set.parent().label()))
+        self.read(&Topic::Parent(self.set.parent().label()))
     }
 
     /// Deletes our child of this name. It is no error if there is none. An object of that name which is not ours is left
     /// alone: that is an error, except in a delete handler.
     pub async fn delete(&self, name: &str) -> Result<()> {
-        match self.child_set.find(&self.child_set.key(name)?).await? {
-            Some((child, _)) => self.child_set.delete(&child).await,
+        match self.set.find(&self.set.key(name)?).await? {
+            Some(child) => self.set.delete(&child).await,
             None => Ok(()),
         }
     }
@@ -78,22 +78,22 @@ impl<T: Kind + Serialize> Children<T> {
     /// Returns the child if it passes `is_ready`. Otherwise this returns a wait: pass it on with `?`, and the handler
     /// runs again when the child changes. A child that is gone is an error.
     pub async fn wait_until(&self, name: &str, is_ready: impl FnOnce(&T) -> bool) -> Result<T> {
-        let key = self.child_set.key(name)?;
-        self.child_set.subscribe(&key);
-        let Some((child, _)) = self.child_set.find(&key).await? else {
+        let key = self.set.key(name)?;
+        self.set.subscribe(&key);
+        let Some(child) = self.set.find(&key).await? else {
             return Err(Error::retry(format_args!(
                 "{} is gone, so there is nothing to wait for. Run `retry` to start over, or keep it with #[child]",
-                self.child_set.about(&key)
+                self.set.describe(&key)
             )));
         };
-        Some(self.typed(&child)?).filter(is_ready).ok_or_else(|| self.child_set.wait_for(&key, "to be ready"))
+        Some(self.typed(&child)?).filter(is_ready).ok_or_else(|| self.set.wait_for(&key, "to be ready"))
     }
 
     /// The same in another namespace. Such children are tracked by label, and removed under the parent's finalizer.
     #[must_use]
     pub fn in_namespace(&self, namespace: &str) -> Self {
         let mut other = self.clone();
-        other.child_set.namespace = Some(namespace.to_owned());
+        other.set.namespace = Some(namespace.to_owned());
         other
     }
 
@@ -111,21 +111,21 @@ impl<T: Kind + Serialize> Children<T> {
 
     fn with(&self, change: impl FnOnce(&mut ChildOptions)) -> Self {
         let mut other = self.clone();
-        change(&mut other.child_set.options);
+        change(&mut other.set.options);
         other
     }
 
     fn read(&self, topic: &Topic) -> Result<Vec<T>> {
-        let ChildSet { attempt, store, namespace, .. } = &self.child_set;
+        let ChildSet { attempt, store, namespace, .. } = &self.set;
         let mut found = attempt.read(store, topic);
         found.retain(|child| {
             namespace.is_none() || !store.kind.namespaced || child.key.namespace() == namespace.as_deref()
         });
-        self.child_set.ours(found)?.iter().map(|(child, _)| self.typed(child)).collect()
+        self.set.ours(found)?.iter().map(|(child, _)| self.typed(child)).collect()
     }
 
     fn typed(&self, child: &Object) -> Result<T> {
-        typed(&self.child_set.attempt, &self.child_set.store, child)
+        typed(&self.set.attempt, &self.set.store, child)
     }
 }
 
@@ -141,7 +141,7 @@ impl<K, T: Kind<DynamicType = ()>> Extract<K> for Children<T> {
             .ok_or_else(|| undeclared("Children"))?
             .clone();
         Ok(Self {
-            child_set: ChildSet { attempt, store, namespace: None, options: ChildOptions::default() },
+            set: ChildSet { attempt, store, namespace: None, options: ChildOptions::default() },
             kind: PhantomData,
         })
     }

@@ -29,7 +29,7 @@ impl Context {
 
     /// The kind of the object, for a `DynamicObject` handler that serves several.
     pub fn resource(&self) -> &kube::core::ApiResource {
-        &self.attempt.context().kind_config.kind.resource
+        &self.attempt.context().config.kind.resource
     }
 
     /// The number of this attempt of the handler or step, from 1. Waits do not count.
@@ -41,7 +41,11 @@ impl Context {
     ///
     /// Give it to an outside service, so that it can recognise a repeated request.
     pub fn idempotency_key(&self) -> String {
-        if self.step.is_empty() { self.attempt.key.clone() } else { fingerprint(&[&self.attempt.key, &self.step]) }
+        if self.step.is_empty() {
+            self.attempt.run.key.clone()
+        } else {
+            fingerprint(&[&self.attempt.run.key, &self.step])
+        }
     }
 
     /// Has an `#[on_reconcile]` or `#[child]` run again after `delay`, if it succeeds and nothing wakes it earlier.
@@ -55,11 +59,13 @@ impl Context {
     /// Fails if the kind has no such create handler, nor had one by `was` or `retired`: a typo must not read as
     /// "nothing to clean up".
     pub fn creation(&self, handler: &str) -> Result<Creation> {
-        let (kind_config, transaction) = (&self.attempt.context().kind_config, self.attempt.writer.transaction.lock());
+        let kind_config = &self.attempt.context().config;
         let creators = || kind_config.handlers.iter().filter(|config| config.has(|on| matches!(on, On::Create)));
         let config = creators().find(|config| config.ids().any(|id| id == handler));
         let mut ids = config.into_iter().flat_map(|config| config.ids()).chain([handler]);
-        let record = ids.find_map(|id| transaction.document.handlers.get(id));
+        let record =
+            self.attempt.writer.read_document(|document| ids.find_map(|id| document.handlers.get(id)).cloned());
+        let record = record.as_ref();
         let is_retired = || kind_config.retired.iter().any(|id| id == handler);
         let run = record.and_then(|record| record.run.as_ref()).filter(|run| run.purpose == Purpose::Create);
         let is_finished = record.is_some_and(|record| record.created);
@@ -78,7 +84,7 @@ impl Context {
 impl<K> Extract<K> for Context {
     fn extract(invocation: &Invocation<K>) -> Result<Self> {
         let attempt = invocation.attempt.clone();
-        Ok(Self { number: attempt.progress.failures.saturating_add(1), attempt, step: String::new() })
+        Ok(Self { number: attempt.run.progress.failures.saturating_add(1), attempt, step: String::new() })
     }
 }
 

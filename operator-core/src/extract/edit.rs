@@ -3,7 +3,7 @@
 use super::{Extract, Invocation};
 use crate::{
     config::needs::Needs,
-    error::Result,
+    error::{Error, Result},
     invoke::attempt::Attempt,
     object::{
         digest::to_value,
@@ -37,17 +37,18 @@ impl<K: Kind> Edit<K> {
         K: Serialize,
     {
         let encode = |object: &K| {
-            let mut value =
-                json::without_nulls(to_value(object).map_err(|error| format!("the object cannot be stored: {error}"))?);
+            let mut value = json::without_nulls(
+                to_value(object).map_err(|error| Error::retry(format_args!("the object cannot be stored: {error}")))?,
+            );
             // So that clearing a map removes its entries one by one, and ours can be spared.
             let mut metadata = json!({"labels": {}, "annotations": {}});
             json::members(&value["metadata"]).for_each(|(key, member)| metadata[key] = member.clone());
             json::set(&mut value, &["metadata"], Some(metadata));
-            Ok::<_, String>(value)
+            Ok::<_, Error>(value)
         };
         self.attempt.stage(|raw| {
             let mut object = decode::<K>(raw)
-                .map_err(|misfit| misfit.describe(self.attempt.context().kind_config.is_sensitive()))?;
+                .map_err(|mismatch| Error::retry(mismatch.describe(self.attempt.context().config.is_sensitive())))?;
             let before = encode(&object)?;
             edit(&mut object);
             let mut edits = json::typed_edit(raw, &before, &encode(&object)?);
@@ -79,7 +80,7 @@ impl<K: Kind> Edit<K> {
     fn put(&self, map: &str, key: &str, value: Value) {
         let only_entry = |value: &Value| json!({"metadata": {map: {key: value}}});
         self.attempt.stage(|object| match is_sdk_key(key) {
-            true => Err(format!("{key} is the operator's own, and cannot be edited")),
+            true => Err(Error::retry(format_args!("{key} is the operator's own, and cannot be edited"))),
             false => Ok(json::differences(&only_entry(&object["metadata"][map][key]), &only_entry(&value))),
         });
     }

@@ -22,8 +22,8 @@ impl Events {
     fn post(&self, warning: bool, reason: &str, message: &impl Display) {
         let (context, message) = (self.0.context(), &self.0.redact_and_shorten(message));
         let topic = &format!("{warning} {message}");
-        context.post(&Event {
-            kind: &context.kind_config.kind,
+        context.cluster.post(&Event {
+            kind: &context.config.kind,
             object: &self.0.object,
             warning,
             reason,

@@ -13,7 +13,7 @@ use std::{marker::PhantomData, sync::Arc};
 /// The newest version of the object, with the handler's own staged writes. A daemon's `&K` is only the first.
 pub struct Latest<K> {
     attempt: Arc<Attempt>,
-    bell: ChangeWaiter,
+    waiter: ChangeWaiter,
     /// The digest of the essence when `changed` last returned.
     seen: String,
     kind: PhantomData<fn() -> K>,
@@ -37,23 +37,23 @@ impl<K: Kind> Latest<K> {
             // A write under way hides the change until its reply has come.
             self.attempt.writer.until_written().await;
             if self.view().essence(self.attempt.handler()).digest == self.seen {
-                self.bell.changed().await;
+                self.waiter.changed().await;
             }
         }
     }
 
     fn view(&self) -> Arc<View> {
-        // A document that cannot be read is the pass's to report.
+        // A document that cannot be read is the reconcile's to report.
         let _ = self.attempt.writer.catch_up();
-        self.attempt.writer.transaction.lock().view()
+        self.attempt.writer.view()
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl<K: Kind> Extract<K> for Latest<K> {
     fn extract(invocation: &Invocation<K>) -> Result<Self> {
-        let (attempt, bell) = (invocation.attempt.clone(), ChangeWaiter::new());
-        bell.subscriptions.subscribe(&attempt.context().store, Topic::Object(attempt.object.key.clone()));
-        Ok(Self { seen: attempt.view.essence(attempt.handler()).digest.clone(), attempt, bell, kind: PhantomData })
+        let (attempt, waiter) = (invocation.attempt.clone(), ChangeWaiter::new());
+        waiter.subscriptions.subscribe(&attempt.context().store, Topic::Object(attempt.object.key.clone()));
+        Ok(Self { seen: attempt.view.essence(attempt.handler()).digest.clone(), attempt, waiter, kind: PhantomData })
     }
 }

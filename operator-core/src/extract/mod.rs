@@ -74,10 +74,11 @@ impl<K: Kind> Invocation<K> {
     pub(crate) fn new(attempt: Arc<Attempt>) -> Result<Self> {
         let typed = attempt.typed.clone().downcast().or_else(|_| {
             // A step's hook may take another type for the kind than the step's handler.
-            attempt.view.typed(&Decoder::of::<K>())?.downcast().map_err(|_| "the object has another type".to_owned())
+            let typed = attempt.view.typed(&Decoder::of::<K>()).map_err(Error::permanent)?;
+            typed.downcast().map_err(|_| Error::permanent("the object has another type"))
         });
-        let failure = attempt.job.is_hook.then(|| attempt.progress.clone());
-        Ok(Self { object: typed.map_err(Error::permanent)?, attempt, failure })
+        let failure = attempt.job.is_hook.then(|| attempt.run.progress.clone());
+        Ok(Self { object: typed?, attempt, failure })
     }
 
     /// The object that is handled.

@@ -75,7 +75,7 @@ impl<K, T: Default + Send + 'static> Extract<K> for Memo<T> {
     }
 
     fn extract(invocation: &Invocation<K>) -> Result<Self> {
-        let mut memos = invocation.attempt.memos.as_ref().ok_or_else(|| undeclared("Memo"))?.lock();
+        let mut memos = invocation.attempt.shared.memos.as_ref().ok_or_else(|| undeclared("Memo"))?.lock();
         let memo = memos.get().unwrap_or_default();
         memos.insert(Arc::clone(&memo));
         Ok(Self(memo))

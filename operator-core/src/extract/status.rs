@@ -3,7 +3,7 @@
 use super::{Extract, Invocation};
 use crate::{
     config::needs::Needs,
-    error::Result,
+    error::{Error, Result},
     invoke::attempt::Attempt,
     object::{
         conditions::{self, Condition},
@@ -21,7 +21,7 @@ use std::{marker::PhantomData, sync::Arc};
 
 /// Changes the object's status.
 ///
-/// Changes are staged, and go out by themselves: when the pass ends, or after 100 ms if the handler is still at work.
+/// Changes are staged, and go out by themselves: when the reconcile ends, or after 100 ms if the handler is still at work.
 /// They are stored even if the handler then fails.
 pub struct Status<K> {
     attempt: Arc<Attempt>,
@@ -91,9 +91,11 @@ pub(crate) fn replace(object: &Value, field: &str, new: Value) -> Vec<Difference
 }
 
 pub(crate) fn edit_status<S: Default + Serialize + DeserializeOwned>(attempt: &Attempt, edit: impl FnOnce(&mut S)) {
-    let kind_config = &attempt.context().kind_config;
+    let kind_config = &attempt.context().config;
     let encode = |status: &S| {
-        to_value(status).map(json::without_nulls).map_err(|error| format!("the status cannot be stored: {error}"))
+        to_value(status)
+            .map(json::without_nulls)
+            .map_err(|error| Error::retry(format_args!("the status cannot be stored: {error}")))
     };
     attempt.stage(|object| {
         let raw = &object["status"];
@@ -107,8 +109,9 @@ pub(crate) fn edit_status<S: Default + Serialize + DeserializeOwned>(attempt: &A
             None => {
                 let mut seeded = encode(&S::default())?;
                 json::members(raw).for_each(|(key, value)| json::set(&mut seeded, &[key], Some(value.clone())));
-                let status = decode::<S>(&seeded)
-                    .map_err(|misfit| format!("in the status, {}", misfit.describe(kind_config.is_sensitive())))?;
+                let status = decode::<S>(&seeded).map_err(|mismatch| {
+                    Error::retry(format_args!("in the status, {}", mismatch.describe(kind_config.is_sensitive())))
+                })?;
                 let mut before = encode(&status)?;
                 before.as_object_mut().into_iter().for_each(|before| before.retain(|key, _| !raw[key].is_null()));
                 (status, before)

@@ -86,7 +86,7 @@ impl Context {
                 {
                     let (handler, error) = (&self.attempt.handler().id, self.attempt.redact_and_shorten(&error));
                     let message = format!("the on_failure hook of {handler}/{id} failed: {error}");
-                    self.attempt.complain("HookFailed", &id, &message);
+                    self.attempt.warn("HookFailed", &id, &message);
                 }
             }
         };

@@ -12,8 +12,12 @@ pub async fn on_blocking_pool<K: Kind, V: Send + 'static>(
     invocation: Invocation<K>,
     work: impl FnOnce(&Invocation<K>) -> Result<V> + Send + 'static,
 ) -> Result<V> {
-    let (span, tasks) = (tracing::Span::current(), invocation.attempt.context().cluster.tasks.clone());
-    tasks.spawn_blocking(move || span.in_scope(|| catch_panic(|| work(&invocation)))).await?
+    let (span, guard) = (tracing::Span::current(), invocation.attempt.context().shutdown.track());
+    let call = move || {
+        let _guard = guard;
+        span.in_scope(|| catch_panic(|| work(&invocation)))
+    };
+    tokio::task::spawn_blocking(call).await?
 }
 
 #[diagnostic::on_unimplemented(

@@ -20,7 +20,7 @@ impl Filters<'_> {
         let selector = if is_labels { &mut self.filter.labels } else { &mut self.filter.annotations };
         match Selector::parse(text, is_labels) {
             Ok(more) => *selector = selector.and(&more),
-            Err(problem) => self.problems.push(problem),
+            Err(problem) => self.problems.push(problem.to_string()),
         }
     }
 

@@ -23,8 +23,11 @@ use std::{
     sync::Arc,
 };
 
-/// Files an object, given with its version, or takes it out. One that fails is taken out too.
-type Update = dyn Fn(&Global, &Object, Option<u64>, Option<&dyn Any>) -> Result<()> + Send + Sync;
+/// Calls the index's function on a decoded object. Without one, there are no entries.
+type Compute = dyn Fn(&Global, Option<&dyn Any>) -> Result<Entries> + Send + Sync;
+
+/// Replaces an object's entries in the table. The version is `None` for an object that is gone.
+pub(crate) type Entries = Box<dyn FnOnce(&Object, Option<u64>)>;
 
 #[derive(Clone)]
 pub(crate) struct AnyIndex {
@@ -32,7 +35,7 @@ pub(crate) struct AnyIndex {
     pub(crate) described: ObjectHandler,
     pub(crate) table: TypeId,
     pub(crate) add_table: fn(&mut Values),
-    pub(crate) update: Arc<Update>,
+    pub(crate) compute: Arc<Compute>,
 }
 
 /// An index over objects of kind `K`, made without macros.
@@ -71,16 +74,14 @@ impl<K: Kind<DynamicType = ()>> IndexHandler<K> {
         let mut needs = Needs::default();
         A::declare(&mut needs);
         let described = Handler::<K>::from_parts(id, needs, false, Arc::new(|_| Box::pin(async { Ok(()) }))).erased;
-        let update = move |global: &Global, object: &Object, version, typed: Option<&dyn Any>| {
+        let compute = move |global: &Global, typed: Option<&dyn Any>| -> Result<Entries> {
             let table = global.states.get::<TableOf<I>>().ok_or_else(|| Error::permanent("its table is missing"))?;
-            let entries = typed
-                .map_or(Ok(Vec::new()), |typed| catch_panic(|| function(downcast(typed)?, A::extract_global(global)?)));
-            let (entries, result) = entries.map_or_else(|error| (Vec::new(), Err(error)), |entries| (entries, Ok(())));
-            table.0.put(object, version, entries);
-            result
+            let call = |typed| catch_panic(|| function(downcast(typed)?, A::extract_global(global)?));
+            let entries = typed.map(call).transpose()?.unwrap_or_default();
+            Ok(Box::new(move |object, version| table.0.put(object, version, entries)))
         };
         let add_table = |states: &mut Values| states.insert(Arc::new(TableOf::<I>(Table::new())));
-        let index = AnyIndex { described, table: TypeId::of::<TableOf<I>>(), add_table, update: Arc::new(update) };
+        let index = AnyIndex { described, table: TypeId::of::<TableOf<I>>(), add_table, compute: Arc::new(compute) };
         Self { index, trigger: Trigger::new(On::Index) }
     }
 

@@ -1,29 +1,33 @@
 //! A handler of objects: its function with the extractors bound, and what becomes of its value.
 
-use super::path::Path;
 use super::{
     calling::{ReturnedChildren, Storable, on_blocking_pool},
+    path::Path,
     rbac::rbac_setter,
     trigger::Trigger,
 };
-use crate::object::digest::to_value;
 use crate::{
-    children::set::ChildSet,
+    children::{prune::apply_and_prune, set::ChildSet},
     config::{
         handler::{HandlerConfig, On},
         needs::Needs,
         resources::Resources,
         source::Source,
     },
-    context::kind::{Code, Function},
     error::{Error, Result},
     extract::{
         Extract, Invocation,
         children::Children,
-        status::{edit_status, replace},
+        status::{WithStatus, edit_status, replace},
     },
-    invoke::attempt::Attempt,
-    object::kind::{Decoder, Kind, KindRef},
+    invoke::{
+        attempt::Attempt,
+        code::{Code, Function},
+    },
+    object::{
+        digest::to_value,
+        kind::{Decoder, Kind, KindRef},
+    },
 };
 use futures::future::BoxFuture;
 use schemars::JsonSchema;
@@ -99,6 +103,30 @@ impl<K: Kind> Handler<K> {
         W: Future<Output = Result<V>> + Send + 'static,
     {
         calling(function).storing_by_id(id, || schemars::schema_for!(V))
+    }
+
+    /// A handler whose value `put` places in the status, as with the attributes' option `result = status.…`.
+    ///
+    /// ```
+    /// use k8s_openapi::api::core::v1::Pod;
+    /// use operator_core::builder::{Handler, Trigger};
+    /// use std::sync::Arc;
+    ///
+    /// let greet = async |_: Arc<Pod>, ()| Ok("hello".to_owned());
+    /// let handler = Handler::with_result_in("greet", greet, |status, greeting| status.message = Some(greeting));
+    /// let handler = handler.on(Trigger::create());
+    /// ```
+    #[track_caller]
+    pub fn with_result_in<A: Extract<K>, V: 'static, M, W>(
+        id: &str,
+        function: impl Fn(Arc<K>, A) -> W + Send + Sync + 'static,
+        put: fn(&mut K::Status, V),
+    ) -> Self
+    where
+        K: WithStatus<M, Status: 'static>,
+        W: Future<Output = Result<V>> + Send + 'static,
+    {
+        calling(function).storing_with(id, put)
     }
 
     /// A handler that returns children, as `T`, `Option<T>` or `Vec<T>`. Its trigger is [`Trigger::child`].
@@ -222,7 +250,15 @@ impl<K: Kind, V: 'static> Calling<K, V> {
 
     /// `put` places the value in the status. `_status` only tells its type.
     #[track_caller]
-    pub fn storing_in<S>(mut self, id: &str, _status: Path<K, S>, put: fn(&mut S, V)) -> Handler<K>
+    pub fn storing_in<S>(self, id: &str, _status: Path<K, S>, put: fn(&mut S, V)) -> Handler<K>
+    where
+        S: Default + Serialize + DeserializeOwned + 'static,
+    {
+        self.storing_with(id, put)
+    }
+
+    #[track_caller]
+    fn storing_with<S>(mut self, id: &str, put: fn(&mut S, V)) -> Handler<K>
     where
         S: Default + Serialize + DeserializeOwned + 'static,
     {
@@ -245,13 +281,13 @@ impl<K: Kind, V: 'static> Calling<K, V> {
             let call = call.clone();
             Box::pin(async move {
                 let invocation = Invocation::<K>::new(attempt.clone())?;
-                let child_set = Children::<V::Child>::extract(&invocation)?.child_set;
+                let child_set = Children::<V::Child>::extract(&invocation)?.set;
                 let On::Child(options) = attempt.trigger().on else {
                     return Err(Error::permanent("its trigger is not `child`"));
                 };
                 let wanted = if attempt.job.prunes_all() { Vec::new() } else { call(invocation).await?.children() };
                 let wanted = wanted.iter().map(to_value).collect::<Result<_, _>>()?;
-                ChildSet { options, ..child_set }.converge(wanted).await
+                apply_and_prune(&ChildSet { options, ..child_set }, wanted).await
             })
         };
         let mut handler = Handler::from_parts(id, self.needs, self.blocking, Arc::new(function));

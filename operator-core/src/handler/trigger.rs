@@ -12,8 +12,8 @@ use crate::{
         policy::{Errors, Policy},
         setters::failure_setters,
     },
-    context::kind::Function,
     extract::{Invocation, hook::Hook},
+    invoke::code::Function,
     object::kind::Kind,
 };
 use std::{marker::PhantomData, sync::Arc, time::Duration};

@@ -18,7 +18,6 @@ use crate::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use std::time::Duration;
 use tracing::Instrument;
 
 const RESULT_LIMIT: usize = 16 * 1024;
@@ -74,10 +73,11 @@ impl StepCall<'_> {
     {
         let mut progress = match self.look_up()? {
             Some(Step::Done(value)) => {
-                let cure = |misfit: DecodeError| {
-                    format!("its stored result: {}. Run `retry` to start over", misfit.describe(true))
+                let cure = |mismatch: DecodeError| {
+                    format!("its stored result: {}. Run `retry` to start over", mismatch.describe(true))
                 };
-                let replayed = decode(&value).map_err(|misfit| Error::permanent(cure(misfit)).prefixed(self.label))?;
+                let replayed =
+                    decode(&value).map_err(|mismatch| Error::permanent(cure(mismatch)).prefixed(self.label))?;
                 return Ok(replayed);
             }
             Some(Step::Tried(tried)) if tried.state == State::Failed => {
@@ -110,7 +110,7 @@ impl StepCall<'_> {
             if let Some(fallback) = last.fallback.filter(|_| self.policy.errors == Errors::Ignore) {
                 let message =
                     format!("{}/{} failed, which is ignored: {}", self.attempt.handler().id, self.id, progress.message);
-                self.attempt.complain("StepFailed", self.id, &message);
+                self.attempt.warn("StepFailed", self.id, &message);
                 return self.store(fallback()).await;
             }
             error = Error::permanent(&progress.message);
@@ -118,9 +118,8 @@ impl StepCall<'_> {
             // The handler's own record has the message.
             progress.message.clear();
         }
-        if let Ok(run) = self.attempt.writer.transaction.lock().run_of(self.attempt.author) {
-            run.steps.insert(self.id.to_owned(), Step::Tried(progress));
-        }
+        // An attempt that has been refused fails anyway.
+        let _ = self.attempt.writer.set_step(self.attempt.run.id, self.id, Step::Tried(progress));
         Err(error.prefixed(self.label))
     }
 
@@ -134,12 +133,7 @@ impl StepCall<'_> {
                 self.id
             )));
         }
-        attempt.writer.catch_up().map_err(crate::invoke::attempt::unstored)?;
-        let mut transaction = attempt.writer.transaction.lock();
-        if transaction.is_superseded(attempt.author) {
-            return Err(Error::wait(Duration::ZERO, "its input has changed, so it starts over"));
-        }
-        Ok(transaction.run_of(attempt.author)?.steps.get(self.id).cloned())
+        attempt.writer.step(attempt.run.id, self.id)
     }
 
     async fn store<T: Serialize>(&self, value: T) -> Result<T> {
@@ -156,18 +150,17 @@ impl StepCall<'_> {
             )));
         }
         let size = stored.to_string().len();
-        {
-            let mut transaction = attempt.writer.transaction.lock();
-            let records = transaction.document.handlers.values_mut().flat_map(|record| record.runs_mut());
-            let total: usize = records.map(|run| serde_json::to_string(&run.steps).map_or(0, |text| text.len())).sum();
-            if size > RESULT_LIMIT || total + size > TOTAL_LIMIT {
-                return Err(unfit(format!(
-                    "its result of {size} bytes is too large: a step may store {RESULT_LIMIT}, and all steps of an \
-                     object {TOTAL_LIMIT}. Put the data in a ConfigMap or a Secret, and return its name"
-                )));
-            }
-            transaction.run_of(attempt.author)?.steps.insert(self.id.to_owned(), Step::Done(stored));
+        let total: usize = attempt.writer.read_document(|document| {
+            let runs = document.handlers.values().flat_map(|record| record.run.iter().chain(&record.cleanup));
+            runs.map(|run| serde_json::to_string(&run.steps).map_or(0, |text| text.len())).sum()
+        });
+        if size > RESULT_LIMIT || total + size > TOTAL_LIMIT {
+            return Err(unfit(format!(
+                "its result of {size} bytes is too large: a step may store {RESULT_LIMIT}, and all steps of an \
+                 object {TOTAL_LIMIT}. Put the data in a ConfigMap or a Secret, and return its name"
+            )));
         }
+        attempt.writer.set_step(attempt.run.id, self.id, Step::Done(stored))?;
         attempt.flush().await?;
         Ok(value)
     }

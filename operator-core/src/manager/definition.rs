@@ -9,11 +9,12 @@ use crate::webhook::{
 use crate::{
     client::connection::Access,
     config::{handler::HandlerConfig, kind::KindConfig, scope::Scope, settings::Settings, values::Values},
-    context::{kind::Code, report::Observer},
+    context::report::Observer,
     crd::{self, Crd},
     election::Election,
     error::{OperatorError, fatal},
     handler::{any::Item, global::GlobalHandler, index::AnyIndex, object::ObjectHandler},
+    invoke::code::Code,
     object::{kind::KindRef, names::Names, selector::Selector},
     state::kopf::Kopf,
 };
@@ -79,7 +80,7 @@ impl OperatorDefinition {
         mut crds: Vec<Crd>,
     ) -> Result<Self, OperatorError> {
         let names = Arc::new(Names::new(name)?);
-        let scope = Scope::new(&options.namespaces, options.namespace_labels.clone()).map_err(OperatorError)?;
+        let scope = Scope::new(&options.namespaces, options.namespace_labels.clone())?;
         let of = |kind: &KindRef| options.kinds.get(&kind.id()).cloned().unwrap_or_default();
         let (mut handlers, mut globals, mut indexes) = (Vec::new(), Vec::new(), Vec::new());
         #[cfg(feature = "webhooks")]
@@ -148,9 +149,19 @@ impl OperatorDefinition {
             }
         }
         definition.kinds =
-            kinds.into_iter().map(|kind| definition.arrange(kind, |_| false)).collect::<Result<_, _>>()?;
+            kinds.into_iter().map(|kind| definition.build_kind(kind, |_| false)).collect::<Result<_, _>>()?;
         definition.definitions()?;
         Ok(definition)
+    }
+
+    pub(super) fn check_is_not_empty(&self) -> Result<(), OperatorError> {
+        if self.handlers.is_empty() && self.globals.is_empty() && self.indexes.is_empty() && !self.has_webhooks() {
+            return Err(fatal!(
+                "the operator has no handlers. Put an attribute like #[on_create] on a function; if the handlers are in \
+                 a library crate, add `use that_crate as _;` so that it is linked"
+            ));
+        }
+        Ok(())
     }
 
     pub(crate) fn has_webhooks(&self) -> bool {
@@ -165,7 +176,7 @@ impl OperatorDefinition {
     }
 
     /// Gathers the handlers of `kind`: those of its Rust type, and the dynamic ones that `selects` it.
-    pub(crate) fn arrange(
+    pub(crate) fn build_kind(
         &self,
         kind: KindRef,
         selects: impl Fn(&HandlerConfig) -> bool,

@@ -1,11 +1,10 @@
 //! Serves the kinds of `DynamicObject` handlers as they appear in the cluster, and lets go of them as they vanish.
 
 use super::{
+    controllers::{ControllerSet, Starting},
     definition::{KindDefinition, OperatorDefinition},
-    watches::{Watches, follow, server_selector},
-    workers::ControllerSet,
+    watches::{follow, server_selector},
 };
-use crate::controller::kind::Controller;
 use crate::{
     cache::store::Store,
     client::{connection::Connection, discovery_cache::DiscoveryCache, log_throttle::LogThrottle},
@@ -14,12 +13,12 @@ use crate::{
         kind::KindConfig,
         resources::Discovered,
     },
-    controller::memory::ObjectMemory,
+    controller::{kind::Controller, memory::ObjectMemory},
     error::{OperatorError, fatal},
     object::{cached::Key, kind::KindRef},
 };
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -54,15 +53,15 @@ impl OperatorDefinition {
             self.handler_configs().filter_map(|handler| Some((handler, handler.resources.as_ref()?))).collect();
         dynamic.sort_by_key(|(_, resources)| !resources.has_version());
         for (handler, resources) in dynamic {
-            let mut complain = |problem: &str| {
+            let mut report = |problem: &str| {
                 problems.push(format!("the resource \"{resources}\" of the handler {} {problem}", handler.id))
             };
             let chosen = resources.choose(listed).inspect(|chosen| {
                 if chosen.is_empty() {
-                    complain("matches no kind in the cluster yet; waiting for one");
+                    report("matches no kind in the cluster yet; waiting for one");
                 }
             });
-            for found in chosen.inspect_err(|problem| complain(problem)).unwrap_or_default() {
+            for found in chosen.inspect_err(|problem| report(&problem.to_string())).unwrap_or_default() {
                 let (id, options) =
                     (found.kind.id(), self.options.kinds.get(&found.kind.id()).cloned().unwrap_or_default());
                 // A wildcard reaches neither beyond an operator's Roles nor to kinds where no progress can be kept.
@@ -75,7 +74,7 @@ impl OperatorDefinition {
                 }
                 let (kind, handler_configs) = kinds.entry(id).or_insert_with(|| (found.kind.clone(), Vec::new()));
                 if resources.has_version() && kind.resource != found.kind.resource {
-                    complain(&format!(
+                    report(&format!(
                         "is not served, as other handlers take that kind in {}. Give them all one version",
                         kind.resource.version
                     ));
@@ -86,117 +85,121 @@ impl OperatorDefinition {
         }
         let served = kinds.into_values().filter(|(kind, _)| is_listed(&kind));
         let arranged = served.map(|(kind, handler_configs)| {
-            self.arrange(kind, |handler| handler_configs.iter().any(|chosen| std::ptr::eq(*chosen, handler)))
+            self.build_kind(kind, |handler| handler_configs.iter().any(|chosen| std::ptr::eq(*chosen, handler)))
         });
         (arranged.filter_map(|handled| handled.map_err(|error| problems.push(error.0)).ok()).collect(), problems)
     }
 }
 
-struct Serving {
+struct ServedKind {
     controller: Arc<Controller>,
     _tasks: JoinSet<()>,
-    /// Its last objects' deletions get one more round to be handled.
+    /// The cluster no longer has the kind. The deletions of its last objects get one more round to be handled.
     was_missing: bool,
 }
 
-pub(super) async fn serve(
-    definition: Arc<OperatorDefinition>,
-    watches: Watches,
-    term: Arc<ControllerSet>,
-    started: impl Send,
-) {
-    let (mut discovered, mut throttle, mut started) =
-        (DiscoveryCache::default(), LogThrottle::default(), Some(started));
-    let (mut serving, mut said) = (BTreeMap::<String, Serving>::new(), HashSet::new());
+/// The kinds that are served, by their id.
+struct ServedKinds {
+    controllers: Arc<ControllerSet>,
+    discovered: DiscoveryCache,
+    kinds: BTreeMap<String, ServedKind>,
+    /// What the log has said of the kinds that are not served.
+    problems: Vec<String>,
+}
+
+pub(super) async fn serve(controllers: Arc<ControllerSet>, starting: Starting) {
+    let (cluster, (discovered, kinds, problems)) = (controllers.cluster.clone(), Default::default());
+    let mut served = ServedKinds { controllers, discovered, kinds, problems };
+    let (mut throttle, mut starting) = (LogThrottle::default(), Some(starting));
     loop {
-        match discovered.refresh(&term.cluster.connection).await {
+        match served.discovered.refresh(&cluster.connection).await {
             Err(error) if throttle.should_log(error.code()) => {
                 tracing::error!("cannot discover the cluster's kinds: {error}. Trying again")
             }
             Err(_) => {}
             Ok(is_changed) => {
                 throttle.recover();
-                serving.retain(|id, serving| {
-                    let is_missing = !discovered.may_have(&serving.controller.context.kind_config.kind);
-                    let is_over = is_missing && std::mem::replace(&mut serving.was_missing, is_missing);
-                    serving.was_missing = is_missing;
-                    if is_over {
-                        tracing::info!("{id} is no longer served by the cluster");
-                        term.dismiss(&serving.controller);
-                    }
-                    !is_over
-                });
+                served.remove_missing();
                 if is_changed {
-                    let (kinds, problems) = definition.kinds_to_serve(&discovered.kinds());
-                    problems
-                        .iter()
-                        .filter(|problem| !said.contains(*problem))
-                        .for_each(|problem| tracing::warn!("{problem}"));
-                    said = problems.into_iter().collect();
-                    let mut carried = stop_changed(&mut serving, &kinds, &discovered, &term).await;
-                    for handled in kinds.into_iter().filter(|handled| !discovered.is_stale(&handled.kind_config.kind)) {
-                        let carried = carried.remove(&handled.kind_config.kind.id()).unwrap_or_default();
-                        serving
-                            .entry(handled.kind_config.kind.id())
-                            .or_insert_with(|| begin(&definition, &watches, &term, handled, carried));
-                    }
+                    served.update().await;
                 }
-                drop(started.take());
+                drop(starting.take());
             }
         }
-        if serving.values().any(|serving| serving.was_missing) {
+        if served.kinds.values().any(|kind| kind.was_missing) {
             // A kind may come back in another version, which the next round must see as a change.
-            discovered.forget_tags();
+            served.discovered.forget_tags();
         }
-        tokio::time::sleep(term.cluster.settings.backoff.scaled(POLL)).await;
+        tokio::time::sleep(cluster.settings.backoff.scaled(POLL)).await;
     }
 }
 
-/// Stops the kinds whose handlers are others in `kinds`, as when a CRD has gained a category.
-async fn stop_changed(
-    serving: &mut BTreeMap<String, Serving>,
-    kinds: &[KindDefinition],
-    discovered: &DiscoveryCache,
-    term: &ControllerSet,
-) -> HashMap<String, HashMap<Key, ObjectMemory>> {
-    let next =
-        |id: &str| kinds.iter().map(|handled| &*handled.kind_config).find(|kind_config| kind_config.kind.id() == id);
-    let ids = |kind_config: &KindConfig| {
-        kind_config.handlers.iter().map(|handler| (handler.id.clone(), handler.source)).collect::<Vec<_>>()
-    };
-    let has_changed = |id: &String, serving: &mut Serving| {
-        let kind_config = &serving.controller.context.kind_config;
-        !serving.was_missing && !discovered.is_stale(&kind_config.kind) && next(id).map(ids) != Some(ids(kind_config))
-    };
-    let mut carried = HashMap::new();
-    for (id, old) in serving.extract_if(.., has_changed).collect::<Vec<_>>() {
-        tracing::info!("{id} has other handlers now, as its CRD has changed");
-        carried.insert(id.clone(), old.controller.drain(next(&id)).await);
-        term.dismiss(&old.controller);
+impl ServedKinds {
+    fn remove_missing(&mut self) {
+        self.kinds.retain(|id, served| {
+            let is_missing = !self.discovered.may_have(&served.controller.context.config.kind);
+            let is_over = std::mem::replace(&mut served.was_missing, is_missing) && is_missing;
+            if is_over {
+                tracing::info!("{id} is no longer served by the cluster");
+                self.controllers.remove(&served.controller);
+            }
+            !is_over
+        });
     }
-    carried
+
+    async fn update(&mut self) {
+        let (wanted, problems) = self.controllers.definition.kinds_to_serve(&self.discovered.kinds());
+        problems
+            .iter()
+            .filter(|problem| !self.problems.contains(problem))
+            .for_each(|problem| tracing::warn!("{problem}"));
+        self.problems = problems;
+        let _restarting = self.controllers.starting();
+        let mut memories = self.stop_changed(&wanted).await;
+        for kind in wanted.into_iter().filter(|kind| !self.discovered.is_stale(&kind.kind_config.kind)) {
+            let id = kind.kind_config.kind.id();
+            let memories = memories.remove(&id).unwrap_or_default();
+            self.kinds.entry(id).or_insert_with(|| start(&self.controllers, kind, memories));
+        }
+    }
+
+    /// Stops the kinds that have other handlers in `wanted`, as when a CRD has gained a category. Returns their
+    /// objects' memories.
+    async fn stop_changed(&mut self, wanted: &[KindDefinition]) -> HashMap<String, HashMap<Key, ObjectMemory>> {
+        let next = |id: &str| wanted.iter().map(|kind| &*kind.kind_config).find(|config| config.kind.id() == id);
+        let handlers = |config: &KindConfig| {
+            Vec::from_iter(config.handlers.iter().map(|handler| (handler.id.clone(), handler.source)))
+        };
+        let has_changed = |id: &String, served: &mut ServedKind| {
+            let config = &served.controller.context.config;
+            !served.was_missing
+                && !self.discovered.is_stale(&config.kind)
+                && next(id).map(handlers) != Some(handlers(config))
+        };
+        let mut memories = HashMap::new();
+        for (id, old) in self.kinds.extract_if(.., has_changed).collect::<Vec<_>>() {
+            tracing::info!("{id} has other handlers now, as its CRD has changed");
+            memories.insert(id.clone(), old.controller.stop(next(&id)).await);
+            self.controllers.remove(&old.controller);
+        }
+        memories
+    }
 }
 
-fn begin(
-    definition: &OperatorDefinition,
-    watches: &Watches,
-    term: &Arc<ControllerSet>,
-    handled: KindDefinition,
-    carried: HashMap<Key, ObjectMemory>,
-) -> Serving {
-    let (kind_config, mut tasks) = (handled.kind_config.clone(), JoinSet::new());
-    let selector = server_selector(definition, &kind_config);
+fn start(controllers: &Arc<ControllerSet>, kind: KindDefinition, memories: HashMap<Key, ObjectMemory>) -> ServedKind {
+    let ControllerSet { definition, watches, cluster, .. } = &**controllers;
+    let (config, mut tasks) = (kind.kind_config.clone(), JoinSet::new());
+    let selector = server_selector(definition, &config);
     // A typed kind's watch runs already, and has inspected it.
-    let is_typed = definition.kinds.iter().any(|typed| {
-        typed.kind_config.kind == kind_config.kind && server_selector(definition, &typed.kind_config) == selector
-    });
-    let store = watches.find(&kind_config.kind, &selector).filter(|_| is_typed).cloned().unwrap_or_else(|| {
-        let store = Store::new(kind_config.kind.clone(), selector.clone(), &definition.scope.literal());
-        follow(definition, &term.cluster.connection, &store, Some(&kind_config), &mut tasks);
+    let mut typed = definition.kinds.iter().map(|typed| &typed.kind_config);
+    let is_typed = typed.any(|typed| typed.kind == config.kind && server_selector(definition, typed) == selector);
+    let store = watches.find(&config.kind, &selector).filter(|_| is_typed).cloned().unwrap_or_else(|| {
+        let store = Store::new(config.kind.clone(), selector.clone(), &definition.scope.literal());
+        follow(definition, &cluster.connection, &store, Some(&config), &mut tasks);
         store
     });
-    tracing::debug!("serving {}", kind_config.kind.id());
-    let (controller, running) = term.serve(definition, watches, handled, store, carried);
+    tracing::debug!("serving {}", config.kind.id());
+    let (controller, running) = controllers.add(kind, store, memories);
     tasks.spawn(running);
-    Serving { controller, _tasks: tasks, was_missing: false }
+    ServedKind { controller, _tasks: tasks, was_missing: false }
 }

@@ -1,4 +1,4 @@
-//! When this process works: always if it is standalone, else for one term each time that it wins the Lease.
+//! When this process works: always if it is standalone, else for as long as it holds the Lease.
 
 use super::{definition::OperatorDefinition, workers::Workers};
 use crate::{
@@ -32,9 +32,14 @@ impl Leadership {
         if election.standalone {
             return Ok(Self { elector: None, runtime });
         }
-        let home = connection.client().default_namespace().to_owned();
-        let mut lease =
-            LeaseRef::new(election, &definition.names.operator, &definition.scope, &definition.options.share, &home);
+        let own_namespace = connection.client().default_namespace().to_owned();
+        let mut lease = LeaseRef::new(
+            election,
+            &definition.names.operator,
+            &definition.scope,
+            &definition.options.share,
+            &own_namespace,
+        );
         if election.priority > 0 && election.namespace.is_none() {
             lease.follow_deployment(connection).await;
         }
@@ -50,64 +55,64 @@ impl Leadership {
     }
 
     /// The connection for handlers, which writes only while this process leads.
-    pub(super) fn guard(&self, connection: &Connection) -> Arc<Connection> {
+    pub(super) fn fenced(&self, connection: &Connection) -> Arc<Connection> {
         connection.with_write_fence(self.election_status().map(|election_status| election_status.write_fence.clone()))
     }
 
-    /// Calls `begin` for each term, until `shutdown`. `stores` are those that outlive the terms.
+    /// Calls `begin` for each period of leadership, until `shutdown`. `stores` are those that outlive those periods.
     pub(super) async fn run(
         self,
         stores: &[Arc<Store>],
-        mut begin: impl FnMut() -> Workers,
+        mut start_workers: impl FnMut() -> Workers,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), OperatorError> {
         let (for_handlers, for_lease) = (Handle::current(), self.runtime.clone());
-        let begin = || {
+        let start_workers = || {
             let _inside = for_handlers.enter();
-            begin()
+            start_workers()
         };
-        TokioContext::new(self.serve_terms(stores, begin, shutdown), for_lease).await
+        TokioContext::new(self.lead_when_elected(stores, start_workers, shutdown), for_lease).await
     }
 
-    async fn serve_terms(
+    async fn lead_when_elected(
         self,
         stores: &[Arc<Store>],
-        mut begin: impl FnMut() -> Workers,
+        mut start_workers: impl FnMut() -> Workers,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), OperatorError> {
         let mut shutdown = pin!(shutdown.map(|()| tracing::info!("stopping")).fuse());
         let Some(mut elector) = self.elector else {
-            let mut working = begin();
+            let mut workers = start_workers();
             shutdown.await;
-            working.shut_down().await;
+            workers.shut_down().await;
             return Ok(());
         };
         while !shutdown.is_terminated() {
             tokio::select! {
                 biased;
                 () = &mut shutdown => {
-                    elector.resign().await;
+                    elector.release().await;
                     break;
                 }
-                () = elector.win() => {}
+                () = elector.acquire() => {}
             }
             // On a cache that lacks the last leader's writes, finished handlers would run again.
             stores.iter().for_each(|store| store.require_catch_up());
-            serve_term(&mut elector, begin(), &mut shutdown).await?;
+            lead(&mut elector, start_workers(), &mut shutdown).await?;
         }
         Ok(())
     }
 }
 
-async fn serve_term(
+async fn lead(
     elector: &mut Elector,
-    mut working: Workers,
+    mut workers: Workers,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), OperatorError> {
     let outranked = CancellationToken::new();
     let work = async {
         outranked.run_until_cancelled(shutdown).await;
-        working.shut_down().await;
+        workers.shut_down().await;
     };
     let is_held = tokio::select! {
         biased;
@@ -117,7 +122,7 @@ async fn serve_term(
     elector.election_status.write_fence.revoke();
     let limit = elector.timing.time_to_stop();
     // The Lease is not given up then: its expiry leaves the process time to end.
-    if !working.halt(limit).await {
+    if !workers.abort(limit).await {
         return Err(fatal!(
             "a handler is still at work {} after this replica stopped leading, so the process must end before another \
              takes over. Have plain-fn handlers check `Stop`, and keep blocking calls out of async ones",
@@ -125,7 +130,7 @@ async fn serve_term(
         ));
     }
     if is_held {
-        elector.resign().await;
+        elector.release().await;
     }
     Ok(())
 }

@@ -1,17 +1,47 @@
-//! Runs the handlers that have no object: at start-up, at the end, and for probes.
+//! What a definition becomes at run time, and its handlers that have no object.
 
-use super::definition::OperatorDefinition;
+use super::{definition::OperatorDefinition, watches::Watches};
 use crate::{
+    client::{connection::Connection, events::EventRecorder},
     config::policy::Errors,
+    context::cluster::Cluster,
     error::{OperatorError, fatal},
     extract::global::Global,
     handler::global::{GlobalHandler, GlobalOutput, Phase},
     state::document::{Progress, State},
     time,
 };
+use std::sync::Arc;
 use tracing::Instrument;
 
 impl OperatorDefinition {
+    /// With the builder's states and empty indexes. The start-up handlers add their states.
+    pub(crate) fn global(&self, connection: Arc<Connection>) -> Global {
+        let mut global = Global { states: self.options.states.clone(), connection };
+        self.indexes.iter().for_each(|(index, _)| (index.add_table)(&mut global.states));
+        global
+    }
+
+    pub(crate) fn cluster(
+        &self,
+        connection: Arc<Connection>,
+        global: &Global,
+        watches: &Watches,
+        recorder: Option<Arc<EventRecorder>>,
+    ) -> Arc<Cluster> {
+        let options = &self.options;
+        Arc::new(Cluster {
+            connection,
+            stores: watches.stores.clone(),
+            recorder,
+            settings: options.settings.clone(),
+            states: global.states.clone(),
+            scope: self.scope.clone(),
+            sensitive: options.kinds.iter().filter(|(_, kind)| kind.sensitive).map(|(id, _)| id.clone()).collect(),
+            observers: options.observers.clone(),
+        })
+    }
+
     pub(crate) fn at(&self, phase: Phase) -> impl Iterator<Item = &GlobalHandler> {
         self.globals.iter().filter(move |handler| handler.phase == phase)
     }
@@ -19,7 +49,7 @@ impl OperatorDefinition {
     /// Runs the start-up handlers in order, and adds the states that they return.
     pub(super) async fn start_up(&self, global: &mut Global) -> Result<(), OperatorError> {
         for handler in self.at(Phase::Startup) {
-            match self.persist(handler, global).await {
+            match self.run_with_retries(handler, global).await {
                 Ok(provided) => global.states = std::mem::take(&mut global.states).and(provided.states),
                 Err(message) if handler.policy.errors == Errors::Ignore && handler.provides.is_empty() => {
                     tracing::warn!(handler = handler.id, "failed, which is ignored: {message}");
@@ -36,14 +66,14 @@ impl OperatorDefinition {
     pub(super) async fn clean_up(&self, global: &Global) {
         let limit = self.options.settings.shutdown_timeout;
         for handler in self.at(Phase::Cleanup) {
-            let ended = tokio::time::timeout(limit, self.persist(handler, global)).await;
+            let ended = tokio::time::timeout(limit, self.run_with_retries(handler, global)).await;
             if let Err(message) = ended.unwrap_or_else(|_| Err(format!("timed out after {}", time::show(limit)))) {
                 tracing::error!(handler = handler.id, "the cleanup failed: {message}");
             }
         }
     }
 
-    async fn persist(&self, handler: &GlobalHandler, global: &Global) -> Result<GlobalOutput, String> {
+    async fn run_with_retries(&self, handler: &GlobalHandler, global: &Global) -> Result<GlobalOutput, String> {
         let span = tracing::error_span!(target: "operator_core::handling", "handling", handler = handler.id);
         let mut progress = Progress::new(time::now());
         loop {

@@ -1,12 +1,14 @@
-//! Puts the layers together: watch → cache → queue → plan → run → write.
+//! Puts the layers together, and runs them from start-up to shutdown.
 
 mod access_review;
+mod controllers;
 pub(crate) mod definition;
 mod discovery;
 pub(crate) mod indexing;
 mod leadership;
 mod lifecycle;
 pub(crate) mod monitor;
+mod provisions;
 pub(crate) mod rbac;
 mod serving;
 mod validation;
@@ -16,19 +18,20 @@ mod workers;
 
 use crate::{
     client::{connection::Connection, events::EventRecorder},
-    context::cluster::Cluster,
-    error::{OperatorError, fatal},
+    error::OperatorError,
     extract::global::Global,
+    serve::Server,
 };
+use controllers::ControllerSet;
 use definition::OperatorDefinition;
+use indexing::Indexing;
 use leadership::Leadership;
 use monitor::Monitor;
+use rbac::Permissions;
 use std::{sync::Arc, time::Duration};
-use tokio_util::{
-    sync::CancellationToken,
-    task::{AbortOnDropHandle, TaskTracker},
-};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use watches::Watches;
+use webhooks::Webhooks;
 use workers::Workers;
 
 pub(crate) async fn run(
@@ -37,77 +40,75 @@ pub(crate) async fn run(
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), OperatorError> {
     let server = serving::listen(&mut definition).await?;
-    let definition = Arc::new(definition);
-    let options = &definition.options;
-    if definition.handlers.is_empty()
-        && definition.globals.is_empty()
-        && definition.indexes.is_empty()
-        && !definition.has_webhooks()
-    {
-        return Err(fatal!(
-            "the operator has no handlers. Put an attribute like #[on_create] on a function; if the handlers are in a \
-             library crate, add `use that_crate as _;` so that it is linked"
-        ));
-    }
-    validation::check_states_and_indexes(&definition)?;
+    definition.check_is_not_empty()?;
+    provisions::check_states_and_indexes(&definition)?;
     let mut shutdown = std::pin::pin!(shutdown);
-    let connecting = async {
+    let manager = tokio::select! {
+        connected = Manager::connect(Arc::new(definition), server.as_ref()) => connected?,
+        () = &mut shutdown => return Ok(()),
+    };
+    manager.run(server.as_ref(), &monitor, shutdown).await
+}
+
+/// An operator that has connected, and has run its start-up handlers.
+struct Manager {
+    definition: Arc<OperatorDefinition>,
+    global: Global,
+    leadership: Leadership,
+    webhooks: Webhooks,
+}
+
+impl Manager {
+    async fn connect(definition: Arc<OperatorDefinition>, server: Option<&Server>) -> Result<Self, OperatorError> {
+        let options = &definition.options;
         let connection = Connection::new(options.access.clone(), definition.names.clone(), &options.settings).await?;
         server.iter().for_each(|server| connection.measure(server.metrics()));
         connection.check().await?;
         let leadership = Leadership::new(&definition, &connection).await?;
-        let mut global = Global { states: options.states.clone(), connection };
-        definition.indexes.iter().for_each(|(index, _)| (index.add_table)(&mut global.states));
-        let webhooks = webhooks::Webhooks::start(&definition, &global).await?;
-        definition.start_up(&mut global).await.map(|()| (global, leadership, webhooks))
-    };
-    let (global, leadership, webhooks) = tokio::select! {
-        connected = connecting => connected?,
-        () = &mut shutdown => return Ok(()),
-    };
-    let connection = global.connection.clone();
-    let grants = rbac::Permissions::of(&definition, connection.client().default_namespace()).grants;
-    let _reviewing =
-        AbortOnDropHandle::new(tokio::spawn(access_review::report_missing_permissions(connection.clone(), grants)));
-    let watches = Watches::new(&definition);
-    let has_begun = CancellationToken::new();
-    let _watching = watches.start(&definition, &connection, has_begun.clone());
-    let recorder = options.settings.events.then(Arc::<EventRecorder>::default);
-    let posting =
-        recorder.clone().map(|recorder| AbortOnDropHandle::new(tokio::spawn(recorder.deliver(connection.clone()))));
-    let _indexing = indexing::Indexing::start(&definition, &watches, &global, &recorder);
-    webhooks.supply(&definition, &watches, &global);
-    let guarded = leadership.guard(&connection);
-    let cluster = || Cluster {
-        connection: guarded.clone(),
-        settings: options.settings.clone(),
-        states: global.states.clone(),
-        stores: watches.stores.clone(),
-        scope: definition.scope.clone(),
-        sensitive: options.kinds.iter().filter(|(_, kind)| kind.sensitive).map(|(id, _)| id.clone()).collect(),
-        recorder: recorder.clone(),
-        observers: options.observers.clone(),
-        stopping: CancellationToken::new(),
-        aborting: CancellationToken::new(),
-        tasks: TaskTracker::new(),
-    };
-    let begin = || {
-        has_begun.cancel();
-        let working = Workers::begin(&definition, &watches, cluster());
-        *monitor.term.lock() = Arc::downgrade(&working.term);
-        working
-    };
-    if let Some(server) = &server {
-        server.report_on(serving::sources(&definition, &global, &watches, &monitor, leadership.election_status()));
+        let mut global = definition.global(connection);
+        let webhooks = Webhooks::start(&definition, &global).await?;
+        definition.start_up(&mut global).await?;
+        Ok(Self { definition, global, leadership, webhooks })
     }
-    tracing::info!(operator = definition.names.operator, handlers = definition.handlers.len(), "started");
 
-    leadership.run(&watches.stores.all, begin, shutdown).await?;
-    definition.clean_up(&global).await;
-    webhooks.stop().await;
-    if let Some((recorder, posting)) = recorder.zip(posting) {
-        recorder.close();
-        let _ = tokio::time::timeout(Duration::from_secs(1), posting).await;
+    async fn run(
+        self,
+        server: Option<&Server>,
+        monitor: &Arc<Monitor>,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), OperatorError> {
+        let Self { definition, global, leadership, webhooks } = self;
+        let connection = &global.connection;
+        let grants = Permissions::of(&definition, connection.client().default_namespace()).grants;
+        let _review =
+            AbortOnDropHandle::new(tokio::spawn(access_review::report_missing_permissions(connection.clone(), grants)));
+        let recorder = definition.options.settings.events.then(Arc::<EventRecorder>::default);
+        let posting =
+            recorder.clone().map(|recorder| AbortOnDropHandle::new(tokio::spawn(recorder.deliver(connection.clone()))));
+        let (watches, has_led) = (Watches::new(&definition), CancellationToken::new());
+        let _indexes = Indexing::start(&definition, &watches, &global, &recorder);
+        let _watching = watches.start(&definition, connection, has_led.clone());
+        webhooks.set_dependencies(&definition, &watches, &global);
+        let cluster = definition.cluster(leadership.fenced(connection), &global, &watches, recorder.clone());
+        if let Some(server) = server {
+            server.report_on(serving::sources(&definition, &global, &watches, monitor, leadership.election_status()));
+        }
+        tracing::info!(operator = definition.names.operator, handlers = definition.handlers.len(), "started");
+
+        let start_workers = || {
+            has_led.cancel();
+            let workers = Workers::start(ControllerSet::new(definition.clone(), watches.clone(), cluster.clone()));
+            monitor.follow(&workers.controllers);
+            workers
+        };
+        leadership.run(&watches.stores.all, start_workers, shutdown).await?;
+
+        definition.clean_up(&global).await;
+        webhooks.stop().await;
+        if let Some((recorder, posting)) = recorder.zip(posting) {
+            recorder.close();
+            let _ = tokio::time::timeout(Duration::from_secs(1), posting).await;
+        }
+        Ok(())
     }
-    Ok(())
 }

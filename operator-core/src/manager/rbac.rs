@@ -36,8 +36,8 @@ pub(crate) struct Permissions {
 }
 
 impl Permissions {
-    /// `home` is the namespace that the operator runs in.
-    pub(crate) fn of(definition: &OperatorDefinition, home: &str) -> Self {
+    /// `own_namespace` is the namespace that the operator runs in.
+    pub(crate) fn of(definition: &OperatorDefinition, own_namespace: &str) -> Self {
         let mut permissions = Self { grants: BTreeSet::new(), unknown: Vec::new(), served: definition.scope.literal() };
         let options = &definition.options;
         for kind_config in definition.kinds.iter().map(|handled| &handled.kind_config) {
@@ -57,20 +57,28 @@ impl Permissions {
             permissions.add_needs(&index.described.config.needs);
             permissions.post_events(definition, &kind_config.kind, !kind_config.in_memory);
         }
-        definition.globals.iter().for_each(|handler| permissions.add_needs_in_own_namespace(&handler.needs, home));
+        definition
+            .globals
+            .iter()
+            .for_each(|handler| permissions.add_needs_in_own_namespace(&handler.needs, own_namespace));
         if !definition.scope.labels.is_empty() {
             permissions.on(&KindRef::of::<Namespace>(), "", &["list", "watch"]);
         }
         if !options.election.standalone {
-            let LeaseRef { namespace, name } =
-                LeaseRef::new(&options.election, &definition.names.operator, &definition.scope, &options.share, home);
+            let LeaseRef { namespace, name } = LeaseRef::new(
+                &options.election,
+                &definition.names.operator,
+                &definition.scope,
+                &options.share,
+                own_namespace,
+            );
             for permission in Permission::named("coordination.k8s.io", "leases", true, &["get", "update", "create"]) {
                 // RBAC cannot limit a creation to one name.
                 permissions.add(Some(&namespace), &permission, Some(&*name).filter(|_| permission.verb != "create"));
             }
         }
         #[cfg(feature = "webhooks")]
-        permissions.serve_webhooks(definition, home);
+        permissions.serve_webhooks(definition, own_namespace);
         permissions
     }
 
@@ -89,16 +97,16 @@ impl Permissions {
         definition: &OperatorDefinition,
         kind: &KindRef,
         config: &HandlerConfig,
-        home: StateLocation,
+        location: StateLocation,
     ) {
         let needs = &config.needs;
-        let keeps_state = home != StateLocation::Memory && config.has(|on| !matches!(on, On::Event));
+        let keeps_state = location != StateLocation::Memory && config.has(|on| !matches!(on, On::Event));
         self.on(kind, "", &["list", "watch"]);
         // Nobody can tell here whether another operator's kind has the status subresource.
-        if keeps_state || needs.edits || needs.writes_status && home != StateLocation::Status {
+        if keeps_state || needs.edits || needs.writes_status && location != StateLocation::Status {
             self.on(kind, "", &["patch"]);
         }
-        if needs.writes_status || keeps_state && home == StateLocation::Status {
+        if needs.writes_status || keeps_state && location == StateLocation::Status {
             self.on(kind, "status", &["patch"]);
         }
         let is_selected = !definition.options.share.is_empty()
@@ -110,7 +118,7 @@ impl Permissions {
             // Some clusters demand this for an owner reference that blocks the owner's deletion.
             self.on(kind, "finalizers", &["update"]);
         }
-        self.post_events(definition, kind, home != StateLocation::Memory || needs.events);
+        self.post_events(definition, kind, location != StateLocation::Memory || needs.events);
     }
 
     fn post_events(&mut self, definition: &OperatorDefinition, kind: &KindRef, is_wanted: bool) {
@@ -133,24 +141,24 @@ impl Permissions {
     }
 
     /// The `Api` of a webhook, or of a function without an object, is in the operator's own namespace.
-    fn add_needs_in_own_namespace(&mut self, needs: &Needs, home: &str) {
+    fn add_needs_in_own_namespace(&mut self, needs: &Needs, own_namespace: &str) {
         needs
             .permissions
             .iter()
-            .for_each(|permission| self.add(Some(home).filter(|_| permission.namespaced), permission, None));
+            .for_each(|permission| self.add(Some(own_namespace).filter(|_| permission.namespaced), permission, None));
     }
 
     #[cfg(feature = "webhooks")]
-    fn serve_webhooks(&mut self, definition: &OperatorDefinition, home: &str) {
+    fn serve_webhooks(&mut self, definition: &OperatorDefinition, own_namespace: &str) {
         for origin in definition.webhooks.origins() {
             self.add_needs(&origin.needs);
-            self.add_needs_in_own_namespace(&origin.needs, home);
+            self.add_needs_in_own_namespace(&origin.needs, own_namespace);
         }
         for rule in deploy::rights(&definition.webhooks) {
             let names: Vec<_> = rule.resource_names.iter().map(|name| Some(&**name)).collect();
             for permission in Permission::named(rule.group, &rule.resource, rule.in_own_namespace, rule.verbs) {
                 for name in if names.is_empty() { &[None][..] } else { &names } {
-                    self.add(Some(home).filter(|_| rule.in_own_namespace), &permission, *name);
+                    self.add(Some(own_namespace).filter(|_| rule.in_own_namespace), &permission, *name);
                 }
             }
         }
@@ -189,7 +197,7 @@ mod tests {
     };
     use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 
-    /// Where an operator in `home` that serves `prod` may use `resource`.
+    /// Where an operator in `own_namespace` that serves `prod` may use `resource`.
     fn places(handler: impl Into<AnyHandler>, resource: &str) -> Vec<String> {
         let options = Options { namespaces: vec!["prod".into()], ..Options::default() };
         let definition = OperatorDefinition::new("op", options, vec![handler.into().item], Vec::new()).unwrap();

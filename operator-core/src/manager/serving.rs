@@ -41,11 +41,7 @@ pub(super) fn sources(
     let round = settings.request_timeout.saturating_mul(4).saturating_add(settings.watch_timeout);
     let stall_limit = round.saturating_add(Backoff::REQUESTS.longest).saturating_mul(2);
     let (lasting, monitor) = (watches.stores.all.clone(), monitor.clone());
-    // Kinds that are discovered have stores only during a term.
-    let stores = move || {
-        let term = monitor.term.lock().upgrade();
-        term.map_or_else(|| lasting.clone(), |term| Monitor::stores(&term))
-    };
+    let stores = move || monitor.stores().unwrap_or_else(|| lasting.clone());
     let probes = definition.at(Phase::Probe).map(|handler| (handler.id.clone(), probe(handler, global))).collect();
     HealthSources { stores: Box::new(stores), probes, election_status, stall_limit }
 }

@@ -1,11 +1,9 @@
 //! What start-up checks, because the compiler cannot or the builder was used by hand.
 
-use super::definition::OperatorDefinition;
 use crate::{
     config::{
         handler::{HandlerConfig, On, TriggerConfig},
         kind::{KindConfig, StateLocation},
-        needs::Needs,
         policy::{Errors, Policy},
         source::Source,
     },
@@ -17,16 +15,15 @@ use crate::{
         object::ObjectHandler,
         path,
     },
-    object::bookkeeping::is_bookkeeping_key,
+    object::bookkeeping::Bookkeeping,
     plan::filters::Matches,
 };
-use std::any::TypeId;
 
 fn about(config: &HandlerConfig, problem: &str) -> OperatorError {
     named(&config.id, config.source, problem)
 }
 
-fn named(id: &str, source: Source, problem: &str) -> OperatorError {
+pub(super) fn named(id: &str, source: Source, problem: &str) -> OperatorError {
     fatal!("the handler {id} ({source}): {problem}")
 }
 
@@ -77,14 +74,14 @@ pub(super) fn check_handler(handler: &ObjectHandler) -> Result<(), OperatorError
 }
 
 fn trigger_problem(trigger: &TriggerConfig) -> Option<&'static str> {
-    let misfit = match &trigger.on {
+    let mismatch = match &trigger.on {
         On::Timer(timer) => timer.timing.problem(),
         On::Event if shapes_retries(&trigger.policy) || trigger.has_hook || !trigger.after.is_empty() => {
             Some("an event handler keeps no state, so it takes neither `after` nor a failure option but `timeout`")
         }
         _ => None,
     };
-    misfit.or(policy_problem(&trigger.policy))
+    mismatch.or(policy_problem(&trigger.policy))
 }
 
 fn policy_problem<D>(policy: &Policy<D>) -> Option<&'static str> {
@@ -178,12 +175,18 @@ pub(super) fn check_kind(kind_config: &KindConfig) -> Result<(), OperatorError> 
 }
 
 fn is_hidden(path: &str, kind_config: &KindConfig) -> bool {
-    let keys = path::parse(path).unwrap_or_default();
-    match keys.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["metadata", "resource_version" | "resourceVersion" | "managed_fields" | "managedFields"] => true,
-        ["metadata", "labels" | "annotations", key] => is_bookkeeping_key(key),
-        ["status", "observed_generation" | "observedGeneration"] => kind_config.owned.is_some(),
-        _ => false,
+    // A typed path has Rust's names.
+    let in_json = |key: String| match &*key {
+        "resource_version" => "resourceVersion".into(),
+        "managed_fields" => "managedFields".into(),
+        "observed_generation" => "observedGeneration".into(),
+        _ => key,
+    };
+    let keys: Vec<_> = path::parse(path).into_iter().flatten().map(in_json).collect();
+    match Bookkeeping::at(&keys, |_| false) {
+        None | Some(Bookkeeping::Generation | Bookkeeping::Finalizers | Bookkeeping::Conditions) => false,
+        Some(Bookkeeping::ObservedGeneration) => kind_config.owned.is_some(),
+        Some(_) => true,
     }
 }
 
@@ -207,51 +210,4 @@ fn waits_for_itself(kind_config: &KindConfig, config: &HandlerConfig) -> bool {
         }
         reached.contains(&&config.id)
     })
-}
-
-/// Every `State` and `Index` that a function takes must be there by the time that it runs.
-pub(super) fn check_states_and_indexes(definition: &OperatorDefinition) -> Result<(), OperatorError> {
-    let check = |id: &str, source: Source, needs: &Needs, provided: &[TypeId]| {
-        let is_missing =
-            |(state, _): &&(TypeId, &str)| !definition.options.states.contains(*state) && !provided.contains(state);
-        if let Some((_, name)) = needs.states.iter().find(is_missing) {
-            return Err(fatal!(
-                "the handler {id} ({source}) takes a State<{name}>, which nobody provides before it runs. Pass one to \
-                 `Operator::state`, or return it from an #[on_startup]"
-            ));
-        }
-        match needs.indexes.iter().find(|(table, _)| definition.indexes.iter().all(|(index, _)| index.table != *table))
-        {
-            Some((_, name)) => Err(fatal!(
-                "the handler {id} ({source}) reads the index {name}, which this operator leaves out. Add it"
-            )),
-            None => Ok(()),
-        }
-    };
-    let mut provided = Vec::new();
-    for handler in definition.at(Phase::Startup).chain(definition.at(Phase::Cleanup)).chain(definition.at(Phase::Probe))
-    {
-        if handler.phase == Phase::Startup && !handler.needs.indexes.is_empty() {
-            return Err(fatal!(
-                "the start-up handler {} ({}) runs before any index is filled; use `Client`",
-                handler.id,
-                handler.source
-            ));
-        }
-        check(&handler.id, handler.source, &handler.needs, &provided)?;
-        for (state, name) in &handler.provides {
-            // One that takes the state may well return a better one.
-            let is_refined = handler.needs.states.iter().any(|(taken, _)| taken == state);
-            if !is_refined && (provided.contains(state) || definition.options.states.contains(*state)) {
-                let problem = format!("a State<{name}> is provided already, and would be lost. Wrap one in a new type");
-                return Err(named(&handler.id, handler.source, &problem));
-            }
-            provided.push(*state);
-        }
-    }
-    #[cfg(feature = "webhooks")]
-    definition.webhooks.origins().try_for_each(|hook| check(&hook.id, hook.source, &hook.needs, &provided))?;
-    let mut handler_configs =
-        definition.handler_configs().chain(definition.indexes.iter().map(|(index, _)| &index.described.config));
-    handler_configs.try_for_each(|config| check(&config.id, config.source, &config.needs, &provided))
 }

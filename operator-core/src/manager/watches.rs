@@ -11,7 +11,7 @@ use crate::{
         handler::On,
         kind::{KindConfig, StateLocation},
     },
-    context::cluster::Stores,
+    context::stores::Stores,
     object::{kind::KindRef, selector::Selector},
 };
 use k8s_openapi::api::core::v1::Namespace;
@@ -23,8 +23,6 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 #[derive(Clone)]
 pub(crate) struct Watches {
     pub(crate) stores: Stores,
-    /// For a scope that goes by the namespaces' labels.
-    pub(crate) namespaces: Option<Arc<Store>>,
 }
 
 /// What the server may leave out of a handled kind's watch.
@@ -58,7 +56,7 @@ impl Watches {
         // The widest first, so that the narrower ones can share them.
         let mut wanted: Vec<_> = handled.chain(cached).chain(children).collect();
         wanted.sort_by_key(|(kind, selector)| (kind.metadata_only, !selector.is_empty()));
-        let mut watches = Self { stores: Stores::default(), namespaces: None };
+        let mut watches = Self { stores: Stores::default() };
         for (kind, selector) in wanted {
             let is_shared = watches.find(&kind, &selector).is_some()
                 || selector == labelled && watches.find(&kind, &unselected).is_some();
@@ -78,7 +76,7 @@ impl Watches {
             .filter_map(|kind| Some((kind.clone(), serving(&whole(kind), &labelled)?)))
             .collect();
         let namespaces = namespaces.and_then(|kind| serving(&kind, &unselected));
-        Self { stores: Stores { caches, children, all: watches.stores.all }, namespaces }
+        Self { stores: Stores { caches, children, all: watches.stores.all, namespaces } }
     }
 
     /// A store of whole objects also serves those who want only the metadata.
@@ -91,7 +89,7 @@ impl Watches {
         self.stores.all.iter().find(serves)
     }
 
-    /// Begins when the first term has, or once this looks like a standby. Dropping the task ends the watches.
+    /// Begins when this process first leads, or once this looks like a standby. Dropping the task ends the watches.
     ///
     /// A list from before the Lease was won has to be checked by a second one, which a free Lease can spare.
     pub(super) fn start(

@@ -2,10 +2,78 @@
 
 use super::{
     conditions, json,
+    metadata::other_finalizers,
     names::{is_sdk_key, is_state_key},
 };
-use crate::{config::kind::KindConfig, state::document};
 use serde_json::{Map, Value, json};
+
+/// A field that the server, tools or operators write for their own use, so that a change of it is no user's edit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Bookkeeping {
+    /// `resourceVersion` and `managedFields`, which change with every write.
+    Version,
+    Generation,
+    /// Only our own entries are bookkeeping.
+    Finalizers,
+    /// The state document of an operator built on this SDK.
+    State,
+    /// Any other label or annotation of such an operator.
+    SdkKey,
+    /// An annotation of kubectl, Kopf or the Deployment controller.
+    ToolKey,
+    /// This and the next count only in the status of a `#[crd]` kind.
+    ObservedGeneration,
+    /// Only our own `Ready` is bookkeeping.
+    Conditions,
+}
+
+impl Bookkeeping {
+    /// What the field at `path` is. `holds_state` tells the status fields that hold a state document.
+    pub(crate) fn at(path: &[impl AsRef<str>], holds_state: impl Fn(&str) -> bool) -> Option<Self> {
+        let key = |at: usize| path.get(at).map(AsRef::as_ref);
+        Some(match (key(0)?, key(1)?, key(2), key(3)) {
+            ("metadata", "resourceVersion" | "managedFields", None, _) => Self::Version,
+            ("metadata", "generation", None, _) => Self::Generation,
+            ("metadata", "finalizers", None, _) => Self::Finalizers,
+            ("metadata", "labels" | "annotations", Some(key), None) => return Self::of_key(key),
+            ("status", "observedGeneration", None, _) => Self::ObservedGeneration,
+            ("status", "conditions", None, _) => Self::Conditions,
+            ("status", field, None, _) if holds_state(field) => Self::State,
+            _ => return None,
+        })
+    }
+
+    /// For the key of a label or an annotation.
+    fn of_key(key: &str) -> Option<Self> {
+        let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
+        let is_tools =
+            matches!(key, "kubectl.kubernetes.io/last-applied-configuration" | "deployment.kubernetes.io/revision")
+                || prefix == "kopf.zalando.org"
+                || prefix.ends_with(".kopf.zalando.org");
+        match is_sdk_key(key) {
+            true if is_state_key(key) => Some(Self::State),
+            true => Some(Self::SdkKey),
+            false => is_tools.then_some(Self::ToolKey),
+        }
+    }
+}
+
+/// What `#[crd]` tells about a kind's status.
+#[derive(Clone)]
+pub(crate) struct OwnedStatus {
+    /// Seeds the first write.
+    pub(crate) default_status: Value,
+    /// The part of the default without which a status does not decode.
+    pub(crate) required_status: Value,
+    /// False if the status type has `conditions` that could not hold ours.
+    pub(crate) takes_ready: bool,
+}
+
+/// The fields of a status that hold the document of any operator.
+pub(crate) fn state_fields(status: &Value) -> impl Iterator<Item = &String> {
+    let is_document = |text: &str| text.starts_with(r#"{"v":"#) && text.contains(r#","uid":""#);
+    json::members(status).filter(move |(_, value)| is_document(json::text(value))).map(|(key, _)| key)
+}
 
 /// The object less its type, status and metadata, plus its labels and annotations. That is the essence, once the spec
 /// is added: it is most of an object, and seldom has to be copied.
@@ -21,30 +89,33 @@ pub(crate) fn essence_beside_spec(object: &Value, metadata_only: bool) -> Value 
 }
 
 /// The whole object as paths see it: no write of ours changes this unless a handler asked for it.
-pub(crate) fn without_bookkeeping(object: &Value, kind_config: &KindConfig) -> Value {
+pub(crate) fn without_bookkeeping(
+    object: &Value,
+    owned: Option<&OwnedStatus>,
+    is_our_finalizer: impl Fn(&Value) -> bool,
+) -> Value {
     let mut clean = object.clone();
     let metadata = &object["metadata"];
     for key in ["labels", "annotations"] {
         let entries = Some(users_entries(&metadata[key])).filter(|entries| !entries.is_empty());
         json::set(&mut clean, &["metadata", key], entries.map(Value::from));
     }
-    let others = json::items(&metadata["finalizers"]).iter().filter(|name| !kind_config.is_our_finalizer(name));
-    let others = Some(others.cloned().collect::<Vec<_>>()).filter(|others| !others.is_empty());
+    let others = Some(other_finalizers(object, is_our_finalizer)).filter(|others| !others.is_empty());
     json::set(&mut clean, &["metadata", "finalizers"], others.map(Value::from));
     for key in ["resourceVersion", "managedFields"] {
         json::set(&mut clean, &["metadata", key], None);
     }
-    let status = Some(status_without_bookkeeping(&object["status"], kind_config)).filter(|status| !status.is_null());
+    let status = Some(status_without_bookkeeping(&object["status"], owned)).filter(|status| !status.is_null());
     json::set(&mut clean, &["status"], status);
     clean
 }
 
-pub(crate) fn status_without_bookkeeping(status: &Value, kind_config: &KindConfig) -> Value {
+pub(crate) fn status_without_bookkeeping(status: &Value, owned: Option<&OwnedStatus>) -> Value {
     let mut clean = status.clone();
-    for key in document::keys_in(status) {
+    for key in state_fields(status) {
         json::set(&mut clean, &[key], None);
     }
-    let Some(owned) = &kind_config.owned else { return clean };
+    let Some(owned) = owned else { return clean };
     if !clean.is_object() {
         clean = json!({});
     }
@@ -62,27 +133,16 @@ pub(crate) fn status_without_bookkeeping(status: &Value, kind_config: &KindConfi
 
 /// Whether two versions of an object differ in more than state documents, which interest no reader.
 pub(crate) fn differ_for_readers(old: &Value, new: &Value) -> bool {
-    json::differences(old, new).iter().any(|difference| match &difference.path[..] {
-        [root, key] if root == "status" => !document::keys_in(&new["status"]).any(|document| document == key),
-        [root, key] if root == "metadata" => key != "resourceVersion",
-        [root, _, key] if root == "metadata" => !is_state_key(key),
-        _ => true,
+    let holds_state = |field: &str| state_fields(&new["status"]).any(|state| state == field);
+    json::differences(old, new).iter().any(|difference| {
+        !matches!(Bookkeeping::at(&difference.path, holds_state), Some(Bookkeeping::Version | Bookkeeping::State))
     })
-}
-
-pub(crate) fn is_bookkeeping_key(key: &str) -> bool {
-    let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
-    is_sdk_key(key)
-        || key == "kubectl.kubernetes.io/last-applied-configuration"
-        || key == "deployment.kubernetes.io/revision"
-        || prefix == "kopf.zalando.org"
-        || prefix.ends_with(".kopf.zalando.org")
 }
 
 /// The labels or annotations that are not bookkeeping.
 pub(crate) fn users_entries(map: &Value) -> Map<String, Value> {
     let is_kopfs = |(prefix, _): (&str, &str)| map.get(format!("{prefix}/kopf-managed")).is_some();
-    let is_bookkeeping = |key: &str| is_bookkeeping_key(key) || key.split_once('/').is_some_and(is_kopfs);
+    let is_bookkeeping = |key: &str| Bookkeeping::of_key(key).is_some() || key.split_once('/').is_some_and(is_kopfs);
     json::members(map)
         .filter(|(key, _)| !is_bookkeeping(key))
         .map(|(key, value)| (key.clone(), value.clone()))

@@ -140,10 +140,14 @@ fn applied_by(manager: &str, managed_fields: &str) -> Option<String> {
     entries.iter().find(is_ours).map(|entry| format!("[{entry}]"))
 }
 
+/// The text has been scanned before, so this means that it is nested too deeply.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("the object cannot be read: {0}")]
+pub(crate) struct ParseError(String);
+
 impl Object {
-    /// Fails only for JSON that is nested too deeply.
-    pub(crate) fn value(&self) -> Result<Value, String> {
-        serde_json::from_str(&self.json).map_err(|error| format!("the object cannot be read: {error}"))
+    pub(crate) fn value(&self) -> Result<Value, ParseError> {
+        serde_json::from_str(&self.json).map_err(|error| ParseError(error.to_string()))
     }
 
     pub(crate) fn has_same_text(&self, other: &Self) -> bool {

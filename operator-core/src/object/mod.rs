@@ -6,6 +6,7 @@ pub(crate) mod conditions;
 pub(crate) mod digest;
 pub(crate) mod json;
 pub(crate) mod kind;
+pub(crate) mod metadata;
 pub(crate) mod names;
 pub(crate) mod secrets;
 pub(crate) mod selector;

@@ -9,11 +9,18 @@ use std::fmt;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Selector(Vec<Expression>);
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{text:?}: {problem}")]
+pub(crate) struct SelectorError {
+    text: String,
+    problem: &'static str,
+}
+
 impl Selector {
     /// With `labels`, values follow the rules for labels. Annotations' values may hold any other text.
-    pub(crate) fn parse(text: &str, labels: bool) -> Result<Self, String> {
+    pub(crate) fn parse(text: &str, labels: bool) -> Result<Self, SelectorError> {
         if let Some(problem) = selector_problem(text, labels) {
-            return Err(format!("{text:?}: {problem}"));
+            return Err(SelectorError { text: text.into(), problem });
         }
         let mut expressions = Vec::new();
         let mut rest = Some(text).filter(|text| !text.trim_ascii().is_empty());

@@ -1,6 +1,7 @@
 //! Which update and field triggers have a change to deliver.
 
 use super::{
+    error::PlanError,
     filters::Matches,
     view::{Input, View},
 };
@@ -35,7 +36,7 @@ pub(super) fn fired(
     matches: Matches,
     is_claimed: bool,
     record: &mut Record,
-) -> Result<Vec<usize>, String> {
+) -> Result<Vec<usize>, PlanError> {
     let mut fired = Vec::new();
     for watched in followed(handler) {
         let path = &watched.path;
@@ -105,14 +106,13 @@ fn accepts(
     wanted: &Option<Wanted>,
     found: &str,
     value: Option<&serde_json::Value>,
-) -> Result<bool, String> {
+) -> Result<bool, PlanError> {
     Ok(match (wanted, value) {
         (None, _) => true,
         (Some(Wanted::Absent), _) => found.is_empty(),
         (Some(Wanted::Equal(wanted)), _) => digest(view.uid(), wanted) == found,
-        (Some(Wanted::Passes(test)), Some(value)) => {
-            catch_panic(|| test(value)).map_err(|error| view.redact_and_shorten(format!("`from` or `to` {error}")))?
-        }
+        (Some(Wanted::Passes(test)), Some(value)) => catch_panic(|| test(value))
+            .map_err(|error| PlanError::Condition(view.redact_and_shorten(error.to_string())))?,
         // An old value that was not kept passes: a run too many is better than a change lost.
         (Some(Wanted::Present | Wanted::Passes(_)), _) => !found.is_empty(),
     })

@@ -1,9 +1,9 @@
 //! Which of a handler's triggers an object passes.
 
-use super::view::View;
+use super::{error::PlanError, view::View};
 use crate::{
     config::{handler::HandlerConfig, values::Values},
-    error::catch_panic,
+    error::{Error, catch_panic},
 };
 
 /// A bit for each trigger.
@@ -32,7 +32,7 @@ impl Matches {
 }
 
 /// Fails if the object does not decode, or a predicate panics. Objects that no selector matches are not decoded.
-pub(crate) fn matches(view: &View, handler: &HandlerConfig, states: &Values) -> Result<Matches, String> {
+pub(crate) fn matches(view: &View, handler: &HandlerConfig, states: &Values) -> Result<Matches, PlanError> {
     let metadata = &view.object["metadata"];
     let mut matches = Matches::default();
     if !view.kind_config.select.matches(&metadata["labels"]) {
@@ -46,9 +46,11 @@ pub(crate) fn matches(view: &View, handler: &HandlerConfig, states: &Values) -> 
         let typed = view.typed(&handler.decoder)?;
         let passes = filter.when.as_ref().map_or(Ok(true), |when| catch_panic(|| when(&*typed, states)));
         matches.selected |= 1 << at;
-        matches.passed |= u64::from(
-            passes.map_err(|error| view.redact_and_shorten(format!("the filter of {} {error}", handler.id)))?,
-        ) << at;
+        let failed = |error: Error| PlanError::Filter {
+            handler: handler.id.clone(),
+            message: view.redact_and_shorten(error.to_string()),
+        };
+        matches.passed |= u64::from(passes.map_err(failed)?) << at;
     }
     Ok(matches)
 }

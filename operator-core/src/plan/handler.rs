@@ -2,6 +2,7 @@
 
 use super::{
     baselines,
+    error::PlanError,
     filters::Matches,
     input::{PlanInput, Presence},
     job::Job,
@@ -17,12 +18,11 @@ use crate::{
     state::document::{Purpose, Record, State},
     time,
 };
-use std::collections::BTreeSet;
 
 pub(super) struct HandlerPlanner<'a> {
     pub(super) input: &'a PlanInput<'a>,
-    pub(super) handler: usize,
-    pub(super) config: &'a HandlerConfig,
+    pub(super) index: usize,
+    pub(super) handler: &'a HandlerConfig,
     pub(super) matches: Matches,
     pub(super) is_claimed: bool,
     /// Cleanup is owed, if the object is going.
@@ -32,9 +32,9 @@ pub(super) struct HandlerPlanner<'a> {
 }
 
 impl HandlerPlanner<'_> {
-    pub(super) fn status(&self, record: &mut Record, volatile: &mut VolatileState) -> Result<HandlerStatus, String> {
+    pub(super) fn status(&self, record: &mut Record, volatile: &mut VolatileState) -> Result<HandlerStatus, PlanError> {
         let (is_resumable, is_explaining) = (volatile.was_there_at_start, volatile.is_explaining);
-        volatile.update(self.handler, |memory| {
+        volatile.update(self.index, |memory| {
             // Coming back into the filters calls for a run, even if the object is then just as it was.
             if self.first(On::is_level).is_none() {
                 memory.level.iter_mut().filter(|level| *level != UNMATCHED).for_each(String::clear);
@@ -54,23 +54,15 @@ impl HandlerPlanner<'_> {
 
     /// The first trigger of a sort whose filters the object passes.
     fn first(&self, is_sort: impl Fn(&On) -> bool) -> Option<usize> {
-        (0..self.config.triggers.len()).find(|&at| self.matches.passes(at) && is_sort(&self.config.triggers[at].on))
+        (0..self.handler.triggers.len()).find(|&at| self.matches.passes(at) && is_sort(&self.handler.triggers[at].on))
     }
 
     fn job(&self, trigger: usize, cause: Cause, purpose: Purpose) -> Job {
-        Job {
-            handler: self.handler,
-            trigger,
-            cause,
-            purpose,
-            matches: self.matches,
-            fired: BTreeSet::new(),
-            is_hook: false,
-        }
+        Job::new(self.index, trigger, cause, purpose, self.matches)
     }
 
     fn cleanup(&self, record: &mut Record) -> Option<Job> {
-        let position = |is_sort: fn(&On) -> bool| self.config.triggers.iter().position(|trigger| is_sort(&trigger.on));
+        let position = |is_sort: fn(&On) -> bool| self.handler.triggers.iter().position(|trigger| is_sort(&trigger.on));
         let is_delete = |on: &On| matches!(on, On::Delete { .. });
         let is_unmatched = |on: &On| matches!(on, On::Delete { unmatched: true, .. });
         let matching = self.first(is_delete);
@@ -84,7 +76,7 @@ impl HandlerPlanner<'_> {
         }
         // A cleanup that has begun goes on, even if it has edited the object out of its own filters.
         let trigger = matching.or(left).or(position(is_delete).filter(|_| record.cleanup.is_some()))?;
-        let is_owed = self.owes_cleanup || !self.config.triggers[trigger].on.wants_finalizer();
+        let is_owed = self.owes_cleanup || !self.handler.triggers[trigger].on.wants_finalizer();
         (is_owed && !record.cleaned).then(|| self.job(trigger, Cause::Delete, Purpose::Delete))
     }
 
@@ -94,8 +86,8 @@ impl HandlerPlanner<'_> {
         memory: &HandlerMemory,
         is_resumable: bool,
         is_explaining: bool,
-    ) -> Result<Option<Job>, String> {
-        let (input, config) = (self.input, self.config);
+    ) -> Result<Option<Job>, PlanError> {
+        let (input, handler) = (self.input, self.handler);
         let unfinished = record.run.as_ref().map(|run| run.purpose);
         let is_resumable = is_resumable && !memory.resumed || is_explaining && unfinished == Some(Purpose::Resume);
         let resume = |deleted_too: bool| {
@@ -107,19 +99,14 @@ impl HandlerPlanner<'_> {
             let is_free = input.presence == Presence::Here && !unfinished.is_some_and(Purpose::outlives_process);
             return Ok(resume(true).filter(|_| is_free));
         }
-        let fired = baselines::fired(input.view, config, self.matches, self.is_claimed, record)?;
+        let fired = baselines::fired(input.view, handler, self.matches, self.is_claimed, record)?;
         let creation = self.first(|on| matches!(on, On::Create)).filter(|_| !record.created);
         if let Some(unknown_creator) =
             self.unknown_creator.filter(|_| creation.is_some() && unfinished != Some(Purpose::Create))
         {
-            return Err(format!(
-                "{id} has never run here, but a handler {unknown_creator}, which this build lacks, has finished a creation. \
-                 If it was renamed, add `was = \"{unknown_creator}\"` to {id}; if it is gone for good, add \
-                 `.retired([\"{unknown_creator}\"])` to the operator",
-                id = config.id
-            ));
+            return Err(PlanError::MaybeRenamed { id: handler.id.clone(), unknown: unknown_creator.into() });
         }
-        let is_field = |at: &usize| matches!(config.triggers[*at].on, On::Field(_));
+        let is_field = |at: &usize| matches!(handler.triggers[*at].on, On::Field(_));
         let change = match fired.iter().copied().find(is_field) {
             Some(trigger) => Some((trigger, Cause::Field, Purpose::Change)),
             None => fired.first().map(|trigger| (*trigger, Cause::Update, Purpose::Change)),
@@ -127,7 +114,7 @@ impl HandlerPlanner<'_> {
         if let Some((trigger, cause, purpose)) =
             creation.map(|trigger| (trigger, Cause::Create, Purpose::Create)).or(change)
         {
-            let paths = fired.iter().filter_map(|at| Some(config.triggers[*at].on.watched()?.path.clone()));
+            let paths = fired.iter().filter_map(|at| Some(handler.triggers[*at].on.watched()?.path.clone()));
             return Ok(Some(Job { fired: paths.collect(), ..self.job(trigger, cause, purpose) }));
         }
         match record.run.as_deref() {
@@ -140,7 +127,7 @@ impl HandlerPlanner<'_> {
             _ => {}
         }
         let pruning =
-            config.triggers.iter().position(|trigger| matches!(trigger.on, On::Child(_)) && input.has_children);
+            handler.triggers.iter().position(|trigger| matches!(trigger.on, On::Child(_)) && input.has_children);
         let level = self
             .first(On::is_level)
             .or(pruning)
@@ -155,7 +142,7 @@ impl HandlerPlanner<'_> {
     /// Whether a level-triggered handler has anything new to look at.
     fn has_new_input(&self, memory: &HandlerMemory) -> bool {
         if self.first(On::is_level).is_none() {
-            return self.config.has(|on| matches!(on, On::Child(_))) && memory.level.as_deref() != Some(UNMATCHED);
+            return self.handler.has(|on| matches!(on, On::Child(_))) && memory.level.as_deref() != Some(UNMATCHED);
         }
         memory.woken
             || memory.again_at.is_some_and(|at| at <= self.input.now)
@@ -174,15 +161,15 @@ impl HandlerPlanner<'_> {
         let runs = record.runs;
         let Some(run) = record.run_for(job.purpose) else { return HandlerStatus::Due(job) };
         let is_lasting = job.purpose.outlives_process();
-        let essence = view.essence(self.config);
+        let essence = view.essence(self.handler);
         let is_edited = run.essence != essence.digest;
         let is_inherited = memory.attempted.is_none() && !is_explaining;
         if run.purpose != job.purpose
-            || run.input != progress::input_of(view, self.config, job.purpose)
+            || run.input != progress::input_of(view, self.handler, job.purpose)
             || is_inherited && job.purpose == Purpose::Resume
         {
             let (interrupted, fired) = (run.purpose.outlives_process(), std::mem::take(&mut run.fired));
-            *run = progress::new_run(view, self.config, job.purpose, runs + 1, now);
+            *run = progress::new_run(view, self.handler, job.purpose, runs + 1, now);
             (run.interrupted, run.fired) = (interrupted, fired);
             record.runs += u64::from(is_lasting);
             return HandlerStatus::Due(job);
@@ -192,11 +179,11 @@ impl HandlerPlanner<'_> {
         }
         if is_edited || is_inherited && (!is_lasting || run.progress.state == State::Waiting) {
             run.essence.clone_from(&essence.digest);
-            progress::rearm(run, now);
+            progress::make_due(run, now);
         }
         let has_new_input = !is_explaining && job.purpose != Purpose::Delete && self.has_new_input(memory);
-        let trigger = &self.config.triggers[job.trigger];
-        // Changes hurry a failing handler on, but never to more than one attempt per first delay.
+        let trigger = &self.handler.triggers[job.trigger];
+        // A change brings the retry of a failing handler forward, but to no sooner than the first delay.
         let early_retry =
             memory.attempted.filter(|_| has_new_input).map(|at| time::later(at, backoff.scaled(backoff.first)));
         let until = match run.progress.state {
@@ -209,7 +196,7 @@ impl HandlerPlanner<'_> {
             }
             State::Failed if trigger.policy.errors == Errors::Ignore => {
                 let message = run.progress.message.clone();
-                progress::succeed(view, self.config, &job, record, memory);
+                progress::succeed(view, self.handler, &job, record, memory);
                 record.ignored = message;
                 return HandlerStatus::Idle { again_at: has_new_input.then_some(now) };
             }
@@ -217,7 +204,7 @@ impl HandlerPlanner<'_> {
         };
         if until.is_some_and(|until| until <= now) {
             if run.progress.state == State::Failed {
-                progress::rearm(run, now);
+                progress::make_due(run, now);
             }
             return HandlerStatus::Due(job);
         }

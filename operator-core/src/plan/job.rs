@@ -1,7 +1,10 @@
 //! One attempt of a handler: what to call, and how it ended.
 
 use super::filters::Matches;
-use crate::{config::handler::Cause, state::document::Purpose};
+use crate::{
+    config::handler::Cause,
+    state::document::{Progress, Purpose, State},
+};
 use std::{collections::BTreeSet, hash::Hash};
 
 /// An attempt to make.
@@ -19,6 +22,10 @@ pub(crate) struct Job {
 }
 
 impl Job {
+    pub(crate) fn new(handler: usize, trigger: usize, cause: Cause, purpose: Purpose, matches: Matches) -> Self {
+        Self { handler, trigger, cause, purpose, matches, fired: BTreeSet::new(), is_hook: false }
+    }
+
     /// A `#[child]` whose object has left its filters counts as returning nothing.
     pub(crate) fn prunes_all(&self) -> bool {
         self.purpose == Purpose::Reconcile && !self.matches.passes(self.trigger)
@@ -40,4 +47,16 @@ pub enum Outcome {
     Failed,
     /// A deletion or the operator's stop cut it short.
     Cancelled,
+}
+
+impl Outcome {
+    /// `progress` is `None` after a success.
+    pub(crate) fn of(progress: Option<&Progress>) -> Self {
+        match progress.map(|progress| progress.state) {
+            None => Self::Succeeded,
+            Some(State::Waiting | State::Running) => Self::Waiting,
+            Some(State::Retrying) => Self::Retrying,
+            Some(State::Failed) => Self::Failed,
+        }
+    }
 }

@@ -1,10 +1,11 @@
-//! Finding an object's document. When in doubt, the object is parked and never taken for new.
+//! Finding an object's document. An object whose state is damaged or lost is parked, and not taken for new.
 
+use super::error::LoadError;
 use crate::{
     config::kind::{KindConfig, StateLocation},
-    object::{conditions, json},
+    object::{bookkeeping::state_fields, conditions, json},
     state::{
-        document::{self, Document, Unreadable},
+        document::{Document, Unreadable},
         retry::Retry,
     },
 };
@@ -14,13 +15,13 @@ use std::sync::Arc;
 
 pub(crate) struct Loaded {
     pub(crate) document: Document,
-    /// What the object has in the document's home.
+    /// The document that the object has.
     pub(crate) stored: Option<Document>,
     /// The object lost a document that we had stored, or got an older one back.
     pub(crate) wiped: bool,
 }
 
-/// The text in `home`. Anything but a string there is damage.
+/// The text at `location`. Anything but a string there is damage.
 pub(crate) fn stored_text<'a>(kind_config: &KindConfig, object: &'a Value, location: StateLocation) -> Option<&'a str> {
     let found = match location {
         StateLocation::Status => json::get(object, &["status", &kind_config.names.operator]),
@@ -34,7 +35,7 @@ pub(crate) fn read(
     kind_config: &KindConfig,
     object: &Value,
     location: StateLocation,
-) -> Result<Option<Document>, String> {
+) -> Result<Option<Document>, LoadError> {
     let Some(text) = stored_text(kind_config, object, location) else { return Ok(None) };
     let place = match location {
         StateLocation::Status => format!("status[\"{}\"]", kind_config.names.operator),
@@ -43,16 +44,10 @@ pub(crate) fn read(
     match Document::parse(text, json::text(&object["metadata"]["uid"])) {
         Ok(found) => Ok(found),
         Err(Unreadable::Damaged) if is_renewed(kind_config, object) => Ok(None),
-        Err(Unreadable::Damaged) => Err(format!("the state in {place} is damaged, so no handler runs. {AS_NEW}")),
-        Err(Unreadable::Newer(version)) => Err(format!(
-            "the state in {place} has format {version}, from a newer build of this operator, so no handler runs. \
-             Run that build again"
-        )),
+        Err(Unreadable::Damaged) => Err(LoadError::Damaged { place }),
+        Err(Unreadable::Newer(version)) => Err(LoadError::Newer { place, version }),
     }
 }
-
-const AS_NEW: &str = "Put it back from a backup, or run the operator's `retry --as-new` command on the object, which \
-                      runs its create handlers again";
 
 fn is_renewed(kind_config: &KindConfig, object: &Value) -> bool {
     Retry::on(object, &kind_config.names).is_some_and(|(request, _)| request == Retry::AsNew)
@@ -64,7 +59,7 @@ pub(crate) fn load(
     object: &Value,
     remembered: Option<&str>,
     now: Timestamp,
-) -> Result<Loaded, String> {
+) -> Result<Loaded, LoadError> {
     let uid = json::text(&object["metadata"]["uid"]);
     let stored = read(kind_config, object, kind_config.state_location())?;
     let remembered = remembered.and_then(|text| Document::parse(text, uid).ok()?);
@@ -83,11 +78,7 @@ pub(crate) fn load(
         && has_lost_state(kind_config, object)
         && !is_renewed(kind_config, object)
     {
-        return Err(format!(
-            "the object was handled before, but status[\"{}\"] is gone, so no handler runs. A CRD without that field \
-             erases it. {AS_NEW}",
-            kind_config.names.operator
-        ));
+        return Err(LoadError::Lost { operator: kind_config.names.operator.clone() });
     }
     // Among equals the last wins: memory also has the values that are not stored.
     let newest = [moved, stored.clone(), remembered].into_iter().flatten().max_by_key(|document| document.seq.0);
@@ -100,5 +91,5 @@ fn has_lost_state(kind_config: &KindConfig, object: &Value) -> bool {
     let status = &object["status"];
     kind_config.state_location() == StateLocation::Status
         && json::items(&status["conditions"]).iter().any(conditions::is_ours)
-        && document::keys_in(status).next().is_none()
+        && state_fields(status).next().is_none()
 }

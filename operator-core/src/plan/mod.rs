@@ -1,11 +1,13 @@
 //! What to do for an object: a pure function of the object, its state, the handlers and the time.
 
 mod baselines;
+pub(crate) mod error;
 pub(crate) mod filters;
 mod handler;
 pub(crate) mod input;
 pub(crate) mod job;
 pub(crate) mod load;
+pub(crate) mod order;
 pub(crate) mod progress;
 pub(crate) mod status;
 pub(crate) mod takeover;
@@ -13,13 +15,17 @@ pub(crate) mod view;
 pub(crate) mod volatile;
 
 use crate::{
-    config::handler::{Cause, HandlerConfig, On},
+    config::{
+        handler::{HandlerConfig, On},
+        kind::KindConfig,
+    },
     object::conditions::Health,
     state::{
         document::{Document, Progress, Purpose, Record, State},
         retry::Retry,
     },
 };
+use error::PlanError;
 use filters::Matches;
 use handler::HandlerPlanner;
 use input::{PlanInput, Presence};
@@ -36,9 +42,11 @@ pub(crate) struct Plan {
     pub(crate) statuses: Vec<HandlerStatus>,
     pub(crate) matches: Vec<Matches>,
     /// A handler needs the finalizer: for later, or to finish its cleanup.
-    pub(crate) holds: bool,
+    pub(crate) needs_finalizer: bool,
     /// The timers and daemons that the object calls for.
     pub(crate) background: Vec<Background>,
+    /// The handlers that a new `retry` request has started over.
+    pub(crate) retried: Vec<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -47,31 +55,30 @@ pub(crate) struct Background {
     pub(crate) trigger: usize,
     /// False while it waits for creation or for `after`. That does not stop one that runs.
     pub(crate) may_start: bool,
-    /// How its last run went wrong.
+    /// How its last run failed.
     pub(crate) failure: Option<Box<Progress>>,
 }
 
-/// Also moves `document` and `recall` on wherever that takes no handler.
+/// Also updates `document` and `volatile` wherever that needs no handler, as for a change that a filter rejects.
 pub(crate) fn plan(input: &PlanInput<'_>, document: &mut Document, volatile: &mut VolatileState) -> Plan {
-    let (view, kind_config) = (input.view, &*input.view.kind_config);
-    let found: Vec<_> =
-        kind_config.handlers.iter().map(|config| filters::matches(view, config, input.states)).collect();
-    let matches: Vec<_> = found.iter().map(|found| found.clone().unwrap_or_default()).collect();
+    let (view, config) = (input.view, &*input.view.kind_config);
+    let filtered: Vec<_> =
+        config.handlers.iter().map(|handler| filters::matches(view, handler, input.states)).collect();
+    let matches: Vec<_> = filtered.iter().map(|filtered| filtered.clone().unwrap_or_default()).collect();
     let any_matches = |is_sort: &dyn Fn(&On) -> bool| {
-        let mut triggers = kind_config.handlers.iter().zip(&matches).flat_map(|(config, matches)| {
-            config.triggers.iter().enumerate().filter(move |(at, _)| matches.passes(*at))
-        });
-        triggers.any(|(_, trigger)| is_sort(&trigger.on))
+        config.handlers.iter().zip(&matches).any(|(handler, matches)| {
+            handler.triggers.iter().enumerate().any(|(at, trigger)| matches.passes(at) && is_sort(&trigger.on))
+        })
     };
 
-    follow_renames(input, document);
-    carry_out_retry(input, document, volatile);
+    follow_renames(config, document);
+    let retried = carry_out_retry(input, document, volatile);
     document.held |= view.is_terminating() && view.is_held();
     let is_held = input.presence == Presence::Here && view.is_held();
-    // Without our finalizer the cleanup is still owed if we had the object, unless someone released it on its way out.
-    let owes_cleanup = is_held || kind_config.in_memory || !document.unclaimed && !document.held;
-    if document.unclaimed
-        && any_matches(&|on| !matches!(on, On::Event) && (input.is_alive() || is_held || !on.wants_finalizer()))
+    // Without our finalizer the cleanup is still owed if we had the object, unless someone removed the finalizer from
+    // an object that it was holding.
+    let owes_cleanup = is_held || config.in_memory || !document.unclaimed && !document.held;
+    if document.unclaimed && any_matches(&|on| !on.is_event() && (input.is_alive() || is_held || !on.wants_finalizer()))
     {
         document.unclaimed = false;
         let is_taken_over = document.handlers.values().any(|record| record.created || record.run.is_some());
@@ -80,54 +87,45 @@ pub(crate) fn plan(input: &PlanInput<'_>, document: &mut Document, volatile: &mu
             document.handlers.clear();
         }
     }
+    // An object of our own kind shows in its status that it is parked, so it is written to although nothing matches.
+    document.unclaimed &= config.owned.is_none() || filtered.iter().all(Result::is_ok);
 
-    // An object of our own kind shows in its status that it is parked.
-    document.unclaimed &= kind_config.owned.is_none() || found.iter().all(Result::is_ok);
-
-    let is_known =
-        |id: &String| kind_config.handlers.iter().any(|config| config.id == *id) || kind_config.retired.contains(id);
+    let is_known = |id: &String| config.handlers.iter().any(|handler| handler.id == *id) || config.retired.contains(id);
     let unknown_creator =
         document.handlers.iter().find(|(id, record)| record.created && !is_known(id)).map(|(id, _)| id.clone());
-    let is_claimed = !document.unclaimed;
-    let mut statuses = Vec::with_capacity(found.len());
-    for (handler, (config, found)) in kind_config.handlers.iter().zip(found).enumerate() {
-        statuses.push(match found {
-            _ if !config.has(|on| !matches!(on, On::Event)) => HandlerStatus::Idle { again_at: None },
-            Err(problem) => HandlerStatus::Parked(problem),
+    let (unknown_creator, is_claimed) = (unknown_creator.as_deref(), !document.unclaimed);
+    let mut statuses = Vec::with_capacity(filtered.len());
+    for (index, (handler, filtered)) in config.handlers.iter().zip(filtered).enumerate() {
+        statuses.push(match filtered {
+            _ if !handler.has(|on| !on.is_event()) => HandlerStatus::Idle { again_at: None },
+            Err(error) => HandlerStatus::Parked(error),
             Ok(matches) => {
-                let planner = HandlerPlanner {
-                    input,
-                    handler,
-                    config,
-                    matches,
-                    is_claimed,
-                    owes_cleanup,
-                    unknown_creator: unknown_creator.as_deref(),
-                };
+                let planner =
+                    HandlerPlanner { input, index, handler, matches, is_claimed, owes_cleanup, unknown_creator };
                 let mut blank = Record::default();
-                let status = planner.status(document.handlers.get_mut(&config.id).unwrap_or(&mut blank), volatile);
+                let status = planner.status(document.handlers.get_mut(&handler.id).unwrap_or(&mut blank), volatile);
                 if blank != Record::default() {
-                    *document.record(&config.id) = blank;
+                    *document.record(&handler.id) = blank;
                 }
                 status.unwrap_or_else(HandlerStatus::Parked)
             }
         });
     }
     document.handlers.retain(|_, record| *record != Default::default());
-    hold_back(input, &mut statuses);
+    order::hold_back(config, &mut statuses);
 
     let is_busy = statuses.iter().any(|status| matches!(status, HandlerStatus::Due(_)));
-    let needs_finalizer = kind_config.handlers.iter().zip(&statuses).any(|(config, status)| match status {
+    let is_needed_now = config.handlers.iter().zip(&statuses).any(|(handler, status)| match status {
         // Nobody can tell whether its filters match.
-        HandlerStatus::Parked(_) => config.has(On::wants_finalizer) && (is_held || is_busy),
+        HandlerStatus::Parked(_) => handler.has(On::wants_finalizer) && (is_held || is_busy),
         HandlerStatus::Due(job) if !input.is_alive() => {
             job.purpose == Purpose::Delete || job.purpose == Purpose::Resume
         }
-        _ => status.job().is_some_and(|job| config.triggers[job.trigger].on.wants_finalizer()),
+        _ => status.job().is_some_and(|job| handler.triggers[job.trigger].on.wants_finalizer()),
     });
-    let holds = needs_finalizer || input.is_alive() && any_matches(&On::wants_finalizer);
+    let needs_finalizer = is_needed_now || input.is_alive() && any_matches(&On::wants_finalizer);
     let background = background(input, &statuses, &matches, document);
-    Plan { statuses, matches, holds, background }
+    Plan { statuses, matches, needs_finalizer, background, retried }
 }
 
 fn background(
@@ -136,29 +134,20 @@ fn background(
     matches: &[Matches],
     document: &mut Document,
 ) -> Vec<Background> {
-    let handlers = &input.view.kind_config.handlers;
-    let is_uncreated = |(status, config): (&HandlerStatus, &Arc<HandlerConfig>)| match status {
-        HandlerStatus::Parked(_) => config.has(|on| matches!(on, On::Create)),
+    let config = &input.view.kind_config;
+    let is_uncreated = |(status, handler): (&HandlerStatus, &Arc<HandlerConfig>)| match status {
+        HandlerStatus::Parked(_) => handler.has(|on| matches!(on, On::Create)),
         _ => status.job().is_some_and(|job| job.purpose == Purpose::Create),
     };
-    let is_idle = |id: &String| {
-        handlers
-            .iter()
-            .zip(statuses)
-            .all(|(config, status)| config.id != *id || matches!(status, HandlerStatus::Idle { .. }))
-    };
     let mut wanted = Vec::new();
-    for (handler, config) in handlers.iter().enumerate() {
-        let (before, record) = (wanted.len(), document.handlers.get_mut(&config.id));
-        for (at, trigger) in config.triggers.iter().enumerate() {
-            if trigger.on.is_background() && matches[handler].passes(at) && input.is_alive() {
-                let may_start = !statuses.iter().zip(handlers).any(is_uncreated) && trigger.after.iter().all(is_idle);
-                wanted.push(Background {
-                    handler,
-                    trigger: at,
-                    may_start,
-                    failure: record.as_ref().and_then(|record| record.background.clone()),
-                });
+    for (index, handler) in config.handlers.iter().enumerate() {
+        let (before, record) = (wanted.len(), document.handlers.get_mut(&handler.id));
+        for (at, trigger) in handler.triggers.iter().enumerate() {
+            if trigger.on.is_background() && matches[index].passes(at) && input.is_alive() {
+                let may_start = !statuses.iter().zip(&config.handlers).any(is_uncreated)
+                    && order::awaited(config, statuses, trigger, Purpose::Background).is_none();
+                let failure = record.as_ref().and_then(|record| record.background.clone());
+                wanted.push(Background { handler: index, trigger: at, may_start, failure });
             }
         }
         if let Some(record) = record.filter(|_| wanted.len() == before) {
@@ -168,12 +157,12 @@ fn background(
     wanted
 }
 
-fn follow_renames(input: &PlanInput<'_>, document: &mut Document) {
-    for config in &input.view.kind_config.handlers {
-        for old in &config.was {
+fn follow_renames(config: &KindConfig, document: &mut Document) {
+    for handler in &config.handlers {
+        for old in &handler.was {
             if let Some(record) = document.handlers.remove(old) {
                 // A parked handler may have a record already, but with nothing in it that a run made.
-                let current = document.record(&config.id);
+                let current = document.record(&handler.id);
                 if !current.created && current.runs == 0 {
                     *current = record;
                 }
@@ -182,46 +171,26 @@ fn follow_renames(input: &PlanInput<'_>, document: &mut Document) {
     }
 }
 
-fn carry_out_retry(input: &PlanInput<'_>, document: &mut Document, volatile: &mut VolatileState) {
-    let view = input.view;
-    let Some((request, text)) =
-        Retry::on(&view.object, &view.kind_config.names).filter(|(_, text)| *text != document.retried)
-    else {
-        return;
+/// Returns the handlers that a new request names.
+fn carry_out_retry(input: &PlanInput<'_>, document: &mut Document, volatile: &mut VolatileState) -> Vec<usize> {
+    let (object, config) = (&input.view.object, &input.view.kind_config);
+    let Some((request, text)) = Retry::on(object, &config.names).filter(|(_, text)| *text != document.retried) else {
+        return Vec::new();
     };
     text.clone_into(&mut document.retried);
-    for (handler, config) in view.kind_config.handlers.iter().enumerate() {
-        if request != Retry::All && request != Retry::Handler(&config.id) {
-            continue;
-        }
-        volatile.update(handler, |memory| memory.level = None);
-        let record = document.record(&config.id);
-        // Delete handlers read an unfinished creation's steps, so on the way out only the cleanup starts over.
+    let is_named = |index: &usize| request == Retry::All || request == Retry::Handler(&config.handlers[*index].id);
+    let named: Vec<_> = (0..config.handlers.len()).filter(is_named).collect();
+    for &index in &named {
+        volatile.update(index, |memory| memory.level = None);
+        let record = document.record(&config.handlers[index].id);
+        // Delete handlers read the steps of an unfinished creation, so during a deletion only the cleanup starts over.
         let run = if input.is_alive() && record.cleanup.is_none() { &mut record.run } else { &mut record.cleanup };
         if let Some(run) = run {
             (run.progress, run.notified) = (Progress::new(input.now), false);
             run.steps.clear();
         }
     }
-}
-
-/// Holds updates back during creation, and handlers behind those that they name in `after`.
-fn hold_back(input: &PlanInput<'_>, statuses: &mut [HandlerStatus]) {
-    let handlers = &input.view.kind_config.handlers;
-    let creating = statuses.iter().position(HandlerStatus::is_creating);
-    for at in 0..statuses.len() {
-        let HandlerStatus::Due(job) = &statuses[at] else { continue };
-        let is_unfinished = |by: &usize| match &statuses[*by] {
-            HandlerStatus::Idle { .. } => false,
-            // An update waits for every creation, so no creation can wait for one.
-            other => job.purpose != Purpose::Create || other.job().is_none_or(|other| other.cause != Cause::Update),
-        };
-        let after = handlers[at].triggers[job.trigger].after.iter();
-        let by = after.filter_map(|id| handlers.iter().position(|config| config.id == *id)).find(is_unfinished);
-        if let Some(by) = by.or(creating.filter(|_| job.cause == Cause::Update)).filter(|_| !job.is_hook) {
-            statuses[at] = HandlerStatus::Held { job: job.clone(), by };
-        }
-    }
+    named
 }
 
 impl Plan {
@@ -237,7 +206,7 @@ impl Plan {
         self.statuses.iter().filter_map(time).min()
     }
 
-    /// The worst standing, with a line about it.
+    /// The health of the handler that is worst off, with a line about it.
     pub(crate) fn health(&self, view: &View) -> (Health, String) {
         let handlers = &view.kind_config.handlers;
         let stopped = |state: State| match state {
@@ -247,16 +216,28 @@ impl Plan {
         };
         let failures = self.background.iter().filter_map(|wanted| {
             let failure = wanted.failure.as_ref()?;
-            Some((stopped(failure.state), [&*handlers[wanted.handler].id, ": ", &failure.message]))
+            Some((stopped(failure.state), format!("{}: {}", handlers[wanted.handler].id, failure.message)))
         });
         // Reversed, so that the first of equally bad ones is named.
-        let statuses = self.statuses.iter().zip(handlers).rev().map(|(status, config)| match status {
-            HandlerStatus::Idle { .. } => (Health::Succeeded, [""; 3]),
-            HandlerStatus::Due(_) | HandlerStatus::Held { .. } => (Health::Running, [&*config.id, " is at work", ""]),
-            HandlerStatus::Stopped { state, message, .. } => (stopped(*state), [&*config.id, ": ", message]),
-            HandlerStatus::Parked(message) => (Health::Parked, [message, "", ""]),
+        let statuses = self.statuses.iter().zip(handlers).rev().filter_map(|(status, handler)| match status {
+            HandlerStatus::Idle { .. } => None,
+            HandlerStatus::Due(_) | HandlerStatus::Held { .. } => {
+                Some((Health::Running, format!("{} is at work", handler.id)))
+            }
+            HandlerStatus::Stopped { state, message, .. } => {
+                Some((stopped(*state), format!("{}: {message}", handler.id)))
+            }
+            HandlerStatus::Parked(error) => Some((Health::Parked, error.to_string())),
         });
-        let (health, line) = failures.chain(statuses).max_by_key(|(health, _)| *health).unwrap_or_default();
-        (health, line.concat())
+        failures.chain(statuses).max_by_key(|(health, _)| *health).unwrap_or_default()
+    }
+
+    pub(crate) fn parked(&self) -> impl Iterator<Item = &PlanError> {
+        self.statuses
+            .iter()
+            .filter_map(|status| if let HandlerStatus::Parked(error) = status { Some(error) } else { None })
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -47,7 +47,7 @@ pub(super) fn new_run(view: &View, handler: &HandlerConfig, purpose: Purpose, ru
 }
 
 /// Makes a failed or delayed run due. Finished steps stay.
-pub(crate) fn rearm(run: &mut Run, now: Timestamp) {
+pub(crate) fn make_due(run: &mut Run, now: Timestamp) {
     if run.progress.state == State::Failed {
         (run.progress, run.notified) = (Progress::new(now), false);
         run.steps.retain(|_, step| matches!(step, Step::Done(_)));

@@ -1,6 +1,6 @@
 //! What the plan says of one handler.
 
-use super::job::Job;
+use super::{error::PlanError, job::Job};
 use crate::state::document::{Purpose, State};
 use jiff::Timestamp;
 
@@ -23,7 +23,7 @@ pub(crate) enum HandlerStatus {
         message: String,
     },
     /// It cannot run until someone acts on the message.
-    Parked(String),
+    Parked(PlanError),
 }
 
 impl HandlerStatus {

@@ -1,7 +1,7 @@
 //! One version of an object, with what is derived from it computed at most once.
 
+use super::error::PlanError;
 use crate::{
-    children::ownership::has_finalizer,
     config::{
         handler::{HandlerConfig, Watched},
         kind::KindConfig,
@@ -13,6 +13,7 @@ use crate::{
         digest::digest,
         json::{self, Difference},
         kind::{Decoder, Typed},
+        metadata::{has_finalizer, is_terminating},
         secrets::Secrets,
     },
 };
@@ -31,7 +32,7 @@ pub(crate) struct Input {
     pub(crate) value: Option<Value>,
 }
 
-type Memo<K, V> = Mutex<Vec<(K, Result<V, String>)>>;
+type Memo<K, V> = Mutex<Vec<(K, Result<V, PlanError>)>>;
 
 pub(crate) struct View {
     pub(crate) kind_config: Arc<KindConfig>,
@@ -98,7 +99,7 @@ impl View {
     }
 
     pub(crate) fn is_terminating(&self) -> bool {
-        self.object["metadata"]["deletionTimestamp"].is_string()
+        is_terminating(&self.object)
     }
 
     /// By our finalizer, or by that of the Kopf operator that we take over from.
@@ -117,43 +118,47 @@ impl View {
     }
 
     fn clean(&self) -> &Value {
-        self.clean.get_or_init(|| without_bookkeeping(&self.object, &self.kind_config))
+        self.clean.get_or_init(|| {
+            without_bookkeeping(&self.object, self.kind_config.owned.as_ref(), |name| {
+                self.kind_config.is_our_finalizer(name)
+            })
+        })
     }
 
-    pub(crate) fn typed(&self, decoder: &Decoder) -> Result<Typed, String> {
+    pub(crate) fn typed(&self, decoder: &Decoder) -> Result<Typed, PlanError> {
         self.decode(decoder, false)
     }
 
-    fn decode(&self, decoder: &Decoder, clean: bool) -> Result<Typed, String> {
+    fn decode(&self, decoder: &Decoder, clean: bool) -> Result<Typed, PlanError> {
         remembered(
             &self.typed,
             |key| *key == (decoder.type_id, clean),
             || {
                 let decoded = catch_panic(|| {
                     let object = if clean { self.clean() } else { &self.object };
-                    Ok((decoder.decode)(object).or_else(|misfit| match &self.kind_config.owned {
+                    Ok((decoder.decode)(object).or_else(|error| match &self.kind_config.owned {
                         // A new build may require a status field that the next write has yet to add.
                         Some(owned) if object["status"].is_object() => {
                             let mut object = object.clone();
                             json::fill(&mut object["status"], &owned.required_status);
                             (decoder.decode)(&object)
                         }
-                        _ => Err(misfit),
+                        _ => Err(error),
                     }))
                 });
-                let explain = |problem: String| format!("{problem}. Correct the object, and it will be handled");
-                let decoded = decoded.map_err(|panic| explain(format!("decoding {panic}")));
+
+                let decoded = decoded.map_err(|panic| PlanError::Undecodable(format!("decoding {panic}")));
                 (
                     (decoder.type_id, clean),
                     decoded.and_then(|decoded| {
-                        decoded.map_err(|misfit| explain(misfit.describe(self.kind_config.is_sensitive())))
+                        decoded.map_err(|error| PlanError::Undecodable(error.describe(self.kind_config.is_sensitive())))
                     }),
                 )
             },
         )
     }
 
-    pub(crate) fn input(&self, handler: &HandlerConfig, watched: &Watched) -> Result<Arc<Input>, String> {
+    pub(crate) fn input(&self, handler: &HandlerConfig, watched: &Watched) -> Result<Arc<Input>, PlanError> {
         let Some(read) = &watched.read else { return Ok(self.essence(handler)) };
         remembered(
             &self.inputs,
@@ -162,8 +167,10 @@ impl View {
                 // A hand-written kind can give its metadata and its status any name.
                 let has_bookkeeping = !watched.starts_with("spec") && !watched.starts_with("data");
                 let input = self.decode(&handler.decoder, has_bookkeeping).and_then(|typed| {
-                    let value = catch_panic(|| read(&*typed))
-                        .map_err(|error| self.redact_and_shorten(format!("cannot read {}: {error}", watched.path)))?;
+                    let value = catch_panic(|| read(&*typed)).map_err(|error| PlanError::Path {
+                        path: watched.path.clone(),
+                        message: self.redact_and_shorten(error.to_string()),
+                    })?;
                     let value = value.filter(|value| !value.is_null());
                     Ok(Arc::new(Input {
                         digest: value.as_ref().map(|value| digest(self.uid(), value)).unwrap_or_default(),
@@ -201,15 +208,15 @@ impl View {
     }
 
     pub(crate) fn status_digest(&self) -> String {
-        digest(self.uid(), &status_without_bookkeeping(&self.object["status"], &self.kind_config))
+        digest(self.uid(), &status_without_bookkeeping(&self.object["status"], self.kind_config.owned.as_ref()))
     }
 }
 
 fn remembered<K, V: Clone>(
     memo: &Memo<K, V>,
     is_wanted: impl Fn(&K) -> bool,
-    compute: impl FnOnce() -> (K, Result<V, String>),
-) -> Result<V, String> {
+    compute: impl FnOnce() -> (K, Result<V, PlanError>),
+) -> Result<V, PlanError> {
     if let Some((_, known)) = memo.lock().iter().find(|(key, _)| is_wanted(key)) {
         return known.clone();
     }

@@ -24,6 +24,10 @@ pub(crate) struct HandlerMemory {
 }
 
 impl VolatileState {
+    pub(crate) fn new(was_there_at_start: bool) -> Self {
+        Self { was_there_at_start, ..Self::default() }
+    }
+
     pub(crate) fn get(&self, handler: usize) -> HandlerMemory {
         self.memory.iter().find(|(known, _)| *known == handler).map(|(_, memory)| memory.clone()).unwrap_or_default()
     }

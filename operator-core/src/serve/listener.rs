@@ -16,11 +16,11 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-const MOST_CONNECTIONS: usize = 128;
+const MAX_CONNECTIONS: usize = 128;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 /// For the whole of a connection, which carries one request. It ends clients that do not read.
 const LIFETIME: Duration = Duration::from_secs(30);
-const MOST_HEADER_BYTES: usize = 16 * 1024;
+const MAX_HEADER_BYTES: usize = 16 * 1024;
 
 pub(super) struct Listener {
     socket: TcpListener,
@@ -46,13 +46,13 @@ impl Listener {
     {
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-        http.max_buf_size(MOST_HEADER_BYTES).keep_alive(false).half_close(true);
+        http.max_buf_size(MAX_HEADER_BYTES).keep_alive(false).half_close(true);
         let (mut open, mut throttle) = (VecDeque::<AbortOnDropHandle<_>>::new(), LogThrottle::default());
         loop {
             let stream = match self.socket.accept().await {
                 Ok((stream, _)) => stream,
                 Err(error) => {
-                    if throttle.should_log(None) {
+                    if throttle.should_log(()) {
                         tracing::warn!("cannot accept a connection on {}, and keeps trying: {error}", self.address);
                     }
                     // Without a pause this would spin while the process is out of file descriptors.
@@ -62,7 +62,7 @@ impl Listener {
             };
             open.retain(|connection| !connection.is_finished());
             // The oldest gives way. Refusing the newest would let idle clients lock out the kubelet.
-            if open.len() >= MOST_CONNECTIONS {
+            if open.len() >= MAX_CONNECTIONS {
                 open.pop_front();
             }
             let answer = answer.clone();

@@ -1,6 +1,5 @@
 //! The state document: every handler's progress on one object. `docs/state.md` describes the stored form.
 
-use crate::object::json;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -274,12 +273,6 @@ impl Record {
     pub(crate) fn runs_mut(&mut self) -> impl Iterator<Item = &mut Run> {
         [&mut self.run, &mut self.cleanup].into_iter().filter_map(|run| run.as_deref_mut())
     }
-}
-
-/// The fields of a status that hold the document of any operator.
-pub(crate) fn keys_in(status: &Value) -> impl Iterator<Item = &String> {
-    let is_document = |text: &str| text.starts_with(r#"{"v":"#) && text.contains(r#","uid":""#);
-    json::members(status).filter(move |(_, value)| is_document(json::text(value))).map(|(key, _)| key)
 }
 
 #[cfg(test)]

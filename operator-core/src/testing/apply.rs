@@ -2,6 +2,7 @@
 
 use crate::{
     client::{connection::Connection, discovery, error::ApiError, objects::Objects},
+    error::{OperatorError, fatal},
     object::{cached::Key, json, kind::KindRef},
     text::listing,
 };
@@ -16,23 +17,23 @@ pub(crate) async fn apply(
     connection: &Connection,
     namespace: &str,
     mut object: Value,
-) -> Result<(KindRef, Key), String> {
+) -> Result<(KindRef, Key), OperatorError> {
     let (api_version, name) = (json::text(&object["apiVersion"]), json::text(&object["kind"]));
     let listed = match discovery::resources(connection, api_version).await {
         Err(error) if error.is(404) => {
-            return Err(format!(
+            return Err(fatal!(
                 "the cluster has no {api_version}. Correct the apiVersion, or apply its CRD too. A kind of the \
                  operator's own needs #[crd] above its derive"
             ));
         }
-        listed => listed.map_err(|error| error.to_string())?,
+        listed => listed.map_err(|error| fatal!("{error}"))?,
     };
     let kinds = || listed.iter().filter(|resource| !resource.name.contains('/'));
     let found = kinds().find(|resource| resource.kind == name);
     let found = found.ok_or_else(|| {
-        format!("{api_version} has no kind {name}. It has: {}", listing(kinds().map(|resource| &resource.kind)))
+        fatal!("{api_version} has no kind {name}. It has: {}", listing(kinds().map(|resource| &resource.kind)))
     })?;
-    let version = api_version.parse::<GroupVersion>().map_err(|error| error.to_string())?;
+    let version = api_version.parse::<GroupVersion>().map_err(|error| fatal!("{error}"))?;
     let resource = ApiResource::from_gvk_with_plural(&version.with_kind(name), &found.name);
     let kind = KindRef { resource, namespaced: found.namespaced, metadata_only: false };
 
@@ -49,7 +50,7 @@ pub(crate) async fn apply(
         None => request.create(&PostParams::default(), object.to_string().into()),
     };
     let sent = async { objects.parse(connection.send(request.map_err(ApiError::from)?).await?.text()?) };
-    let key = sent.await.map_err(|error| refusal(&error, &kind))?.key.clone();
+    let key = sent.await.map_err(|error| OperatorError(refusal(&error, &kind)))?.key.clone();
     Ok((kind, key))
 }
 
@@ -57,8 +58,8 @@ pub(crate) async fn apply(
 fn refusal(error: &ApiError, kind: &KindRef) -> String {
     let said = error.describe(kind.is_secret());
     match said.split_once("failed to create typed patch object").and_then(|(_, rest)| rest.split_once("): ")) {
-        Some((_, misfit)) => format!(
-            "the object does not fit the schema of {}: {misfit}. Check the field's type, and its name as JSON spells it",
+        Some((_, mismatch)) => format!(
+            "the object does not fit the schema of {}: {mismatch}. Check the field's type, and its name as JSON spells it",
             kind.name()
         ),
         None => said,

@@ -126,7 +126,7 @@ async fn record_failure(
     let typed = match decode(object)? {
         Ok(typed) => typed,
         Err(_) if facts.operation == Operation::Delete => return Ok(None),
-        Err(misfit) => return Err(Error::permanent(misfit.describe(catalog.is_sensitive(kind)))),
+        Err(mismatch) => return Err(Error::permanent(mismatch.describe(catalog.is_sensitive(kind)))),
     };
     let global = state.global(&admitter.origin.needs).await?;
     if !passes(admitter, &selected, &global.states)? {

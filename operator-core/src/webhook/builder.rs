@@ -160,7 +160,7 @@ impl Conversion {
         W: Future<Output = Result<To>> + Send + 'static,
     {
         let function = move |object: &Value, is_sensitive: bool, global: &Global| {
-            let object = decode(object).map_err(|misfit| Error::permanent(misfit.describe(is_sensitive)))?;
+            let object = decode(object).map_err(|mismatch| Error::permanent(mismatch.describe(is_sensitive)))?;
             let work = function(object, A::extract_global(global)?);
             Ok(work.map(|converted| Ok(json::without_nulls(to_value(&converted?)?))).boxed())
         };

@@ -89,7 +89,7 @@ impl Catalog {
             scope: operator.scope.clone(),
             options: options.clone(),
             admitters,
-            conversions: Versions::arrange(converters, operator)?,
+            conversions: Versions::by_kind(converters, operator)?,
             crds: operator.crds.to_vec(),
             sensitive,
         })

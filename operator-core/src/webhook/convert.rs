@@ -3,8 +3,7 @@
 use super::{description::Converter, fragment, state::WebhookState, versions::Versions};
 use crate::{
     error::{Error, Result, catch_panic_async},
-    object::{cached::Key, json, names::is_sdk_key},
-    state::document,
+    object::{bookkeeping::state_fields, cached::Key, json, names::is_sdk_key},
     text::{MESSAGE_LIMIT, shorten},
 };
 use serde::Deserialize;
@@ -92,7 +91,7 @@ impl Versions {
             }
         }
         let mut status = converted["status"].clone();
-        let kept = self.results.iter().chain(document::keys_in(old)).map(String::as_str);
+        let kept = self.results.iter().chain(state_fields(old)).map(String::as_str);
         let conditions = json::items(&old["conditions"]).iter().all(Value::is_object).then_some("conditions");
         for field in kept.chain([operator, "observedGeneration"]).chain(conditions) {
             if let Some(value) = json::get(old, &[field]) {

@@ -17,10 +17,10 @@ use serde_json::json;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const EFFECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The API server takes a moment to follow a configuration, and a write in that moment would pass unseen.
-pub(crate) async fn until_in_force(
+pub(crate) async fn until_in_effect(
     catalog: &Catalog,
     connection: &Connection,
     wanted: bool,
@@ -34,7 +34,7 @@ pub(crate) async fn until_in_force(
             let answer = sent.await.err().map(|error| error.to_string());
             if answer.as_ref().map_or(!wanted, |refusal| wanted && refusal.contains(ECHO)) {
                 break;
-            } else if began.elapsed() > PATIENCE {
+            } else if began.elapsed() > EFFECT_TIMEOUT {
                 return Err(fatal!(
                     "the API server does not follow the webhook configuration ({}). If it runs on another machine, \
                      give the operator a `webhook_url` that it can reach",

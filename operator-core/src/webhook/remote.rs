@@ -56,7 +56,8 @@ impl Remote {
     pub(super) fn failure(&self, verb: &str, error: &ApiError) -> Failure {
         let cure = if error.is(403) { ". Apply the output of `manifests`, in the operator's namespace" } else { "" };
         let reason = error.describe(self.kind == "Secret");
-        Failure { code: error.code(), message: format!("cannot {verb} {self}: {reason}{cure}") }
+        let is_lasting = error.is_rejection() || error.is(404);
+        Failure { code: error.code(), is_lasting, message: format!("cannot {verb} {self}: {reason}{cure}") }
     }
 }
 
@@ -69,21 +70,19 @@ impl fmt::Display for Remote {
 pub(super) struct Failure {
     /// The API server's, if it answered.
     pub(super) code: Option<u16>,
+    /// Trying again will not help until someone acts.
+    pub(super) is_lasting: bool,
     pub(super) message: String,
 }
 
 impl Failure {
     /// A mistake on our side, which trying again does not mend.
-    pub(super) fn lasting(message: String) -> Self {
-        Self { code: Some(400), message }
+    pub(super) fn permanent(message: impl fmt::Display) -> Self {
+        Self { code: None, is_lasting: true, message: message.to_string() }
     }
 
     /// Whether another replica wrote first.
-    pub(super) fn is_lost_race(&self) -> bool {
+    pub(super) fn is_conflict(&self) -> bool {
         self.code == Some(409)
-    }
-
-    pub(super) fn is_lasting(&self) -> bool {
-        matches!(self.code, Some(400 | 403 | 404 | 422))
     }
 }

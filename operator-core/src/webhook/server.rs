@@ -4,7 +4,7 @@ use super::{
     admit,
     configuration::{ECHO, ECHO_PATH},
     state::WebhookState,
-    tls::Identity,
+    tls::identity::Identity,
 };
 use crate::{
     client::log_throttle::LogThrottle,
@@ -31,11 +31,11 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 /// For the handshake, and again for a request's body.
-const PATIENCE: Duration = Duration::from_secs(10);
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the API server keeps an idle connection, so that we never close one that it is about to use.
 const IDLE: Duration = Duration::from_secs(120);
 /// How many connections may be open that have not yet sent a whole request. One more closes the oldest.
-const MOST_STRANGERS: usize = 512;
+const MAX_NEW_CONNECTIONS: usize = 512;
 /// An object and its old version, of up to 3 MiB each.
 const ADMISSION_LIMIT: usize = 8 << 20;
 /// A whole list.
@@ -64,28 +64,30 @@ pub(super) async fn serve(
     state: Arc<WebhookState>,
     closing: CancellationToken,
 ) {
-    let (mut connections, mut strangers, mut throttle) = (JoinSet::new(), VecDeque::new(), LogThrottle::default());
+    let (mut connections, mut new_connections, mut throttle) =
+        (JoinSet::new(), VecDeque::new(), LogThrottle::default());
     while let Some(accepted) = closing.run_until_cancelled(listener.accept()).await {
         while connections.try_join_next().is_some() {}
-        strangers.retain(|new_connection: &NewConnection| !new_connection.known.is_cancelled());
+        new_connections.retain(|new_connection: &NewConnection| !new_connection.known.is_cancelled());
         // An error here is most likely a lack of file descriptors.
-        if (accepted.is_err() || strangers.len() >= MOST_STRANGERS)
-            && let Some(oldest) = strangers.pop_front()
+        if (accepted.is_err() || new_connections.len() >= MAX_NEW_CONNECTIONS)
+            && let Some(oldest) = new_connections.pop_front()
         {
             oldest.dismissed.cancel();
         }
         match accepted {
             Ok((stream, _)) => {
                 let new_connection = NewConnection::default();
-                strangers.push_back(new_connection.clone());
-                let talk = talk(stream, tls.clone(), state.clone(), new_connection.known.clone(), closing.clone());
+                new_connections.push_back(new_connection.clone());
+                let talk =
+                    serve_connection(stream, tls.clone(), state.clone(), new_connection.known.clone(), closing.clone());
                 connections.spawn(async move {
                     let _gone = new_connection.known.drop_guard();
                     new_connection.dismissed.run_until_cancelled(talk).await
                 });
             }
             Err(error) => {
-                if throttle.should_log(None) {
+                if throttle.should_log(()) {
                     tracing::warn!("the webhook server cannot take a connection: {error}");
                 }
                 sleep(Duration::from_millis(10)).await;
@@ -93,14 +95,14 @@ pub(super) async fn serve(
         }
     }
     drop(listener);
-    strangers
+    new_connections
         .iter()
         .filter(|new_connection| !new_connection.known.is_cancelled())
         .for_each(|new_connection| new_connection.dismissed.cancel());
     while connections.join_next().await.is_some() {}
 }
 
-async fn talk(
+async fn serve_connection(
     stream: TcpStream,
     tls: TlsAcceptor,
     state: Arc<WebhookState>,
@@ -108,7 +110,7 @@ async fn talk(
     closing: CancellationToken,
 ) {
     let _ = stream.set_nodelay(true);
-    let stream = match timeout(PATIENCE, tls.accept(stream)).await {
+    let stream = match timeout(READ_TIMEOUT, tls.accept(stream)).await {
         Ok(Ok(stream)) => stream,
         Ok(Err(error)) => return tracing::debug!("a webhook handshake failed: {error}"),
         Err(_) => return,
@@ -154,7 +156,7 @@ async fn read<T: DeserializeOwned>(
     } else if request.body().size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
-    let body = match timeout(PATIENCE, Limited::new(request.into_body(), limit).collect()).await {
+    let body = match timeout(READ_TIMEOUT, Limited::new(request.into_body(), limit).collect()).await {
         Ok(Ok(body)) => body.to_bytes(),
         Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
         Ok(Err(_)) => return Err((StatusCode::BAD_REQUEST, "the body is broken".into())),

@@ -5,7 +5,7 @@ use super::{
     configuration::Route,
     server,
     state::{Dependencies, WebhookState},
-    tls::{Identity, rotation::Rotation},
+    tls::{identity::Identity, rotation::Rotation},
 };
 use crate::{
     error::{OperatorError, fatal},
@@ -16,7 +16,7 @@ use tokio::{net::TcpListener, sync::watch};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 /// What requests under way get when the operator stops.
-const LAST_ANSWERS: Duration = Duration::from_secs(2);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 /// Dropping this ends the server at once.
 pub(crate) struct Serving {
@@ -58,18 +58,18 @@ impl Serving {
             Self { server: AbortOnDropHandle::new(server), closing, supply, _keeper: AbortOnDropHandle::new(rotation) };
         #[cfg(feature = "testing")]
         if options.local.is_some() {
-            super::local::until_in_force(catalog, connection, true).await?;
+            super::local::until_in_effect(catalog, connection, true).await?;
         }
         tracing::info!(%address, "serving webhooks");
         Ok(Some(serving))
     }
 
-    pub(crate) fn supply(&self, dependencies: Dependencies) {
+    pub(crate) fn set_dependencies(&self, dependencies: Dependencies) {
         self.supply.send_replace(dependencies);
     }
 
     pub(crate) async fn stop(self) {
         self.closing.cancel();
-        let _ = tokio::time::timeout(LAST_ANSWERS, self.server).await;
+        let _ = tokio::time::timeout(SHUTDOWN_GRACE, self.server).await;
     }
 }

@@ -24,7 +24,7 @@ pub(super) struct Versions {
 }
 
 impl Versions {
-    pub(super) fn arrange(
+    pub(super) fn by_kind(
         mut converters: Vec<Converter>,
         operator: &OperatorFacts<'_>,
     ) -> Result<Vec<Self>, OperatorError> {

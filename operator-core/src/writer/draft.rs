@@ -1,9 +1,10 @@
 //! An object as the server has it, and the edits that are staged on top.
 
+use super::attempts::AttemptId;
 use crate::{
     client::objects::Endpoint,
     object::{
-        cached::Object,
+        cached::{Object, ParseError},
         conditions,
         json::{self, Difference},
     },
@@ -11,82 +12,79 @@ use crate::{
 use serde_json::Value;
 use std::sync::Arc;
 
-/// Numbers the attempts that stage edits on one draft.
-pub(crate) type AttemptId = usize;
-
 #[derive(Clone)]
-pub(crate) struct Draft {
-    pub(crate) object: Arc<Object>,
-    pub(crate) base: Arc<Value>,
+pub(super) struct Draft {
+    pub(super) object: Arc<Object>,
+    pub(super) base: Arc<Value>,
     /// The base with every edit applied.
-    pub(crate) current: Arc<Value>,
+    pub(super) current: Arc<Value>,
     edits: Vec<Edit>,
     /// How many edits were ever staged.
-    pub(crate) staged: u64,
+    pub(super) staged: u64,
 }
 
 #[derive(Clone)]
 struct Edit {
-    author: AttemptId,
+    attempt: AttemptId,
     serial: u64,
     change: Difference,
 }
 
-/// Someone else changed a list that this author edited.
-pub(crate) struct Clash {
-    pub(crate) author: AttemptId,
-    pub(crate) path: String,
+/// Someone else changed a list that this attempt edited.
+pub(super) struct Clash {
+    pub(super) attempt: AttemptId,
+    pub(super) path: String,
 }
 
 impl Draft {
-    pub(crate) fn new(object: Arc<Object>) -> Result<Self, String> {
+    pub(super) fn new(object: Arc<Object>) -> Result<Self, ParseError> {
         let base = Arc::new(object.value()?);
         Ok(Self { object, current: base.clone(), base, edits: Vec::new(), staged: 0 })
     }
 
-    pub(crate) fn stage(&mut self, author: AttemptId, changes: Vec<Difference>) -> Vec<Clash> {
+    pub(super) fn stage(&mut self, attempt: AttemptId, changes: Vec<Difference>) -> Vec<Clash> {
         let mut fits = true;
         for change in changes {
             fits &= apply(Arc::make_mut(&mut self.current), &change);
             self.staged += 1;
-            self.edits.push(Edit { author, serial: self.staged, change });
+            self.edits.push(Edit { attempt, serial: self.staged, change });
         }
         if fits { Vec::new() } else { self.replay() }
     }
 
     /// Whether any of the first `staged` edits is not stored yet.
-    pub(crate) fn has_edits(&self, staged: u64) -> bool {
+    pub(super) fn has_edits(&self, staged: u64) -> bool {
         self.edits.first().is_some_and(|edit| edit.serial <= staged)
     }
 
-    pub(crate) fn edits_status_alone(&self) -> bool {
+    pub(super) fn edits_status_alone(&self) -> bool {
         self.edits.iter().all(|edit| edit.change.is_of_status())
     }
 
-    pub(crate) fn has_stored_spec(&self) -> bool {
+    pub(super) fn has_stored_spec(&self) -> bool {
         self.edits.iter().all(|edit| edit.change.path.first().is_none_or(|root| root != "spec"))
     }
 
     /// In the order of their first edits.
-    pub(crate) fn authors(&self) -> Vec<AttemptId> {
-        let mut authors = Vec::new();
+    pub(super) fn attempts(&self) -> Vec<AttemptId> {
+        let mut attempts = Vec::new();
         for edit in &self.edits {
-            if !authors.contains(&edit.author) {
-                authors.push(edit.author);
+            if !attempts.contains(&edit.attempt) {
+                attempts.push(edit.attempt);
             }
         }
-        authors
+        attempts
     }
 
     /// Forgets the first `staged` edits, or only those that went to `endpoint`.
-    pub(crate) fn confirm(&mut self, staged: u64, endpoint: Option<Endpoint>) {
+    pub(super) fn confirm(&mut self, staged: u64, endpoint: Option<Endpoint>) {
         let endpoint_of = |edit: &Edit| if edit.change.is_of_status() { Endpoint::Status } else { Endpoint::Main };
         self.edits
             .retain(|edit| edit.serial > staged || endpoint.is_some_and(|endpoint| endpoint != endpoint_of(edit)));
     }
 
     /// Puts the edits on a newer version of the object.
-    pub(crate) fn rebase(&mut self, object: Arc<Object>, base: Arc<Value>) -> Vec<Clash> {
+    pub(super) fn rebase(&mut self, object: Arc<Object>, base: Arc<Value>) -> Vec<Clash> {
         // A write whose reply was lost may have stored them already.
         let current = &self.current;
         self.edits.retain(|edit| json::get(&base, &edit.change.path) != json::get(current, &edit.change.path));
@@ -94,29 +92,29 @@ impl Draft {
         self.replay()
     }
 
-    /// Drops the edits of every author who is not to be kept.
-    pub(crate) fn retain(&mut self, keep: impl Fn(AttemptId) -> bool) -> Vec<Clash> {
-        self.edits.retain(|edit| keep(edit.author));
+    /// Drops the edits of every attempt that is not to be kept.
+    pub(super) fn retain(&mut self, keep: impl Fn(AttemptId) -> bool) -> Vec<Clash> {
+        self.edits.retain(|edit| keep(edit.attempt));
         self.replay()
     }
 
-    /// An author who clashes loses all edits, as the retry will make them again.
+    /// An attempt that clashes loses all edits, as the retry will make them again.
     fn replay(&mut self) -> Vec<Clash> {
         let mut clashes = Vec::new();
         loop {
             self.current = self.base.clone();
             let clashing = self.edits.iter().find(|edit| !apply(Arc::make_mut(&mut self.current), &edit.change));
-            let Some(clash) = clashing.map(|edit| Clash { author: edit.author, path: edit.change.path.join(".") })
+            let Some(clash) = clashing.map(|edit| Clash { attempt: edit.attempt, path: edit.change.path.join(".") })
             else {
                 return clashes;
             };
-            self.edits.retain(|edit| edit.author != clash.author);
+            self.edits.retain(|edit| edit.attempt != clash.attempt);
             clashes.push(clash);
         }
     }
 }
 
-/// Returns false, and changes nothing, if the change would overwrite a list that its author has not seen.
+/// Returns false, and changes nothing, if the change would overwrite a list that its attempt has not seen.
 fn apply(object: &mut Value, change: &Difference) -> bool {
     let live = json::get(object, &change.path);
     let (old, new) = (change.old.as_ref(), change.new.as_ref());
@@ -127,8 +125,8 @@ fn apply(object: &mut Value, change: &Difference) -> bool {
     {
         return true;
     }
-    let is_surprise = live != old && live != new && [old, new].into_iter().flatten().any(Value::is_array);
-    let value = match is_surprise {
+    let has_changed_since = live != old && live != new && [old, new].into_iter().flatten().any(Value::is_array);
+    let value = match has_changed_since {
         false => change.new.clone(),
         true if change.path == conditions::PATH => Some(conditions::merge(live, old, new)),
         true => return false,

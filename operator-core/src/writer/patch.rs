@@ -5,25 +5,36 @@ use crate::{
     client::objects::Endpoint,
     config::kind::{KindConfig, StateLocation},
     object::{
+        bookkeeping::state_fields,
         conditions::{self, Condition, Health},
         json,
+        metadata::other_finalizers,
     },
-    state::document,
 };
 use jiff::Timestamp;
 use serde_json::Value;
 
 /// What the operator itself wants on the object.
 #[derive(Default)]
-pub(crate) struct Bookkeeping {
-    /// The document's text. It goes along with any write to its home.
+pub(crate) struct OwnFields {
+    /// The document's text. It goes along with any write to the same endpoint.
     pub(crate) document: Option<String>,
-    /// And this makes it worth a write of its own.
+    /// The document differs from the stored one, so it is worth a write of its own.
     pub(crate) document_changed: bool,
     pub(crate) finalizer: Option<bool>,
     /// Marks Kopf's state as this object's, so that a copy is not taken for handled.
     pub(crate) takes_over: bool,
+    pub(crate) removes_retry_request: bool,
     pub(crate) readiness: Option<Readiness>,
+    /// Whether the kind has the status subresource.
+    pub(crate) has_subresource: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FlushScope {
+    Everything,
+    /// Leaves out a status write that the end of the reconcile would only repeat.
+    Metadata,
 }
 
 pub(crate) struct Readiness {
@@ -40,26 +51,21 @@ pub(crate) struct Write {
     pub(crate) has_document: bool,
 }
 
-pub(crate) fn next_write(
-    draft: &Draft,
-    kind_config: &KindConfig,
-    has_subresource: bool,
-    book: &Bookkeeping,
-) -> Option<Write> {
-    let mut main = main_patch(draft, kind_config, book);
-    let mut status = status_patch(draft, kind_config, book);
-    if !has_subresource && !status.is_null() {
+pub(super) fn next_write(draft: &Draft, config: &KindConfig, own: &OwnFields) -> Option<Write> {
+    let mut main = main_patch(draft, config, own);
+    let mut status = status_patch(draft, config, own);
+    if !own.has_subresource && !status.is_null() {
         json::set(&mut main, &["status"], Some(status["status"].take()));
         status = Value::Null;
     }
-    let names = &kind_config.names;
-    let ((first, early), (last, mut late), place) = match kind_config.state_location() {
+    let names = &config.names;
+    let ((first, early), (last, mut late), place) = match config.state_location() {
         StateLocation::Status => ((Endpoint::Main, main), (Endpoint::Status, status), vec!["status", &names.operator]),
         _ => ((Endpoint::Status, status), (Endpoint::Main, main), vec!["metadata", "annotations", &names.state]),
     };
-    let has_document = book.document.is_some() && (book.document_changed || !late.is_null());
+    let has_document = own.document.is_some() && (own.document_changed || !late.is_null());
     if has_document {
-        json::set(&mut late, &place, book.document.clone().map(Value::from));
+        json::set(&mut late, &place, own.document.clone().map(Value::from));
     }
     let mut write = match (early.is_null(), late.is_null()) {
         (true, true) => return None,
@@ -75,37 +81,35 @@ pub(crate) fn next_write(
     Some(write)
 }
 
-fn main_patch(draft: &Draft, kind_config: &KindConfig, book: &Bookkeeping) -> Value {
+fn main_patch(draft: &Draft, config: &KindConfig, own: &OwnFields) -> Value {
     let mut patch =
         if draft.edits_status_alone() { Value::Null } else { json::merge_patch(&draft.base, &draft.current) };
     json::set(&mut patch, &["status"], None);
     let metadata = &draft.current["metadata"];
     let finalizers = json::items(&metadata["finalizers"]);
-    let has_own = finalizers.iter().any(|name| *name == kind_config.names.finalizer);
+    let has_own = finalizers.iter().any(|name| *name == config.names.finalizer);
     // The server lets no finalizer onto an object that is going.
-    if let Some(wanted) = book.finalizer.filter(|wanted| !wanted || metadata["deletionTimestamp"].is_null())
-        && (wanted != has_own
-            || finalizers.iter().filter(|name| kind_config.is_our_finalizer(name)).count() > wanted.into())
+    if let Some(wanted) = own.finalizer.filter(|wanted| !wanted || metadata["deletionTimestamp"].is_null())
+        && (wanted != has_own || finalizers.iter().filter(|name| config.is_our_finalizer(name)).count() > wanted.into())
     {
-        let others = finalizers.iter().filter(|name| !kind_config.is_our_finalizer(name)).cloned();
-        let list = others.chain(wanted.then(|| kind_config.names.finalizer.clone().into())).collect();
-        json::set(&mut patch, &["metadata", "finalizers"], Some(list));
+        let mut list = other_finalizers(&draft.current, |name| config.is_our_finalizer(name));
+        list.extend(wanted.then(|| config.names.finalizer.clone().into()));
+        json::set(&mut patch, &["metadata", "finalizers"], Some(list.into()));
     }
-    if book.takes_over && metadata["annotations"][&kind_config.names.taken_over].is_null() {
-        json::set(
-            &mut patch,
-            &["metadata", "annotations", &kind_config.names.taken_over],
-            Some(metadata["uid"].clone()),
-        );
+    if own.takes_over && metadata["annotations"][&config.names.taken_over].is_null() {
+        json::set(&mut patch, &["metadata", "annotations", &config.names.taken_over], Some(metadata["uid"].clone()));
+    }
+    if own.removes_retry_request {
+        json::set(&mut patch, &["metadata", "annotations", &config.names.retry], Some(Value::Null));
     }
     if patch.as_object().is_some_and(|members| members.is_empty()) { Value::Null } else { patch }
 }
 
-fn status_patch(draft: &Draft, kind_config: &KindConfig, book: &Bookkeeping) -> Value {
+fn status_patch(draft: &Draft, config: &KindConfig, own: &OwnFields) -> Value {
     let old = &draft.base["status"];
     let mut new = draft.current["status"].clone();
-    if let Some(owned) = &kind_config.owned {
-        if let Some(readiness) = book.readiness.as_ref().filter(|_| speaks_for_object(old, kind_config)) {
+    if let Some(owned) = &config.owned {
+        if let Some(readiness) = own.readiness.as_ref().filter(|_| owns_ready(old, config)) {
             let generation = draft.base["metadata"]["generation"].as_i64();
             if new.is_null() {
                 new.clone_from(&owned.default_status);
@@ -120,7 +124,7 @@ fn status_patch(draft: &Draft, kind_config: &KindConfig, book: &Bookkeeping) -> 
             }
         }
         // The server refuses a status that lacks a required field.
-        if new != *old || book.document_changed {
+        if new != *old || own.document_changed {
             let defaults = if new.is_null() { &owned.default_status } else { &owned.required_status };
             json::fill(&mut new, defaults);
         }
@@ -132,6 +136,6 @@ fn status_patch(draft: &Draft, kind_config: &KindConfig, book: &Bookkeeping) -> 
 }
 
 /// Of several operators that claim one CRD, the first by name keeps `Ready`, or they would fight over it.
-fn speaks_for_object(status: &Value, kind_config: &KindConfig) -> bool {
-    document::keys_in(status).all(|other| *other >= kind_config.names.operator)
+fn owns_ready(status: &Value, config: &KindConfig) -> bool {
+    state_fields(status).all(|other| *other >= config.names.operator)
 }

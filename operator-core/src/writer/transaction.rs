@@ -1,131 +1,161 @@
-//! The state of one object while it is worked on: its draft, its document, and who staged what. No I/O.
+//! One object while it is worked on: its draft, its state document, and the attempts that change them.
+//!
+//! There is no I/O, clock or randomness here. The fields are private to this folder, and only
+//! [`ObjectWriter`](super::object_writer::ObjectWriter) holds a transaction.
 
 mod attempts;
-mod writes;
+pub(super) mod writes;
 
-use super::draft::Draft;
+use super::{
+    attempts::{AttemptRecord, Notice, Now},
+    draft::Draft,
+    saved::{SavedDocument, SavedState},
+};
 use crate::{
-    context::kind::KindContext,
-    object::{cached::Object, conditions::Health, secrets::Secrets},
+    config::{kind::KindConfig, settings::Backoff, values::Values},
+    object::{
+        cached::{Object, ParseError},
+        conditions::Health,
+        metadata::has_finalizer,
+        secrets::Secrets,
+    },
     plan::{
         self, Plan,
+        error::LoadError,
         input::{PlanInput, Presence},
-        load::Loaded,
+        load::{load, stored_text},
+        takeover,
         view::View,
         volatile::VolatileState,
     },
-    state::document::Document,
-    time,
+    state::document::{Document, Progress},
 };
-use attempts::Authorship;
-use std::sync::Arc;
-use tokio::time::Instant;
-pub(crate) use writes::{Prepared, Scope};
+use std::{mem::take, sync::Arc};
 
-pub(crate) struct Transaction {
-    context: Arc<KindContext>,
-    pub(crate) role: Role,
-    pub(crate) draft: Draft,
-    pub(crate) document: Document,
-    /// What the object has in the document's home.
+pub(super) struct Transaction {
+    config: Arc<KindConfig>,
+    states: Values,
+    backoff: Backoff,
+    mode: WriteMode,
+    presence: Presence,
+    draft: Draft,
+    document: Document,
+    /// The document that the object has.
     stored: Option<Document>,
-    /// The text of a document whose write may have arrived unconfirmed.
+    /// The text of the document in our last write, which may have arrived although its reply did not.
     sent: Option<String>,
-    pub(crate) volatile: VolatileState,
-    pub(crate) presence: Presence,
-    /// Whether the next write should add or remove our finalizer.
-    pub(crate) finalizer: Option<bool>,
-    pub(crate) dirty_since: Option<Instant>,
-    /// The versions that our writes made.
-    pub(crate) versions: Vec<u64>,
+    volatile: VolatileState,
+    attempts: Vec<AttemptRecord>,
+    /// Whether the next write adds or removes our finalizer.
+    finalizer: Option<bool>,
+    /// Whether the next write removes the annotation of a `retry` request that has been carried out.
+    removes_retry_request: bool,
+    /// There may be something to write.
+    is_dirty: bool,
     /// Something has happened that the last plan did not foresee.
-    pub(crate) needs_replan: bool,
-    authors: Vec<Authorship>,
-    /// Of a Secret: every value that a handler can have got from this ledger.
-    pub(crate) secrets: Secrets,
+    needs_replan: bool,
+    has_children: bool,
+    /// Of a Secret: every value that a handler can have got from this transaction.
+    secrets: Secrets,
+    notices: Vec<Notice>,
     view: Option<Arc<View>>,
-    verdict: Option<Verdict>,
+    summary: Option<PlanSummary>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Role {
-    /// Keeps the document, the finalizer and `Ready`.
+enum WriteMode {
+    /// Writes the handlers' edits, the document, the finalizer and `Ready`.
     Full,
-    /// Writes only what its handler stages. The document is scratch paper.
+    /// Writes only the handlers' edits and the finalizer. The document stays in memory.
     EditsOnly,
     /// The document cannot be read, so only `Ready` is written.
-    Parked(String),
+    Parked(LoadError),
 }
 
 /// What the last plan means for `Ready`.
 #[derive(Clone)]
-struct Verdict {
+struct PlanSummary {
     health: Health,
     message: String,
     /// All that is due would come up again after a restart anyway.
     is_routine: bool,
 }
 
+/// What the object has lost since the last transaction, to a client like `kubectl replace`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Wiped {
+    pub(crate) state: bool,
+    pub(crate) finalizer: bool,
+}
+
+/// What a plan must know that is neither on the object nor in its state.
+#[derive(Default)]
+pub(crate) struct Surroundings {
+    pub(crate) has_children: bool,
+    /// A timer, daemon or event handler has made a child that only we can remove.
+    pub(crate) has_unrecorded_children: bool,
+    /// The handlers for which something that they read has changed.
+    pub(crate) woken: Vec<usize>,
+    /// By handler, how the last run of a timer or daemon failed, if it did.
+    pub(crate) background: Vec<(usize, Option<Progress>)>,
+}
+
+/// The transaction at one moment.
+pub(crate) struct Snapshot {
+    pub(crate) object: Arc<Object>,
+    /// The object with all staged edits.
+    pub(crate) view: Arc<View>,
+    pub(crate) presence: Presence,
+    /// A handler has matched the object, now or earlier.
+    pub(crate) is_claimed: bool,
+    /// There may be children that the garbage collector cannot remove by itself.
+    pub(crate) tracks_children: bool,
+    pub(crate) orphans_children: bool,
+    /// Our first write will take the object over from Kopf.
+    pub(crate) begins_takeover: bool,
+}
+
 impl Transaction {
-    pub(crate) fn new(
-        context: &Arc<KindContext>,
-        role: Role,
-        draft: Draft,
-        loaded: Option<Loaded>,
+    /// A transaction that stores no document, for timers, daemons and event handlers.
+    pub(super) fn edits_only(
+        config: &Arc<KindConfig>,
+        states: &Values,
+        backoff: Backoff,
+        object: Arc<Object>,
         presence: Presence,
-    ) -> Self {
-        let (document, stored) =
-            loaded.map_or_else(|| (Document::new(&draft.object.uid), None), |loaded| (loaded.document, loaded.stored));
+    ) -> Result<Self, ParseError> {
         let mut transaction = Self {
-            context: context.clone(),
-            role,
-            draft,
-            document,
-            stored,
+            config: config.clone(),
+            states: states.clone(),
+            backoff,
+            mode: WriteMode::EditsOnly,
+            presence,
+            document: Document::new(&object.uid),
+            draft: Draft::new(object)?,
+            stored: None,
             sent: None,
             volatile: VolatileState::default(),
-            presence,
+            attempts: Vec::new(),
             finalizer: None,
-            dirty_since: None,
-            versions: Vec::new(),
+            removes_retry_request: false,
+            is_dirty: false,
             needs_replan: false,
-            authors: Vec::new(),
+            has_children: false,
             secrets: Secrets::default(),
+            notices: Vec::new(),
             view: None,
-            verdict: None,
+            summary: None,
         };
-        transaction.note_old_secrets();
-        transaction.note_secrets();
-        transaction
+        transaction.learn_secrets();
+        Ok(transaction)
     }
 
-    pub(crate) fn object(&self) -> Arc<Object> {
-        self.draft.object.clone()
-    }
-
-    /// The object with all staged edits.
-    pub(crate) fn view(&mut self) -> Arc<View> {
-        let (kind_config, draft) = (&self.context.kind_config, &self.draft);
-        self.view.get_or_insert_with(|| View::new(kind_config, draft.current.clone(), draft.has_stored_spec())).clone()
-    }
-
-    fn draft_changed(&mut self) {
-        (self.view, self.verdict) = (None, None);
-    }
-
-    /// Call after each change of the draft.
-    fn note_secrets(&mut self) {
-        if self.context.kind_config.kind.is_secret() {
-            self.secrets.learn(&self.draft.base);
-            self.secrets.learn(&self.draft.current);
-        }
-    }
-
-    /// `Change` and `Diff` show the values in the baselines.
-    fn note_old_secrets(&mut self) {
-        if !self.context.kind_config.kind.is_secret() {
+    /// Gives a transaction that stores no document one to go on from.
+    pub(super) fn set_document(&mut self, document: Document) {
+        self.document = document;
+        if !self.config.kind.is_secret() {
             return;
         }
+        // `Change` and `Diff` show the values in the baselines.
         for (path, baseline) in self.document.handlers.values().flat_map(|record| &record.seen) {
             match &baseline.value {
                 Some(essence) if path.is_empty() => self.secrets.learn(essence),
@@ -135,46 +165,157 @@ impl Transaction {
         }
     }
 
-    pub(crate) fn plan(&mut self) -> Plan {
-        let (mut document, mut volatile) = (std::mem::take(&mut self.document), std::mem::take(&mut self.volatile));
-        let plan = self.plan_with(&mut document, &mut volatile);
+    /// Makes this the transaction that keeps the object's state, going on from `saved`.
+    pub(super) fn load(&mut self, saved: &mut SavedState, now: Now) -> Wiped {
+        let (object, base) = (self.object(), self.draft.base.clone());
+        let loaded = match load(&self.config, &base, saved.document_text(&object, &self.config).as_deref(), now.time) {
+            Ok(loaded) => loaded,
+            Err(error) => {
+                self.mode = WriteMode::Parked(error);
+                return Wiped::default();
+            }
+        };
+        (self.mode, self.stored, self.volatile) = (WriteMode::Full, loaded.stored, take(&mut saved.volatile));
+        self.set_document(loaded.document);
+        self.document.orphan |= object.orphaning;
+        let finalizer = saved.was_held && !object.terminating && !has_finalizer(&base, &self.config.names.finalizer);
+        Wiped { state: loaded.wiped, finalizer }
+    }
+
+    /// Ends the transaction.
+    pub(super) fn save(&mut self, saved: &mut SavedState) {
+        if !self.is_full() {
+            return;
+        }
+        let is_worth_keeping = !self.document.unclaimed || !self.document.is_blank();
+        saved.document = is_worth_keeping.then(|| {
+            let text = self.document.to_text();
+            let is_stored = stored_text(&self.config, &self.draft.base, self.config.state_location()) == Some(&text);
+            if is_stored { SavedDocument::On(self.object()) } else { SavedDocument::Text(text.into()) }
+        });
+        saved.volatile = take(&mut self.volatile);
+        saved.was_held = has_finalizer(&self.draft.base, &self.config.names.finalizer);
+    }
+
+    fn is_full(&self) -> bool {
+        matches!(self.mode, WriteMode::Full)
+    }
+
+    fn is_taking_over(&self) -> bool {
+        self.is_full()
+            && !self.document.unclaimed
+            && !self.config.in_memory
+            && takeover::applies(&self.config, &self.draft.base)
+    }
+
+    pub(super) fn parked(&self) -> Option<LoadError> {
+        if let WriteMode::Parked(error) = &self.mode { Some(error.clone()) } else { None }
+    }
+
+    pub(super) fn object(&self) -> Arc<Object> {
+        self.draft.object.clone()
+    }
+
+    pub(super) fn document(&self) -> &Document {
+        &self.document
+    }
+
+    /// The object with all staged edits.
+    pub(super) fn view(&mut self) -> Arc<View> {
+        let (config, draft) = (&self.config, &self.draft);
+        self.view.get_or_insert_with(|| View::new(config, draft.current.clone(), draft.has_stored_spec())).clone()
+    }
+
+    pub(super) fn snapshot(&mut self) -> Snapshot {
+        let is_marked = !self.draft.base["metadata"]["annotations"][&self.config.names.taken_over].is_null();
+        Snapshot {
+            object: self.object(),
+            view: self.view(),
+            presence: self.presence,
+            is_claimed: !self.document.unclaimed,
+            tracks_children: self.document.children,
+            orphans_children: self.document.orphan,
+            begins_takeover: self.is_taking_over() && !is_marked,
+        }
+    }
+
+    pub(super) fn is_dirty(&self) -> bool {
+        self.is_dirty
+    }
+
+    pub(super) fn needs_replan(&self) -> bool {
+        self.needs_replan
+    }
+
+    pub(super) fn take_notices(&mut self) -> Vec<Notice> {
+        take(&mut self.notices)
+    }
+
+    /// `text` without the object's Secret data, and of a bounded size.
+    pub(super) fn redact_and_shorten(&self, text: String) -> String {
+        self.secrets.redact_and_shorten(text)
+    }
+
+    /// Call this after each change of the draft.
+    fn learn_secrets(&mut self) {
+        if self.config.kind.is_secret() {
+            self.secrets.learn(&self.draft.base);
+            self.secrets.learn(&self.draft.current);
+        }
+    }
+
+    pub(super) fn plan(&mut self, surroundings: Surroundings, now: Now) -> Plan {
+        self.has_children = surroundings.has_children;
+        self.document.children |= surroundings.has_unrecorded_children;
+        for handler in surroundings.woken {
+            self.volatile.update(handler, |memory| memory.woken = true);
+        }
+        for (handler, failure) in surroundings.background {
+            self.document.record(&self.config.handlers[handler].id).background = failure.map(Box::new);
+        }
+        let (mut document, mut volatile) = (take(&mut self.document), take(&mut self.volatile));
+        let plan = self.plan_on(&mut document, &mut volatile, now);
         (self.document, self.volatile, self.needs_replan) = (document, volatile, false);
         plan
     }
 
-    fn plan_with(&mut self, document: &mut Document, volatile: &mut VolatileState) -> Plan {
+    fn plan_on(&mut self, document: &mut Document, volatile: &mut VolatileState, now: Now) -> Plan {
         let view = self.view();
-        let cluster = &self.context.cluster;
-        let situation = PlanInput {
+        let input = PlanInput {
             view: &view,
             presence: self.presence,
-            has_children: !self.context.children_of(&self.draft.object.key).is_empty(),
-            states: &cluster.states,
-            backoff: &cluster.settings.backoff,
-            now: time::now(),
+            has_children: self.has_children,
+            states: &self.states,
+            backoff: &self.backoff,
+            now: now.time,
         };
-        let plan = plan::plan(&situation, document, volatile);
+        let plan = plan::plan(&input, document, volatile);
         let (health, message) = plan.health(&view);
         let is_routine = plan.due().all(|job| !job.purpose.outlives_process());
-        self.verdict = Some(Verdict { health, message, is_routine });
+        self.summary = Some(PlanSummary { health, message, is_routine });
         plan
     }
 
-    /// Planning on copies, because an attempt may be under way.
-    fn verdict(&mut self) -> Option<Verdict> {
-        if self.verdict.is_none() {
-            self.plan_with(&mut self.document.clone(), &mut self.volatile.clone());
+    /// Records that there are children which only we can remove, and asks for the finalizer. Returns whether both
+    /// are stored already.
+    pub(super) fn track_children(&mut self) -> bool {
+        let is_stored = self.config.in_memory || self.stored.as_ref().is_some_and(|stored| stored.children);
+        if self.document.children && is_stored && (self.view().is_held() || self.draft.object.terminating) {
+            return true;
         }
-        self.verdict.clone()
+        (self.document.children, self.finalizer) = (true, (!self.config.in_memory).then_some(true));
+        false
     }
 
-    pub(crate) fn has_stored_children(&self) -> bool {
-        self.document.children
-            && (self.context.kind_config.in_memory || self.stored.as_ref().is_some_and(|stored| stored.children))
+    /// The object was deleted with `--cascade=orphan`.
+    pub(super) fn orphan_children(&mut self) {
+        self.document.orphan = true;
     }
 
-    /// Puts off restoring a wiped document until there is something new to store.
-    pub(crate) fn pretend_stored(&mut self) {
-        self.stored = Some(self.document.stored_form());
+    pub(super) fn untrack_children(&mut self) {
+        self.document.children = false;
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,7 +2,6 @@
 //!
 //! `known` is always a list of old schemas that the value passed: the field's own, and the branches assumed so far.
 
-use super::is_subset;
 use crate::object::json::{items, members, text};
 use serde_json::Value;
 
@@ -82,4 +81,8 @@ fn field<'a>(known: &[&'a Value], name: &str) -> Vec<&'a Value> {
 /// A field that was not declared is taken to have no stored values.
 fn is_new_field(known: &[&Value], name: &str) -> bool {
     field(known, name).iter().all(|old| old.is_null())
+}
+
+pub(super) fn is_subset(part: &Value, whole: &Value) -> bool {
+    items(part).iter().all(|item| items(whole).contains(item))
 }

@@ -1,6 +1,9 @@
 //! Compares two structural schemas, field by field.
 
-use super::{Report, checks, keys};
+use super::{
+    checks,
+    report::{Report, keys},
+};
 use crate::object::json::{items, text};
 use serde_json::Value;
 

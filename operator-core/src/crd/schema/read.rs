@@ -1,7 +1,8 @@
 //! Reads JSON Schema 2020-12, as schemars writes it, into a [`Shape`].
 
 use super::{
-    Path, defaults,
+    defaults,
+    error::{Path, SchemaError},
     shape::{Kind, LIMITS, Shape},
     union::union,
 };
@@ -24,7 +25,7 @@ const EXTENSIONS: [(&str, &str); 5] = [
     ("x-kubernetes-struct-type", "x-kubernetes-map-type"),
 ];
 
-pub(super) fn shape(root: &schemars::Schema) -> Result<Shape, String> {
+pub(super) fn shape(root: &schemars::Schema) -> Result<Shape, SchemaError> {
     // The root's title is the name of the type, not a heading from its doc comment.
     let mut schema = root.clone();
     let name = schema.remove("title").unwrap_or_default();
@@ -39,7 +40,7 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     /// `flattened` says that the schema adds members to an object that is declared around it.
-    fn read(&mut self, schema: &'a Value, path: &Path, flattened: bool) -> Result<Shape, String> {
+    fn read(&mut self, schema: &'a Value, path: &Path, flattened: bool) -> Result<Shape, SchemaError> {
         let mut shape = keywords(schema);
         // They are not the user's words, and would take one pod template past the size that `kubectl apply` can store.
         if self.open.last().is_some_and(|(_, name)| is_built_in(name)) {
@@ -50,9 +51,10 @@ impl<'a> Reader<'a> {
         let adds_members = flattened || shape.kinds_but_null() == [Kind::Object];
         if let Some(reference) = schema["$ref"].as_str() {
             let name = reference.rsplit('/').next().unwrap_or(reference);
-            let target = self.root.pointer(reference).ok_or_else(|| {
-                format!("{path} refers to `{reference}`, which is not in the schema; correct its `JsonSchema` impl")
-            })?;
+            let target = self
+                .root
+                .pointer(reference)
+                .ok_or_else(|| SchemaError::UnknownReference { path: path.clone(), reference: reference.into() })?;
             shape.refine(self.definition(reference, name, target, path, adds_members)?);
         }
         for part in items(&schema["allOf"]) {
@@ -69,7 +71,7 @@ impl<'a> Reader<'a> {
         if flattened { as_members(shape, schema, path) } else { Ok(shape) }
     }
 
-    fn read_children(&mut self, shape: &mut Shape, schema: &'a Value, path: &Path) -> Result<(), String> {
+    fn read_children(&mut self, shape: &mut Shape, schema: &'a Value, path: &Path) -> Result<(), SchemaError> {
         for (name, property) in members(&schema["properties"]) {
             shape.properties.insert(name.clone(), self.read(property, &path.field(name), false)?);
         }
@@ -89,7 +91,7 @@ impl<'a> Reader<'a> {
         &mut self,
         schemas: impl Iterator<Item = &'a Value>,
         path: &Path,
-    ) -> Result<Option<Box<Shape>>, String> {
+    ) -> Result<Option<Box<Shape>>, SchemaError> {
         let schemas = schemas.filter(|schema| !matches!(schema, Value::Null | Value::Bool(false)));
         let shapes = schemas.map(|schema| self.read(schema, path, false)).collect::<Result<Vec<_>, _>>()?;
         if shapes.is_empty() { Ok(None) } else { union(shapes, false, path).map(Box::new).map(Some) }
@@ -102,12 +104,9 @@ impl<'a> Reader<'a> {
         schema: &'a Value,
         path: &Path,
         flattened: bool,
-    ) -> Result<Shape, String> {
+    ) -> Result<Shape, SchemaError> {
         if let Some((_, name)) = self.open.iter().find(|(open, _)| *open == reference) {
-            return Err(format!(
-                "{path} makes the type `{name}` contain itself, which a CRD cannot express; put \
-                 `#[schemars(with = \"serde_json::Value\")]` on that field to store it unchecked"
-            ));
+            return Err(SchemaError::Recursive { path: path.clone(), name: (*name).into() });
         }
         self.open.push((reference, name));
         let mut shape = self.read(schema, path, flattened)?;
@@ -195,7 +194,7 @@ fn read_format(shape: &mut Shape, format: &str) {
 }
 
 /// What serde makes of a value that is flattened into an object, where schemars describes it standing alone.
-fn as_members(shape: Shape, schema: &Value, path: &Path) -> Result<Shape, String> {
+fn as_members(shape: Shape, schema: &Value, path: &Path) -> Result<Shape, SchemaError> {
     let object = Shape::of([Kind::Object]);
     if schema.as_object().is_some_and(serde_json::Map::is_empty) {
         // The `None` of a flattened `Option` of an enum.

@@ -13,7 +13,7 @@ fn of<T: JsonSchema>() -> Value {
 }
 
 fn error_of<T: JsonSchema>() -> String {
-    structural(&schema_for!(T)).unwrap_err()
+    structural(&schema_for!(T)).unwrap_err().to_string()
 }
 
 #[derive(Serialize, KubeSchema)]
@@ -213,7 +213,9 @@ fn a_recursive_type_is_named_with_its_field() {
 
 #[test]
 fn a_malformed_schema_does_not_panic() {
-    assert!(structural(&json_schema!({"$ref": "#/$defs/Missing"})).unwrap_err().contains("`#/$defs/Missing`"));
+    assert!(
+        structural(&json_schema!({"$ref": "#/$defs/Missing"})).unwrap_err().to_string().contains("`#/$defs/Missing`")
+    );
     let junk = json_schema!({"type": 1, "oneOf": [], "anyOf": [1, false], "properties": {"a": []}, "required": [1]});
     assert!(structural(&junk).is_ok());
 }

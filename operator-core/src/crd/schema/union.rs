@@ -1,14 +1,14 @@
 //! One shape for several: the variants of an enum, or the positions of a tuple.
 
 use super::{
-    Path,
+    error::{Path, SchemaError},
     shape::{Choice, Kind, LIMITS, Shape, by_tightness},
 };
 use crate::object::json::text;
 use serde_json::Value;
 
 /// The shape of a value that fits one of `branches`.
-pub(super) fn union(branches: Vec<Shape>, exclusive: bool, path: &Path) -> Result<Shape, String> {
+pub(super) fn union(branches: Vec<Shape>, exclusive: bool, path: &Path) -> Result<Shape, SchemaError> {
     let nullable = branches.iter().any(|branch| branch.can_be(Kind::Null));
     let mut branches = distinct(branches.into_iter().filter(|branch| !branch.kinds_but_null().is_empty()));
     if exclusive {
@@ -20,7 +20,7 @@ pub(super) fn union(branches: Vec<Shape>, exclusive: bool, path: &Path) -> Resul
     Ok(shape)
 }
 
-fn choose(mut branches: Vec<Shape>, exclusive: bool, path: &Path) -> Result<Shape, String> {
+fn choose(mut branches: Vec<Shape>, exclusive: bool, path: &Path) -> Result<Shape, SchemaError> {
     let rules: Vec<_> = branches.iter_mut().flat_map(take_rules_of_tagged_variant).collect();
     let mut shape = widen(&branches.iter().collect::<Vec<_>>(), path)?;
     shape.rules.extend(rules);
@@ -41,7 +41,7 @@ fn choose(mut branches: Vec<Shape>, exclusive: bool, path: &Path) -> Result<Shap
 }
 
 /// The tightest skeleton that holds the values of all `shapes`.
-fn widen(shapes: &[&Shape], path: &Path) -> Result<Shape, String> {
+fn widen(shapes: &[&Shape], path: &Path) -> Result<Shape, SchemaError> {
     let kinds = shapes.iter().flat_map(|shape| shape.kinds.iter().copied());
     let mut wide = Shape::of(kinds);
     let shapes = distinct(shapes.iter().copied().filter(|shape| !shape.kinds_but_null().is_empty()));
@@ -50,10 +50,12 @@ fn widen(shapes: &[&Shape], path: &Path) -> Result<Shape, String> {
     }
     let anything = shapes.iter().any(|shape| shape.is_any());
     wide.rules = match shared(&shapes, |shape| &shape.rules) {
-        _ if anything && shapes.iter().copied().any(Shape::has_rules) => return Err(rule_of_one_variant(path)),
+        _ if anything && shapes.iter().copied().any(Shape::has_rules) => {
+            return Err(SchemaError::RuleOfOneVariant(path.clone()));
+        }
         Some(rules) => rules.clone(),
         None if shapes.is_empty() => Vec::new(),
-        None => return Err(rule_of_one_variant(path)),
+        None => return Err(SchemaError::RuleOfOneVariant(path.clone())),
     };
     describe(&mut wide, &shapes);
     wide.default = shared(&shapes, |shape| &shape.default).cloned().flatten();
@@ -76,7 +78,7 @@ fn widen(shapes: &[&Shape], path: &Path) -> Result<Shape, String> {
     Ok(wide)
 }
 
-fn widen_members(wide: &mut Shape, objects: &[&Shape], path: &Path) -> Result<(), String> {
+fn widen_members(wide: &mut Shape, objects: &[&Shape], path: &Path) -> Result<(), SchemaError> {
     wide.others = widen_some(objects.iter().filter_map(|object| object.others.as_deref()), &path.field("*"))?;
     wide.required = objects.iter().map(|object| object.required.clone()).reduce(|a, b| &a & &b).unwrap_or_default();
     for name in distinct(objects.iter().flat_map(|object| object.properties.keys())) {
@@ -90,7 +92,7 @@ fn widen_members(wide: &mut Shape, objects: &[&Shape], path: &Path) -> Result<()
     Ok(())
 }
 
-fn widen_some<'a>(shapes: impl Iterator<Item = &'a Shape>, path: &Path) -> Result<Option<Box<Shape>>, String> {
+fn widen_some<'a>(shapes: impl Iterator<Item = &'a Shape>, path: &Path) -> Result<Option<Box<Shape>>, SchemaError> {
     let shapes: Vec<_> = shapes.collect();
     if shapes.is_empty() { Ok(None) } else { widen(&shapes, path).map(Box::new).map(Some) }
 }
@@ -152,13 +154,6 @@ fn cel_field(name: &str) -> String {
         return format!("__{name}__");
     }
     name.replace("__", "__underscores__").replace('.', "__dot__").replace('-', "__dash__").replace('/', "__slash__")
-}
-
-fn rule_of_one_variant(path: &Path) -> String {
-    format!(
-        "{path} has a CEL rule for only some of the variants that share it, and the server would apply it to all; \
-         give each variant the same rule or a field name of its own, or move the rule to the struct around the enum"
-    )
 }
 
 /// The part that all `shapes` agree on.

@@ -1,7 +1,7 @@
 //! Writes a [`Shape`] in the part of OpenAPI v3 that the API server accepts.
 
 use super::{
-    Path,
+    error::{Path, SchemaError},
     shape::{Choice, Kind, Shape},
 };
 use serde_json::{Map, Value, json};
@@ -30,7 +30,7 @@ fn declared(shape: &Shape) -> Declared {
     }
 }
 
-pub(super) fn skeleton(shape: &Shape, path: &Path) -> Result<Value, String> {
+pub(super) fn skeleton(shape: &Shape, path: &Path) -> Result<Value, SchemaError> {
     let mut schema = value_checks(shape, &Shape::any());
     let mut put = |keyword: &str, value: Option<Value>| schema.extend(value.map(|value| (keyword.to_owned(), value)));
     match declared(shape) {
@@ -38,10 +38,7 @@ pub(super) fn skeleton(shape: &Shape, path: &Path) -> Result<Value, String> {
         Declared::IntOrString => put("x-kubernetes-int-or-string", Some(true.into())),
         Declared::Untyped if !shape.has_rules() => put(PRESERVE, Some(true.into())),
         Declared::Untyped => {
-            return Err(format!(
-                "{path} has values of several JSON types, and the server runs no CEL rule on or inside such a field; \
-                 give it a single type (an enum gets one from `#[serde(tag = \"type\")]`), or remove the rule"
-            ));
+            return Err(SchemaError::RuleOnUntyped(path.clone()));
         }
     }
     let legend = Some(shape.legend.join("\n")).filter(|legend| !legend.is_empty());
@@ -55,7 +52,7 @@ pub(super) fn skeleton(shape: &Shape, path: &Path) -> Result<Value, String> {
     put("x-kubernetes-validations", (!shape.rules.is_empty()).then(|| shape.rules.clone().into()));
 
     let properties = shape.properties.iter().map(|(name, own)| Ok((name.clone(), skeleton(own, &path.field(name))?)));
-    let properties = properties.collect::<Result<Schema, String>>()?;
+    let properties = properties.collect::<Result<Schema, SchemaError>>()?;
     put("properties", (!properties.is_empty()).then(|| properties.into()));
     match shape.others.as_deref() {
         // The server allows no `additionalProperties` beside `properties`.

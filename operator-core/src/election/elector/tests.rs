@@ -57,7 +57,7 @@ async fn candidate(server: &Arc<Mutex<Server>>, name: &'static str, priority: i3
 async fn leader_and_standby(priority: i32) -> (Arc<Mutex<Server>>, Elector, Elector) {
     let server = Arc::default();
     let (mut leader, standby) = (candidate(&server, "leader", 0).await, candidate(&server, "standby", priority).await);
-    leader.win().await;
+    leader.acquire().await;
     (server, leader, standby)
 }
 
@@ -66,7 +66,7 @@ async fn assert_stable(leader: &mut Elector, standby: &mut Elector) {
     let outranked = CancellationToken::new();
     tokio::select! {
         () = leader.hold(&outranked) => panic!("the leader lost the Lease"),
-        () = standby.win() => panic!("the standby won"),
+        () = standby.acquire() => panic!("the standby won"),
         () = sleep(Duration::from_secs(60)) => {}
     }
 }
@@ -76,7 +76,7 @@ async fn one_of_two_that_start_together_wins() {
     let server = Arc::default();
     let (mut a, mut b) = (candidate(&server, "a", 0).await, candidate(&server, "b", 0).await);
     let limit = Duration::from_secs(5);
-    let (a, b) = tokio::join!(timeout(limit, a.win()), timeout(limit, b.win()));
+    let (a, b) = tokio::join!(timeout(limit, a.acquire()), timeout(limit, b.acquire()));
     assert_ne!(a.is_ok(), b.is_ok());
 }
 
@@ -92,7 +92,7 @@ async fn a_leader_that_is_cut_off_stops_five_seconds_before_the_next_starts() {
             cut.elapsed()
         },
         async {
-            standby.win().await;
+            standby.acquire().await;
             cut.elapsed()
         }
     );
@@ -125,9 +125,9 @@ async fn a_higher_priority_waits_for_the_holder_to_yield_and_then_comes_first() 
     let (_server, mut leader, mut claimant) = leader_and_standby(1).await;
     assert_stable(&mut leader, &mut claimant).await;
     assert!(leader.state.outranked_by(Instant::now()).is_some());
-    leader.resign().await;
-    assert!(timeout(Duration::from_secs(5), leader.win()).await.is_err());
-    timeout(Duration::from_secs(1), claimant.win()).await.unwrap();
+    leader.release().await;
+    assert!(timeout(Duration::from_secs(5), leader.acquire()).await.is_err());
+    timeout(Duration::from_secs(1), claimant.acquire()).await.unwrap();
     assert_stable(&mut claimant, &mut leader).await;
 }
 
@@ -135,7 +135,7 @@ async fn a_higher_priority_waits_for_the_holder_to_yield_and_then_comes_first() 
 async fn a_claimant_that_leaves_takes_its_claim_along() {
     let (_server, mut leader, mut claimant) = leader_and_standby(1).await;
     assert_stable(&mut leader, &mut claimant).await;
-    claimant.resign().await;
-    leader.resign().await;
-    timeout(Duration::from_secs(1), leader.win()).await.unwrap();
+    claimant.release().await;
+    leader.release().await;
+    timeout(Duration::from_secs(1), leader.acquire()).await.unwrap();
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::object::json::tests::any_json;
+use crate::object::{bookkeeping::state_fields, json::tests::any_json};
 use proptest::{
     collection::{btree_map, btree_set},
     option,
@@ -116,7 +116,7 @@ proptest! {
         // Unlike `==`, this sees the passive fields.
         prop_assert_eq!(format!("{read:?}"), format!("{document:?}"));
         prop_assert_eq!(Document::parse(&text, "a-copy"), Ok(None));
-        prop_assert_eq!(keys_in(&serde_json::json!({"operator": text})).count(), 1);
+        prop_assert_eq!(state_fields(&serde_json::json!({"operator": text})).count(), 1);
     }
 
     #[test]

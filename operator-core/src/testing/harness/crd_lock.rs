@@ -1,6 +1,10 @@
 //! A cluster has one definition of a CRD, so the tests that disagree on it take turns.
 
-use crate::{object::json, testing::polling::Polling};
+use crate::{
+    error::{OperatorError, fatal},
+    object::json,
+    testing::polling::Polling,
+};
 use parking_lot::Mutex;
 use serde_json::Value;
 use std::time::Duration;
@@ -23,7 +27,7 @@ struct Claim {
 }
 
 impl Claim {
-    fn is_rival(&self, other: &Self) -> bool {
+    fn conflicts_with(&self, other: &Self) -> bool {
         (&self.cluster, &self.crd) == (&other.cluster, &other.crd)
             && self.test != other.test
             && (self.definition.is_none() || self.definition != other.definition)
@@ -36,7 +40,7 @@ impl CrdLock {
     }
 
     /// Waits until no other test has these CRDs in another form, or has the `converted` ones at all.
-    pub(super) async fn take(&self, definitions: &[Value], converted: &[String]) -> Result<(), String> {
+    pub(super) async fn take(&self, definitions: &[Value], converted: &[String]) -> Result<(), OperatorError> {
         let defined = definitions.iter().map(|crd| (json::text(&crd["metadata"]["name"]), Some(crd.clone())));
         let mut wanted: Vec<_> = defined
             .chain(converted.iter().map(|crd| (crd.as_str(), None)))
@@ -51,7 +55,7 @@ impl CrdLock {
         loop {
             let Err(crd) = self.exchange(&mut wanted) else { return Ok(()) };
             if !polling.again().await {
-                return Err(format!(
+                return Err(fatal!(
                     "another Harness has {crd} with another schema, or converts it. Drop that one first"
                 ));
             }
@@ -63,7 +67,7 @@ impl CrdLock {
         let mut claims = CLAIMS.lock();
         // A conversion webhook stays until its test ends.
         claims.retain(|claim| claim.test != self.test || claim.definition.is_none());
-        if let Some(claim) = wanted.iter().find(|claim| claims.iter().any(|other| claim.is_rival(other))) {
+        if let Some(claim) = wanted.iter().find(|claim| claims.iter().any(|other| claim.conflicts_with(other))) {
             return Err(claim.crd.clone());
         }
         claims.append(wanted);

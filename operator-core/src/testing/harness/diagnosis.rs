@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use std::sync::Arc;
 
 /// How many objects a time-out shows.
-const MOST_SHOWN: usize = 5;
+const MAX_SHOWN: usize = 5;
 
 impl Harness {
     /// What the `explain` command says about the object.
@@ -26,12 +26,12 @@ impl Harness {
         let Some(object) = self.get_json::<K>(name).await else {
             return format!("{} {name} does not exist\n", kind.name());
         };
-        self.explanation(&self.handled().await, &kind, object)
+        self.explanation(&self.kind_configs().await, &kind, object)
     }
 
     /// Shows the awaited object, and then the handled ones: a child that does not come is its parent's to explain.
     pub(super) async fn diagnosis(&self, awaited: Option<(KindRef, Key)>) -> String {
-        let (handled, mut shown) = (self.handled().await, Vec::from_iter(awaited));
+        let (handled, mut shown) = (self.kind_configs().await, Vec::from_iter(awaited));
         for kind in handled.iter().map(|kind_config| &kind_config.kind) {
             let objects = Objects { connection: &self.admin, kind };
             // The server may be what is broken, and the log is worth showing all the same.
@@ -44,14 +44,14 @@ impl Harness {
                 .await;
         }
         let mut parts = Vec::new();
-        for (kind, key) in shown.iter().take(MOST_SHOWN) {
+        for (kind, key) in shown.iter().take(MAX_SHOWN) {
             parts.push(match explain::fetch(&self.admin, kind, key).await {
                 Ok(object) => format!("{}\n{}", self.printed(kind, &object), self.explanation(&handled, kind, object)),
                 Err(error) if error.is(404) => format!("{} {key} does not exist\n", kind.name()),
                 Err(error) => format!("{} {key} cannot be read: {error}\n", kind.name()),
             });
         }
-        parts.extend((shown.len() > MOST_SHOWN).then(|| format!("{} more are not shown\n", shown.len() - MOST_SHOWN)));
+        parts.extend((shown.len() > MAX_SHOWN).then(|| format!("{} more are not shown\n", shown.len() - MAX_SHOWN)));
         parts.push(format!("The operator's log:\n{}", self.log()));
         parts.join("\n")
     }
@@ -60,7 +60,7 @@ impl Harness {
         kind.is_secret() || self.operator.options.kinds.get(&kind.id()).is_some_and(|options| options.sensitive)
     }
 
-    async fn handled(&self) -> Vec<Arc<KindConfig>> {
+    async fn kind_configs(&self) -> Vec<Arc<KindConfig>> {
         let definition = must("use this operator", self.operator.definition());
         let kinds = definition.discover(&self.admin).await.unwrap_or_else(|_| definition.kinds.clone());
         kinds.into_iter().map(|handled| handled.kind_config).collect()
@@ -82,6 +82,6 @@ impl Harness {
             json::set(&mut object, &["metadata", "annotations"], None);
             object = json!({"kind": object["kind"], "metadata": object["metadata"]});
         }
-        to_yaml(&[object]).unwrap_or_else(|problem| problem)
+        to_yaml(&[object]).unwrap_or_else(|error| error.to_string())
     }
 }

@@ -60,7 +60,7 @@ impl Harness {
     pub async fn get<K: Kind<DynamicType = ()>>(&self, name: &str) -> Option<K> {
         let object = self.get_json::<K>(name).await?;
         let is_sensitive = self.is_sensitive(&KindRef::of::<K>());
-        Some(must("decode the object", decode(&object).map_err(|misfit| misfit.describe(is_sensitive))))
+        Some(must("decode the object", decode(&object).map_err(|mismatch| mismatch.describe(is_sensitive))))
     }
 
     /// The object with all its fields, those that `K` lacks too.

@@ -66,10 +66,10 @@ impl Harness {
             return found;
         }
         let (kind, key) = self.locate::<K>(name);
-        let misfit = self.get_json::<K>(name).await.and_then(|object| decode::<K>(&object).err());
-        let misfit =
-            misfit.map(|misfit| format!(": {}", misfit.describe(self.is_sensitive(&kind)))).unwrap_or_default();
-        let headline = format!("timed out waiting for {} {name} {what}{misfit}", kind.name());
+        let mismatch = self.get_json::<K>(name).await.and_then(|object| decode::<K>(&object).err());
+        let mismatch =
+            mismatch.map(|mismatch| format!(": {}", mismatch.describe(self.is_sensitive(&kind)))).unwrap_or_default();
+        let headline = format!("timed out waiting for {} {name} {what}{mismatch}", kind.name());
         panic!("{headline}\n\n{}", self.diagnosis(Some((kind, key))).await);
     }
 

@@ -2,6 +2,7 @@
 
 use crate::{
     client::connection::{Access, Connection},
+    error::{OperatorError, fatal},
     manager::definition::OperatorDefinition,
     object::names::Names,
     webhook::{
@@ -33,10 +34,10 @@ impl Installed {
     }
 
     /// Conversion stays, because reading without it would give wrong objects.
-    pub(super) async fn remove_admission(&self, admin: &Connection) -> Result<(), String> {
+    pub(super) async fn remove_admission(&self, admin: &Connection) -> Result<(), OperatorError> {
         let Some((catalog, ..)) = &self.current else { return Ok(()) };
-        local::remove_configurations(catalog, admin).await.map_err(|error| error.to_string())?;
-        local::until_in_force(catalog, admin, false).await.map_err(|error| error.to_string())
+        local::remove_configurations(catalog, admin).await.map_err(|error| fatal!("{error}"))?;
+        local::until_in_effect(catalog, admin, false).await.map_err(|error| fatal!("{error}"))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The engine's own parts around one handler, with caches that are filled by hand and no server behind them.
 
-use super::TestObject;
+use super::{NAMESPACE, TestObject};
 use crate::{
     Operator,
     client::{
@@ -8,9 +8,8 @@ use crate::{
         events::EventRecorder,
     },
     config::{handler::On, needs::Needs},
-    context::{cluster::Cluster, kind::KindContext},
+    context::kind::KindContext,
     error::{OperatorError, fatal},
-    extract::global::Global,
     handler::{
         any::{AnyHandler, Item},
         registry::OPERATOR_CORE_HANDLERS,
@@ -43,7 +42,7 @@ pub(super) fn creators() -> Vec<String> {
     OPERATOR_CORE_HANDLERS.iter().flat_map(|registered| ids((registered.handler)())).collect()
 }
 
-/// Readies the kind of `operator`'s only handler. Its Events stay in `poster`.
+/// Readies the kind of `operator`'s only handler. Its Events stay in the recorder.
 pub(super) async fn serve(
     operator: &Operator,
     objects: &[TestObject],
@@ -51,49 +50,22 @@ pub(super) async fn serve(
 ) -> Result<Arc<KindContext>, OperatorError> {
     let definition = operator.definition()?;
     let (options, watches) = (&definition.options, Watches::new(&definition));
+    let refuse = async |_: http::Request<Body>| Err::<http::Response<Body>, _>(NO_SERVER);
+    let access = Access::Client(kube::Client::new(tower::service_fn(refuse), NAMESPACE));
+    let global = definition.global(Connection::new(access, definition.names.clone(), &options.settings).await?);
+    let recorder = Some(recorder.clone());
+    let _indexes = Indexing::start(&definition, &watches, &global, &recorder);
     for store in &watches.stores.all {
-        for test_object in objects.iter().filter(|test_object| test_object.kind.resource == store.kind.resource) {
-            let text = test_object.value.to_string();
-            let scanned =
-                Scanned::new(&text).map_err(|error| fatal!("{} has unfit metadata: {error}", test_object.key))?;
+        for object in objects.iter().filter(|object| object.kind.resource == store.kind.resource) {
+            let text = object.value.to_string();
+            let scanned = Scanned::new(&text).map_err(|error| fatal!("{} has unfit metadata: {error}", object.key))?;
             store.written(&Arc::new(scanned.into_object(&store.kind, &definition.names)));
         }
     }
 
-    let refuse = async |_: http::Request<Body>| Err::<http::Response<Body>, _>(NO_SERVER);
-    let access = Access::Client(kube::Client::new(tower::service_fn(refuse), super::NAMESPACE));
-    let connection = Connection::new(access, definition.names.clone(), &options.settings).await?;
-    let mut global = Global { states: options.states.clone(), connection };
-    definition.indexes.iter().for_each(|(index, _)| (index.add_table)(&mut global.states));
-    let recorder = Some(recorder.clone());
-    Indexing::start(&definition, &watches, &global, &recorder);
-
-    let handled = definition.kinds.first();
-    let found = handled.and_then(|handled| watches.find(&handled.kind_config.kind, &Default::default()));
-    let (handled, store) = handled.zip(found).ok_or_else(|| fatal!("the handler's kind has no cache"))?;
-    let cluster = Cluster {
-        connection: global.connection,
-        settings: options.settings.clone(),
-        states: global.states,
-        stores: watches.stores.clone(),
-        scope: definition.scope.clone(),
-        sensitive: Vec::new(),
-        recorder,
-        observers: Vec::new(),
-        stopping: Default::default(),
-        aborting: Default::default(),
-        tasks: Default::default(),
-    };
-    Ok(Arc::new(KindContext {
-        kind_config: handled.kind_config.clone(),
-        cluster: Arc::new(cluster),
-        store: store.clone(),
-        code: handled.code.clone(),
-        child_stores: Vec::new(),
-        needed: Vec::new(),
-        heirs: Default::default(),
-        outage: Default::default(),
-        announced_children: Default::default(),
-        said: Default::default(),
-    }))
+    let kind = definition.kinds.first();
+    let found = kind.and_then(|kind| watches.find(&kind.kind_config.kind, &Default::default()));
+    let (kind, store) = kind.zip(found).ok_or_else(|| fatal!("the handler's kind has no cache"))?;
+    let cluster = definition.cluster(global.connection.clone(), &global, &watches, recorder);
+    Ok(KindContext::new(kind.kind_config.clone(), cluster, store.clone(), Default::default()))
 }

@@ -9,22 +9,22 @@ use crate::{
         handler::{Cause, On, Watched},
         needs::Needs,
     },
-    context::kind::{Function, KindContext},
+    context::kind::KindContext,
     error::{Error, Result},
     handler::{object::Handler, trigger::Trigger},
-    invoke::attempt::{Attempt, Setting, attempt},
+    invoke::{
+        attempt::{Attempt, ObjectShared},
+        call::Call,
+        code::{Code, Function},
+    },
     object::{
         digest::digest,
         kind::{Kind, decode},
     },
     plan::{filters, input::Presence, job::Job, progress, view::View},
-    state::document::{Baseline, Purpose},
+    state::document::{Baseline, Document, Purpose},
     testing::must::must,
-    writer::{
-        draft::Draft,
-        object_writer::ObjectWriter,
-        transaction::{Role, Transaction},
-    },
+    writer::object_writer::ObjectWriter,
 };
 use futures::FutureExt;
 use serde::Serialize;
@@ -56,13 +56,15 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
             let _ = handing.send((attempt, end));
             async { ended.await? }.boxed()
         });
+        let code = &Code { function: hand_over.clone(), hooks: vec![None] };
         let (operator, recorder) =
             (self.operator_with::<A>(name_of::<F>(), hand_over), Arc::<EventRecorder>::default());
         let context = must("call the function", assembly::serve(&operator, &self.objects, &recorder).await);
         let (writer, job) = must("call the function", self.open(&context));
 
         let (subscriptions, interrupt) = (Subscriptions::new(Waker::noop().clone()), &Default::default());
-        let engine = attempt(&writer, &job, Setting { subscriptions, memos: Some(self.memos.clone()), interrupt });
+        let shared = ObjectShared { memos: Some(self.memos.clone()), new_children: None };
+        let engine = Call { writer: &writer, code, job: &job, subscriptions, shared, interrupt }.run();
         let work = async {
             let (attempt, end) = handed.recv().await.expect("an object that decodes gets its attempt");
             let result = self.run(function, &attempt).await;
@@ -73,11 +75,10 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
 
         recorder.close();
         while let Some((_, event)) = recorder.next().await {
-            self.events.push(must("read an Event", decode(&event).map_err(|misfit| misfit.describe(true))));
+            self.events.push(must("read an Event", decode(&event).map_err(|mismatch| mismatch.describe(true))));
         }
-        let transaction = writer.transaction.lock();
-        self.objects[0].value = (*transaction.draft.current).clone();
-        (self.document, self.again_after) = (transaction.document.clone(), again_after);
+        self.objects[0].value = (*writer.view().object).clone();
+        (self.document, self.again_after) = (writer.read_document(Document::clone), again_after);
         result
     }
 
@@ -105,16 +106,16 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
     }
 
     /// Does the plan's part: it makes the handler due, whatever became of its last attempt.
-    fn open(&self, context: &Arc<KindContext>) -> Result<(Arc<ObjectWriter>, Job), String> {
+    fn open(&self, context: &Arc<KindContext>) -> Result<(Arc<ObjectWriter>, Job)> {
         let object = context.store.get(&self.objects[0].key).ok_or("an earlier call has renamed the object")?;
         // Writes to an object that is gone end in its draft, and no request is sent.
-        let mut transaction = Transaction::new(context, Role::EditsOnly, Draft::new(object)?, None, Presence::Gone);
-        let (view, config) = (transaction.view(), &context.kind_config.handlers[0]);
+        let writer = ObjectWriter::edits_only(context, object, Presence::Gone)?;
+        let (view, config) = (writer.view(), &context.config.handlers[0]);
         let purpose = purpose_of(self.cause);
         let matches = filters::matches(&view, config, &context.cluster.states)?;
 
-        transaction.document = self.document.clone();
-        let record = transaction.document.record(&config.id);
+        let mut document = self.document.clone();
+        let record = document.record(&config.id);
         let baseline = |digest, value| Baseline { digest, value, ..Baseline::default() };
         if let Some((old, _)) = &self.change {
             let digest =
@@ -122,16 +123,15 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
             record.seen.insert(PATH.into(), baseline(digest, old.value().cloned()));
         }
         if let Some(previous) = self.previous.clone() {
-            let essence = View::new(&context.kind_config, Arc::new(previous), false).essence(config);
+            let essence = View::new(&context.config, Arc::new(previous), false).essence(config);
             record.seen.insert(String::new(), baseline(essence.digest.clone(), essence.value.clone()));
         }
         let run = record.run_for(purpose);
         run.take_if(|run| run.purpose != purpose || run.input != progress::input_of(&view, config, purpose));
-        run.iter_mut().for_each(|run| progress::rearm(run, crate::time::now()));
+        run.iter_mut().for_each(|run| progress::make_due(run, crate::time::now()));
 
-        let fired = Default::default();
-        let job = Job { handler: 0, trigger: 0, cause: self.cause, purpose, matches, fired, is_hook: false };
-        Ok((ObjectWriter::new(context, transaction), job))
+        writer.set_document(document);
+        Ok((writer, Job::new(0, 0, self.cause, purpose, matches)))
     }
 
     async fn run<A: Extract<K>, M, F: Callable<K, A, M>>(

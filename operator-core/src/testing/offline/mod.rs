@@ -182,7 +182,7 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
     pub fn object(&self) -> K {
         must(
             "decode the object",
-            decode(self.json()).map_err(|misfit| misfit.describe(self.objects[0].kind.is_secret())),
+            decode(self.json()).map_err(|mismatch| mismatch.describe(self.objects[0].kind.is_secret())),
         )
     }
 

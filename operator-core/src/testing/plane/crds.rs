@@ -9,7 +9,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::probe::{PATIENCE, probe};
+use super::probe::{START_TIMEOUT, probe};
 use crate::{
     error::{OperatorError, describe, fatal},
     object::{
@@ -70,7 +70,7 @@ pub(in crate::testing) async fn apply_until_served(
     name: &str,
     crd: &Value,
 ) -> Result<Value, OperatorError> {
-    let mut polling = Polling::within(PATIENCE);
+    let mut polling = Polling::within(START_TIMEOUT);
     loop {
         let live = apply(client, name, crd).await.map_err(|cause| fatal!("cannot install the CRD {name}: {cause}"))?;
         if let Some(message) = name_clash(&live) {
@@ -84,7 +84,7 @@ pub(in crate::testing) async fn apply_until_served(
             return Ok(live);
         };
         if !polling.again().await {
-            return Err(fatal!("after {PATIENCE:?}, the CRD {name} {obstacle}"));
+            return Err(fatal!("after {START_TIMEOUT:?}, the CRD {name} {obstacle}"));
         }
     }
 }
@@ -93,8 +93,8 @@ async fn apply(client: &Client, name: &str, crd: &Value) -> Result<Value, String
     let request = Request::new(CRDS)
         .patch(name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(crd))
         .map_err(|error| describe(&error))?;
-    let reply = tokio::time::timeout(PATIENCE, client.request(request)).await;
-    reply.map_err(|_| format!("the API server gave no answer in {PATIENCE:?}"))?.map_err(|error| describe(&error))
+    let reply = tokio::time::timeout(START_TIMEOUT, client.request(request)).await;
+    reply.map_err(|_| format!("the API server gave no answer in {START_TIMEOUT:?}"))?.map_err(|error| describe(&error))
 }
 
 /// For 5 s after a CRD is established, the API server holds each create for 2 s, so that its peers can catch up.
@@ -106,7 +106,7 @@ async fn backdate_establishment(client: &Client, name: &str, live: &Value) {
     }
     let patch = Patch::Merge(json!({ "status": { "conditions": conditions } }));
     if let Ok(request) = Request::new(CRDS).patch_subresource("status", name, &PatchParams::default(), &patch) {
-        let _ = tokio::time::timeout(PATIENCE, client.request_text(request)).await;
+        let _ = tokio::time::timeout(START_TIMEOUT, client.request_text(request)).await;
     }
 }
 

@@ -16,11 +16,11 @@ use tempfile::TempDir;
 use crate::error::{OperatorError, fatal};
 
 /// `read` returns once every holder of the pipe has ended, so nothing can write to the folder after its removal.
-const JANITOR: &str = r#"trap '' HUP INT TERM; read _; exec rm -rf -- "$1""#;
+const REMOVE_AFTER_EXIT: &str = r#"trap '' HUP INT TERM; read _; exec rm -rf -- "$1""#;
 
 pub(super) struct Folder {
     dir: TempDir,
-    janitor: Child,
+    remover: Child,
     lease: PipeWriter,
 }
 
@@ -31,9 +31,13 @@ impl Folder {
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(parent)?;
         let (leases, lease) = io::pipe()?;
-        let janitor =
-            shell(JANITOR).arg(dir.path()).stdin(leases).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        Ok(Self { dir, janitor, lease })
+        let remover = shell(REMOVE_AFTER_EXIT)
+            .arg(dir.path())
+            .stdin(leases)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
+        Ok(Self { dir, remover, lease })
     }
 
     pub(super) fn join(&self, name: &str) -> PathBuf {
@@ -56,9 +60,9 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        // The janitor is for when this never runs: here, `dir` removes itself.
-        let _ = self.janitor.kill();
-        let _ = self.janitor.wait();
+        // The remover is for when this never runs: here, `dir` removes itself.
+        let _ = self.remover.kill();
+        let _ = self.remover.wait();
     }
 }
 

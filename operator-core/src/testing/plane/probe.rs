@@ -6,7 +6,7 @@ use kube::Client;
 use serde_json::Value;
 
 /// Generous, because tests start many control planes at once on small machines.
-pub(super) const PATIENCE: Duration = Duration::from_secs(120);
+pub(super) const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 

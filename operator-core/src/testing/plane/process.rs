@@ -12,7 +12,7 @@ use crate::error::{OperatorError, fatal};
 
 /// Becomes the program, and leaves a watcher that kills the process group when stdin closes. The kernel closes that
 /// pipe however the owner ends. The folder's lease arrives as stdout, and stays open as descriptor 4.
-const TETHER: &str = r#"exec 3<&0 4>&1 >&2; (read _ <&3; kill -9 0) & exec "$@" </dev/null 3<&-"#;
+const KILL_WITH_PARENT: &str = r#"exec 3<&0 4>&1 >&2; (read _ <&3; kill -9 0) & exec "$@" </dev/null 3<&-"#;
 
 const QUOTED_LINES: usize = 12;
 const QUOTED_LINE_LENGTH: usize = 400;
@@ -33,7 +33,7 @@ impl Process {
         let name = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let log = folder.join(&format!("{name}.log"));
         let spawn = || -> io::Result<Child> {
-            configure(shell(TETHER).arg(program))
+            configure(shell(KILL_WITH_PARENT).arg(program))
                 .stdin(Stdio::piped())
                 .stdout(folder.lease()?)
                 .stderr(File::create(&log)?)

@@ -15,7 +15,7 @@ use super::{
         self, KUBECONFIG, SERVICE_ACCOUNT_KEY, SERVICE_ACCOUNT_PUBLIC_KEY, SERVING_CERTIFICATE, SERVING_KEY, TOKENS,
     },
     folder::Folder,
-    probe::{PATIENCE, probe},
+    probe::{START_TIMEOUT, probe},
     process::Process,
     programs::Programs,
 };
@@ -150,7 +150,7 @@ impl Servers {
 
     async fn wait_until_served(&mut self, path: &str) -> Result<(), OperatorError> {
         let client = self.client()?;
-        let mut polling = Polling::within(PATIENCE);
+        let mut polling = Polling::within(START_TIMEOUT);
         loop {
             let served = probe(&client, path).await.is_some();
             self.etcd.ensure_running()?;
@@ -160,7 +160,7 @@ impl Servers {
             }
             if !polling.again().await {
                 let newest = self.controller_manager.as_ref().or(self.api_server.as_ref()).unwrap_or(&self.etcd);
-                return Err(newest.failure(&format!("was not ready after {PATIENCE:?}")));
+                return Err(newest.failure(&format!("was not ready after {START_TIMEOUT:?}")));
             }
         }
     }

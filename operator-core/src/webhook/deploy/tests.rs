@@ -85,8 +85,11 @@ async fn the_objects_and_the_rights_are_all_that_a_deployment_needs() {
     let secret =
         |labels| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"generateName": "a", "labels": labels}});
     let use_it = async {
-        let is_denied =
-            async || apply(&admin, namespace, secret(json!({}))).await.is_err_and(|error| error.contains("no secrets"));
+        let is_denied = async || {
+            apply(&admin, namespace, secret(json!({})))
+                .await
+                .is_err_and(|error| error.to_string().contains("no secrets"))
+        };
         test.wait_until("the validator is called", is_denied).await;
         test.apply(&secret(json!(labels))).await;
         test.apply(&Old::new("a", OldSpec { size: 7 })).await;

@@ -1,6 +1,6 @@
 //! The certificates that replicas share, and when one follows another. It is all a function of the time.
 //!
-//! Each has a CA of its own, whose key is dropped once it has signed. A third into its life the next one is made. That
+//! Each has a CA of its own, whose key is dropped once it has signed. A third into its lifetime the next one is made. That
 //! is used only after every bundle has held its CA for a while, and a CA stays in the bundles until it expires.
 
 use crate::time;
@@ -35,7 +35,8 @@ impl Chain {
     /// Drops what has expired, and adds a certificate if one is due.
     pub(super) fn renew(&mut self, host: &str, lifetime: Duration, now: Timestamp) -> Result<(), rcgen::Error> {
         self.0.retain(|link| now < link.expires);
-        let is_fresh = |link: &Link| link.host == host && time::between(link.made, now) < link.life().min(lifetime) / 3;
+        let is_fresh =
+            |link: &Link| link.host == host && time::between(link.made, now) < link.lifetime().min(lifetime) / 3;
         if !self.0.iter().any(is_fresh) {
             self.0.push(Link::issue(host, now, time::later(now, lifetime))?);
         }
@@ -56,7 +57,7 @@ impl Chain {
     pub(super) fn in_use(&self, host: &str, now: Timestamp) -> Option<&Link> {
         let valid = || self.0.iter().filter(|link| link.host == host && now < link.expires);
         let has_spread = |link: &&Link| {
-            let enough = (link.life() / 4).min(Duration::from_secs(300));
+            let enough = (link.lifetime() / 4).min(Duration::from_secs(300));
             link.trusted.is_some_and(|since| time::between(since, now) >= enough)
         };
         valid().rfind(has_spread).or_else(|| valid().next())
@@ -64,7 +65,7 @@ impl Chain {
 }
 
 impl Link {
-    fn life(&self) -> Duration {
+    fn lifetime(&self) -> Duration {
         time::between(self.made, self.expires)
     }
 

@@ -1,6 +1,9 @@
 //! Keeps the certificate and the CA bundles current. Every replica does the same, and the API server settles races.
 
-use super::{Identity, certified, chain::Chain};
+use super::{
+    chain::Chain,
+    identity::{CertificateError, Identity, certified},
+};
 use crate::{
     client::{connection::Connection, log_throttle::LogThrottle},
     error::{OperatorError, fatal},
@@ -52,7 +55,7 @@ impl Rotation {
         loop {
             match self.round().await {
                 Ok(()) => return Ok(()),
-                Err(failure) if failure.is_lasting() => {
+                Err(failure) if failure.is_lasting => {
                     return Err(fatal!("cannot serve webhooks: {}", failure.message));
                 }
                 Err(failure) => self.recover(&failure).await,
@@ -74,14 +77,14 @@ impl Rotation {
     }
 
     async fn recover(&mut self, failure: &Failure) {
-        if failure.is_lost_race() {
+        if failure.is_conflict() {
             return sleep(Duration::from_millis(fastrand::u64(10..100))).await;
         }
         if self.throttle.should_log(failure.code) {
             let meanwhile = if self.identity.is_set() { "keep their certificate" } else { "wait for a certificate" };
             tracing::warn!("the webhooks {meanwhile}: {}", failure.message);
         }
-        sleep(Duration::from_secs(if failure.is_lasting() { 2 } else { 1 })).await;
+        sleep(Duration::from_secs(if failure.is_lasting { 2 } else { 1 })).await;
     }
 
     async fn round(&mut self) -> Result<(), Failure> {
@@ -94,7 +97,7 @@ impl Rotation {
         if let Some(folder) = self.catalog.options.cert_dir.clone() {
             let bundle = self.load(&folder).await.map_err(|problem| {
                 let folder = folder.display();
-                Failure::lasting(format!("{problem}. Put a matching tls.crt and tls.key into {folder}"))
+                Failure::permanent(format!("{problem}. Put a matching tls.crt and tls.key into {folder}"))
             })?;
             return self.publish(seen, &bundle).await;
         }
@@ -104,10 +107,10 @@ impl Rotation {
         let mut chain = self.read(&secret).unwrap_or_else(|| self.chain.clone());
         chain
             .renew(&host, self.catalog.options.lifetime(), time::now())
-            .map_err(|error| Failure::lasting(format!("cannot make a certificate for {host}: {error}")))?;
+            .map_err(|error| Failure::permanent(format!("cannot make a certificate for {host}: {error}")))?;
         self.store(&remote, &mut secret, &chain).await?;
         if let Some(link) = chain.in_use(&host, time::now()) {
-            self.identity.set(link.certificate.as_bytes(), link.key.as_bytes()).map_err(Failure::lasting)?;
+            self.identity.set(link.certificate.as_bytes(), link.key.as_bytes()).map_err(Failure::permanent)?;
         }
         self.publish(seen, &chain.bundle()).await?;
         chain.mark_trusted(time::now());
@@ -115,9 +118,9 @@ impl Rotation {
     }
 
     /// Takes the certificate from files, and returns their CA bundle, which is empty if they have none.
-    async fn load(&self, folder: &Path) -> Result<String, String> {
-        let read = async |name: &str| {
-            tokio::fs::read(folder.join(name)).await.map_err(|error| format!("cannot read {name}: {error}"))
+    async fn load(&self, folder: &Path) -> Result<String, CertificateError> {
+        let read = async |name: &'static str| {
+            tokio::fs::read(folder.join(name)).await.map_err(|error| CertificateError::Unreadable { name, error })
         };
         self.identity.set(&read("tls.crt").await?, &read("tls.key").await?)?;
         Ok(String::from_utf8_lossy(&read("ca.crt").await.unwrap_or_default()).into_owned())

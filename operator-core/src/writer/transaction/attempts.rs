@@ -1,279 +1,243 @@
-//! Each attempt's part in the ledger: its edits, its outcome, and taking both back when the server refuses them.
+//! The attempts of a transaction: their edits, their outcomes, and taking both back when the server refuses them.
 
 use super::Transaction;
 use crate::{
-    cache::subscriptions::Subscriptions,
     config::{handler::HandlerConfig, policy::Policy},
-    error::{Error, Next, Result},
+    error::{Error, Result},
     object::json::{self, Difference},
     plan::{
         job::{Job, Outcome},
         progress,
         view::View,
-        volatile::HandlerMemory,
     },
-    state::document::{Record, Run, State, Step},
+    state::document::{Progress, Run, State, Step},
     time,
-    writer::draft::{AttemptId, Clash},
+    writer::{
+        attempts::{AttemptId, AttemptRecord, Begun, Notice, Now, Stage, Undo, with_refusal},
+        draft::Clash,
+    },
 };
-use std::sync::Arc;
-use tokio::time::Instant;
-
-pub(super) struct Authorship {
-    job: Job,
-    policy: Policy,
-    pub(super) subscriptions: Arc<Subscriptions>,
-    /// The object as the handler was given it, with its own edits but nobody else's.
-    seen: Arc<View>,
-    /// Its edits that `seen` lacks so far.
-    unseen: Vec<Difference>,
-    /// Nobody else has changed the draft since it began.
-    pub(super) is_in_step: bool,
-    stage: Stage,
-}
-
-enum Stage {
-    Open,
-    /// Its edits were dropped, so it fails whatever it returns.
-    Refused(String),
-    /// With what it takes to undo the outcome, as long as its edits are not stored.
-    Ended(Option<Box<Undo>>),
-}
-
-struct Undo {
-    record: Record,
-    notes: HandlerMemory,
-    error: Option<(Next, String)>,
-}
+use jiff::Timestamp;
+use std::{collections::BTreeMap, mem::take, sync::Arc, time::Duration};
 
 impl Transaction {
-    fn spec_of(&self, author: AttemptId) -> Arc<HandlerConfig> {
-        self.context.kind_config.handlers[self.authors[author].job.handler].clone()
+    fn handler_of(&self, id: AttemptId) -> Arc<HandlerConfig> {
+        self.config.handlers[self.attempts[id.0].job.handler].clone()
     }
 
-    pub(crate) fn begin(
-        &mut self,
-        job: &Job,
-        policy: Policy,
-        subscriptions: Arc<Subscriptions>,
-    ) -> (AttemptId, &mut Run) {
-        let seen = self.view();
-        let config = &self.context.kind_config.handlers[job.handler];
-        self.verdict = None;
-        self.dirty_since.get_or_insert_with(Instant::now);
-        let record = self.document.record(&config.id);
+    pub(in crate::writer) fn begin(&mut self, job: &Job, policy: Policy, now: Now) -> Begun {
+        let (seen, id) = (self.view(), AttemptId(self.attempts.len()));
+        let handler = &self.config.handlers[job.handler];
+        (self.summary, self.is_dirty) = (None, true);
+        let is_repeat = self.volatile.get(job.handler).level.is_some();
+        let record = self.document.record(&handler.id);
+        let wants_old = handler.needs.change.is_some() || handler.needs.diff;
+        let baselines = if wants_old { record.seen.clone() } else { BTreeMap::new() };
         let run =
-            self.volatile.update(job.handler, |notes| progress::begin(&seen, config, job, record, notes, time::now()));
+            self.volatile.update(job.handler, |memory| progress::begin(&seen, handler, job, record, memory, now.time));
         let (job, unseen) = (job.clone(), Vec::new());
-        self.authors.push(Authorship {
-            job,
-            policy,
-            subscriptions,
-            seen,
-            unseen,
-            is_in_step: true,
-            stage: Stage::Open,
-        });
-        (self.authors.len() - 1, run)
+        self.attempts.push(AttemptRecord { job, policy, seen, unseen, is_current: true, stage: Stage::Open });
+        let (key, progress) = (run.key.clone(), run.progress.clone());
+        Begun { id, key, progress, interrupted: run.interrupted, is_repeat, baselines }
     }
 
     /// The run of an attempt that is still under way.
-    pub(crate) fn run_of(&mut self, author: AttemptId) -> Result<&mut Run> {
-        match &self.authors[author].stage {
+    fn run_of(&mut self, id: AttemptId) -> Result<&mut Run> {
+        match &self.attempts[id.0].stage {
             Stage::Open => {}
             Stage::Refused(message) => return Err(Error::retry(message)),
             Stage::Ended(_) => return Err(Error::permanent("the handler has already returned")),
         }
-        let (config, purpose) = (self.spec_of(author), self.authors[author].job.purpose);
-        self.document
-            .record(&config.id)
-            .run_for(purpose)
-            .as_deref_mut()
-            .ok_or_else(|| Error::retry("the run has ended"))
+        let (handler, purpose) = (self.handler_of(id), self.attempts[id.0].job.purpose);
+        let run = self.document.record(&handler.id).run_for(purpose);
+        run.as_deref_mut().ok_or_else(|| Error::retry("the run has ended"))
     }
 
-    pub(crate) fn stage(&mut self, author: AttemptId, changes: Result<Vec<Difference>, String>) {
-        match (&self.authors[author].stage, changes) {
-            (Stage::Ended(_), _) => tracing::warn!("a write was staged after its handler had returned, and is dropped"),
+    /// Fails if the attempt has ended, or if its edits were refused.
+    pub(in crate::writer) fn check_open(&mut self, id: AttemptId) -> Result<()> {
+        self.run_of(id).map(drop)
+    }
+
+    /// What earlier attempts have stored of a step. It is a wait if someone else has changed the run's input.
+    pub(in crate::writer) fn step(&mut self, id: AttemptId, step: &str) -> Result<Option<Step>> {
+        self.absorb_edits();
+        let (view, handler) = (self.view(), self.handler_of(id));
+        let run = self.run_of(id)?;
+        if run.input != progress::input_of(&view, &handler, run.purpose) {
+            return Err(Error::wait(Duration::ZERO, "its input has changed, so it starts over"));
+        }
+        Ok(run.steps.get(step).cloned())
+    }
+
+    pub(in crate::writer) fn set_step(&mut self, id: AttemptId, step: &str, state: Step) -> Result<()> {
+        self.run_of(id)?.steps.insert(step.to_owned(), state);
+        Ok(())
+    }
+
+    /// Makes the next failure of this handler count as its first.
+    pub(in crate::writer) fn reset_failures(&mut self, handler: &str, started: Timestamp) {
+        self.document.record(handler).runs_mut().for_each(|run| run.progress = Progress::new(started));
+    }
+
+    /// An error in place of the changes fails the attempt.
+    pub(in crate::writer) fn stage(&mut self, id: AttemptId, changes: Result<Vec<Difference>>, now: Now) {
+        let attempt = &mut self.attempts[id.0];
+        match (&attempt.stage, changes) {
+            (Stage::Ended(_), _) => self.notices.push(Notice::StagedAfterEnd),
             (Stage::Refused(_), _) => {}
-            (Stage::Open, Err(problem)) => {
-                self.authors[author].stage = Stage::Refused(problem);
-                self.dirty_since.get_or_insert_with(Instant::now);
-            }
+            (Stage::Open, Err(error)) => (attempt.stage, self.is_dirty) = (Stage::Refused(error.to_string()), true),
             (Stage::Open, Ok(changes)) if changes.is_empty() => {}
             (Stage::Open, Ok(changes)) => {
-                self.authors[author].unseen.extend(changes.iter().cloned());
+                attempt.unseen.extend(changes.iter().cloned());
                 let before = self.view.take().filter(|_| changes.iter().all(Difference::is_of_status));
-                self.draft_changed();
-                self.dirty_since.get_or_insert_with(Instant::now);
-                let clashes = self.draft.stage(author, changes);
-                self.note_secrets();
-                // A clash takes back its author's other edits, too.
+                (self.summary, self.is_dirty) = (None, true);
+                let clashes = self.draft.stage(id, changes);
+                self.learn_secrets();
+                // A clash takes back the attempt's other edits too, so the old view is of no use then.
                 let before = before.filter(|_| clashes.is_empty());
                 self.view = before.map(|before| before.with_status_of(self.draft.current.clone()));
-                self.fail_clashes(clashes);
+                self.fail_clashes(clashes, now);
             }
         }
     }
 
-    /// Lets the records of running attempts take in their own edits.
+    /// Brings each handler's record up to date with its own edits, so that those do not trigger it.
     pub(super) fn absorb_edits(&mut self) {
-        for author in 0..self.authors.len() {
-            let unseen = std::mem::take(&mut self.authors[author].unseen);
+        for id in (0..self.attempts.len()).map(AttemptId) {
+            let unseen = take(&mut self.attempts[id.0].unseen);
             if !unseen.is_empty() {
-                self.see(author, &unseen);
+                self.absorb(id, &unseen);
             }
         }
     }
 
-    /// Counts `changes` as the author's own doing.
-    fn see(&mut self, author: AttemptId, changes: &[Difference]) {
-        let before = self.authors[author].seen.clone();
-        let after = if self.authors[author].is_in_step { self.view() } else { before.with_own(changes) };
-        let config = self.spec_of(author);
-        let record = self.document.record(&config.id);
-        self.volatile.update(self.authors[author].job.handler, |notes| {
-            progress::absorb(&before, &after, &config, record, notes)
-        });
-        self.authors[author].seen = after;
+    fn absorb(&mut self, id: AttemptId, changes: &[Difference]) {
+        let before = self.attempts[id.0].seen.clone();
+        let after = if self.attempts[id.0].is_current { self.view() } else { before.with_own(changes) };
+        let (handler, index) = (self.handler_of(id), self.attempts[id.0].job.handler);
+        let record = self.document.record(&handler.id);
+        self.volatile.update(index, |memory| progress::absorb(&before, &after, &handler, record, memory));
+        self.attempts[id.0].seen = after;
     }
 
-    /// What the server made of the authors' edits is their own doing too.
-    pub(super) fn see_side_effects(&mut self, authors: &[AttemptId], changes: &[Difference]) {
-        self.fall_out_of_step();
-        authors.iter().for_each(|author| self.see(*author, changes));
+    /// What the server made of these attempts' edits, by defaults or webhooks, counts as their own edit too.
+    pub(super) fn absorb_side_effects(&mut self, attempts: &[AttemptId], changes: &[Difference]) {
+        self.note_outside_change();
+        attempts.iter().for_each(|id| self.absorb(*id, changes));
     }
 
-    pub(super) fn fall_out_of_step(&mut self) {
-        self.authors.iter_mut().for_each(|author| author.is_in_step = false);
-        self.needs_replan = true;
+    /// The draft has changed in a way that no attempt staged.
+    pub(super) fn note_outside_change(&mut self) {
+        self.attempts.iter_mut().for_each(|attempt| attempt.is_current = false);
+        (self.needs_replan, self.summary) = (true, None);
     }
 
     /// The object as the last attempt saw it, with its own edits.
-    pub(crate) fn last_seen(&mut self) -> Arc<View> {
-        self.authors.last().map(|author| author.seen.clone()).unwrap_or_else(|| self.view())
+    pub(in crate::writer) fn last_seen(&mut self) -> Arc<View> {
+        self.attempts.last().map(|attempt| attempt.seen.clone()).unwrap_or_else(|| self.view())
     }
 
-    /// Whether someone else has changed what the run was started for.
-    pub(crate) fn is_superseded(&mut self, author: AttemptId) -> bool {
+    /// `result` is `None` for an attempt that was cancelled, and so stays due. After a success, a level-triggered
+    /// handler is due once more when `again_after` has passed.
+    pub(in crate::writer) fn end(
+        &mut self,
+        id: AttemptId,
+        result: Option<Result<()>>,
+        again_after: Option<Duration>,
+        now: Now,
+    ) -> Outcome {
         self.absorb_edits();
-        let (view, config) = (self.view(), self.spec_of(author));
-        self.run_of(author).is_ok_and(|run| run.input != progress::input_of(&view, &config, run.purpose))
-    }
-
-    /// `None` is an attempt that was cancelled, and so stays due.
-    pub(crate) fn end(&mut self, author: AttemptId, result: Option<Result<()>>) -> Outcome {
-        self.absorb_edits();
-        self.verdict = None;
-        let (config, job) = (self.spec_of(author), self.authors[author].job.clone());
-        let result = match (std::mem::replace(&mut self.authors[author].stage, Stage::Ended(None)), result) {
-            (Stage::Refused(refusal), Some(result)) => {
-                Some(Err(combine(refusal, result.err().map(|error| (error.next, error.to_string())))))
+        self.summary = None;
+        let (handler, index) = (self.handler_of(id), self.attempts[id.0].job.handler);
+        let result = match (std::mem::replace(&mut self.attempts[id.0].stage, Stage::Ended(None)), result) {
+            (Stage::Refused(refusal), Some(result)) => Err(with_refusal(refusal, result.err())),
+            (_, Some(result)) => result,
+            (_, None) => {
+                self.volatile.update(index, |memory| memory.level = None);
+                return Outcome::Cancelled;
             }
-            (_, result) => result,
         };
-        let Some(result) = result else {
-            self.volatile.update(job.handler, |notes| notes.level = None);
-            return Outcome::Cancelled;
-        };
-        if self.draft.authors().contains(&author) {
-            let error = result.as_ref().err().map(|error| (error.next, error.to_string()));
-            let undo =
-                Undo { record: self.document.record(&config.id).clone(), notes: self.volatile.get(job.handler), error };
-            self.authors[author].stage = Stage::Ended(Some(Box::new(undo)));
+        if self.draft.attempts().contains(&id) {
+            let error = result.as_ref().err().map(|error| Error::new(error.next, error));
+            let (record, memory) = (self.document.record(&handler.id).clone(), self.volatile.get(index));
+            self.attempts[id.0].stage = Stage::Ended(Some(Box::new(Undo { record, memory, error })));
         }
-        self.conclude(author, result)
+        let outcome = self.record_result(id, result, false, now);
+        if let Some(delay) = again_after.filter(|_| outcome == Outcome::Succeeded) {
+            let again_at = time::later(now.time, self.backoff.scaled(delay));
+            self.volatile.update(index, |memory| memory.again_at = Some(again_at));
+        }
+        outcome
     }
 
-    fn conclude(&mut self, author: AttemptId, result: Result<()>) -> Outcome {
-        let config = self.spec_of(author);
-        let result = result.map_err(|error| Error::new(error.next, self.secrets.redact_and_shorten(error.to_string())));
-        let Authorship { job, policy, seen, .. } = &self.authors[author];
-        let (context, object, now) = (&self.context, &self.draft.object, time::now());
-        let record = self.document.record(&config.id);
+    fn record_result(&mut self, id: AttemptId, result: Result<()>, is_revised: bool, now: Now) -> Outcome {
+        let handler = self.handler_of(id);
+        let result = result.map_err(|error| Error::new(error.next, self.redact_and_shorten(error.to_string())));
+        let AttemptRecord { job, policy, seen, .. } = &self.attempts[id.0];
+        let record = self.document.record(&handler.id);
         if job.is_hook {
             record.run_for(job.purpose).iter_mut().for_each(|run| run.notified = true);
             let Err(error) = result else { return Outcome::Succeeded };
-            let message = format!("the on_failure hook of {} failed: {error}", config.id);
-            tracing::error!("{message}");
-            context.warn(object, "HookFailed", &config.id, &message);
+            self.notices.push(Notice::HookFailed { job: job.clone(), message: error.to_string() });
             return Outcome::Failed;
         }
-        let (Err(error), Some(run)) = (result, record.run_for(job.purpose)) else {
-            self.volatile.update(job.handler, |notes| progress::succeed(seen, &config, job, record, notes));
-            return context.report(object, job, None, false);
+        let (progress, is_repeat) = match (result, record.run_for(job.purpose)) {
+            (Err(error), Some(run)) => {
+                let awaited = Some(run.progress.message.clone()).filter(|_| run.progress.state == State::Waiting);
+                policy.record_failure(&mut run.progress, &error, &self.backoff, now.time, now.jitter);
+                self.volatile.update(job.handler, |memory| memory.attempted = Some(now.time));
+                (Some(run.progress.clone()), awaited.as_ref() == Some(&run.progress.message))
+            }
+            _ => {
+                self.volatile.update(job.handler, |memory| progress::succeed(seen, &handler, job, record, memory));
+                (None, false)
+            }
         };
-        let earlier = Some(run.progress.message.clone()).filter(|_| run.progress.state == State::Waiting);
-        policy.record_failure(&mut run.progress, &error, &context.cluster.settings.backoff, now, fastrand::f64());
-        self.volatile.update(job.handler, |notes| notes.attempted = Some(now));
-        context.report(object, job, Some(&run.progress), earlier.as_ref() == Some(&run.progress.message))
+        let outcome = Outcome::of(progress.as_ref());
+        self.notices.push(Notice::Ended { job: job.clone(), progress, is_repeat, is_revised });
+        outcome
     }
 
-    /// Drops the edits that the server will not take, and makes that their author's failure.
-    pub(crate) fn refuse(&mut self, author: AttemptId, refusal: String) {
+    /// Drops the edits that the server will not take, and makes that the failure of their attempt.
+    pub(in crate::writer) fn refuse(&mut self, id: AttemptId, refusal: String, now: Now) {
         self.absorb_edits();
         let before = self.draft.current.clone();
-        let clashes = self.draft.retain(|other| other != author);
-        self.draft_changed();
-        self.fail(author, refusal);
-        // Or the edit's going would look like someone else's edit, and re-arm the handler at once.
-        self.see_side_effects(&[author], &json::differences(&before, &self.draft.current));
-        self.fail_clashes(clashes);
+        let clashes = self.draft.retain(|other| other != id);
+        self.view = None;
+        self.fail(id, refusal, now);
+        // Otherwise dropping the edits would look like someone else's edit, and make the handler due at once.
+        self.absorb_side_effects(&[id], &json::differences(&before, &self.draft.current));
+        self.fail_clashes(clashes, now);
     }
 
-    pub(super) fn fail_clashes(&mut self, clashes: Vec<Clash>) {
-        for Clash { author, path } in clashes {
-            self.fall_out_of_step();
-            self.fail(author, format!("someone else changed the list {path} at the same time"));
+    pub(super) fn fail_clashes(&mut self, clashes: Vec<Clash>, now: Now) {
+        for Clash { attempt, path } in clashes {
+            self.note_outside_change();
+            self.fail(attempt, format!("someone else changed the list {path} at the same time"), now);
         }
     }
 
-    fn fail(&mut self, author: AttemptId, refusal: String) {
-        let (config, handler) = (self.spec_of(author), self.authors[author].job.handler);
-        let purpose = self.authors[author].job.purpose;
-        match &mut self.authors[author].stage {
+    fn fail(&mut self, id: AttemptId, refusal: String, now: Now) {
+        let (handler, attempt) = (self.handler_of(id), &mut self.attempts[id.0]);
+        let (index, purpose) = (attempt.job.handler, attempt.job.purpose);
+        match &mut attempt.stage {
             stage @ Stage::Open => {
                 *stage = Stage::Refused(refusal);
-                // A step that is replayed would not stage the lost edits again.
-                let mut stored = self
-                    .stored
-                    .as_ref()
-                    .and_then(|stored| stored.handlers.get(&config.id))
-                    .cloned()
-                    .unwrap_or_default();
-                let stored = stored.run_for(purpose).take().map(|run| run.steps).unwrap_or_default();
-                if let Some(run) = self.document.record(&config.id).run_for(purpose) {
+                // Steps that are not stored yet must run again, as a replayed one would not stage the lost edits.
+                let stored = self.stored.as_ref().and_then(|stored| stored.handlers.get(&handler.id));
+                let stored = stored.cloned().unwrap_or_default().run_for(purpose).take();
+                let stored = stored.map(|run| run.steps).unwrap_or_default();
+                if let Some(run) = self.document.record(&handler.id).run_for(purpose) {
                     run.steps.retain(|id, step| !matches!(step, Step::Done(_)) || stored.get(id) == Some(step));
                 }
             }
             Stage::Ended(undo) => {
-                let Some(Undo { record, notes, error }) = undo.take().map(|undo| *undo) else { return };
-                *self.document.record(&config.id) = record;
-                self.volatile.update(handler, |current| *current = notes);
-                let _span = self.context.span(&self.draft.object.key, Some(handler)).entered();
-                let outcome = self.conclude(author, Err(combine(refusal, error)));
-                self.context.tell_observers(
-                    &self.draft.object,
-                    &self.authors[author].job,
-                    outcome,
-                    std::time::Duration::ZERO,
-                );
+                let Some(Undo { record, memory, error }) = undo.take().map(|undo| *undo) else { return };
+                *self.document.record(&handler.id) = record;
+                self.volatile.update(index, |current| *current = memory);
+                self.record_result(id, Err(with_refusal(refusal, error)), true, now);
             }
             Stage::Refused(_) => {}
         }
-    }
-}
-
-fn combine(refusal: String, own: Option<(Next, String)>) -> Error {
-    match own {
-        None | Some((Next::Wait(_), _)) => Error::retry(refusal),
-        Some((next, message)) if message.contains(&refusal) => Error::new(next, message),
-        Some((next, message)) => Error::new(next, format!("{message}; also, {refusal}")),
-    }
-}
-
-impl Authorship {
-    pub(super) fn handler(&self) -> usize {
-        self.job.handler
     }
 }

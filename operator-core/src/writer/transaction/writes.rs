@@ -1,207 +1,232 @@
-//! The ledger's side of a write: what to send, and what the reply or a newer version means.
+//! A transaction's side of a write: what to send, and what a new version of the object means.
 
-use super::{Role, Transaction};
+use super::{PlanSummary, Transaction, WriteMode};
 use crate::{
-    config::kind::StateLocation,
+    config::kind::{KindConfig, StateLocation},
     object::{
+        bookkeeping::Bookkeeping,
         cached::Object,
         conditions::{self, Health},
         json::{self, Difference},
     },
-    plan::{input::Presence, load, takeover},
-    state::document::{Document, Record},
-    time,
+    plan::{error::LoadError, input::Presence, load},
+    state::document::Document,
     writer::{
-        draft::{AttemptId, Draft},
-        patch::{Bookkeeping, Readiness, Write, next_write},
+        attempts::{AttemptId, Now},
+        draft::Draft,
+        error::WriteError,
+        patch::{FlushScope, OwnFields, Readiness, Write, next_write},
     },
 };
+use serde_json::Value;
 use std::sync::Arc;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Scope {
-    Everything,
-    /// Spares the status a write that the end of the pass would only repeat.
-    Finalizer,
-}
-
-pub(crate) struct Prepared {
-    pub(crate) write: Write,
-    pub(crate) authors: Vec<AttemptId>,
+/// The next request of a flush, with what it was made from.
+pub(in crate::writer) struct Prepared {
+    pub(in crate::writer) write: Write,
+    /// Whose edits it carries, in the order of their first ones.
+    pub(in crate::writer) attempts: Vec<AttemptId>,
     draft: Draft,
-    book: Bookkeeping,
+    own: OwnFields,
     document: Option<Document>,
 }
 
 impl Transaction {
-    pub(crate) fn prepare(&mut self, scope: Scope) -> Option<Prepared> {
+    /// `None` takes back a change that has not been written.
+    pub(in crate::writer) fn set_finalizer(&mut self, wanted: Option<bool>) {
+        self.finalizer = wanted;
+    }
+
+    pub(in crate::writer) fn changes_finalizer(&self) -> bool {
+        self.finalizer.is_some()
+    }
+
+    /// Returns whether the object has a `retry` request that has been carried out, and so needs a write.
+    pub(in crate::writer) fn remove_retry_request(&mut self) -> bool {
+        self.removes_retry_request = !self.config.in_memory && !self.document.unclaimed && self.has_old_retry_request();
+        self.removes_retry_request
+    }
+
+    fn has_old_retry_request(&self) -> bool {
+        self.draft.base["metadata"]["annotations"][&self.config.names.retry] == self.document.retried
+    }
+
+    /// Puts off restoring a wiped document until there is something new to store.
+    pub(in crate::writer) fn defer_restoring_state(&mut self) {
+        self.stored = Some(self.document.stored_form());
+    }
+
+    /// Call this when a flush has failed.
+    pub(in crate::writer) fn keep_dirty(&mut self) {
+        self.is_dirty = true;
+    }
+
+    /// The next request. `None` if all that `scope` asks for is stored.
+    pub(in crate::writer) fn prepare(
+        &mut self,
+        scope: FlushScope,
+        has_subresource: bool,
+        now: Now,
+    ) -> Option<Prepared> {
         self.absorb_edits();
-        let location = self.context.kind_config.state_location();
+        let location = self.config.state_location();
         // Staged edits go out in any scope, and a result must not go without its "done".
         let is_in_scope =
-            scope == Scope::Everything || location != StateLocation::Status || self.draft.has_edits(u64::MAX);
-        let is_kept = self.presence == Presence::Here && location != StateLocation::Memory && is_in_scope;
+            scope == FlushScope::Everything || location != StateLocation::Status || self.draft.has_edits(u64::MAX);
+        let writes_state = self.presence == Presence::Here && location != StateLocation::Memory && is_in_scope;
         let mut document =
-            (is_kept && self.role == Role::Full && !self.document.unclaimed).then(|| self.document.stored_form());
+            (writes_state && self.is_full() && !self.document.unclaimed).then(|| self.document.stored_form());
         document.take_if(|document| location != StateLocation::Status && self.stored.is_none() && document.is_blank());
         let document_changed = document.is_some() && document != self.stored;
-        document
-            .iter_mut()
-            .for_each(|document| document.seq.0 = document.seq.0.saturating_add(document_changed.into()));
-        let readiness = match &self.role {
-            _ if !is_kept || location != StateLocation::Status => None,
-            Role::Parked(message) => {
-                Some(Readiness { health: Health::Parked, message: message.clone(), now: time::now() })
+        if let Some(document) = &mut document {
+            document.seq.0 = document.seq.0.saturating_add(document_changed.into());
+        }
+        let readiness = match &self.mode {
+            _ if !writes_state || location != StateLocation::Status => None,
+            WriteMode::Parked(error) => {
+                Some(Readiness { health: Health::Parked, message: error.to_string(), now: now.time })
             }
-            _ => document.is_some().then(|| self.readiness()).flatten(),
+            _ => document.is_some().then(|| self.readiness(now)).flatten(),
         };
-        let book = Bookkeeping {
+        let own = OwnFields {
             document: document.as_ref().map(Document::to_text),
             document_changed,
             finalizer: self.finalizer,
             takes_over: self.is_taking_over(),
+            removes_retry_request: self.removes_retry_request && self.has_old_retry_request(),
             readiness,
+            has_subresource,
         };
-        let write = (self.presence == Presence::Here).then(|| self.write_for(&self.draft, &book)).flatten();
-        if write.as_ref().is_none_or(|write| write.is_last) && scope == Scope::Everything {
-            self.dirty_since = None;
+        let write = (self.presence == Presence::Here).then(|| next_write(&self.draft, &self.config, &own)).flatten();
+        if write.as_ref().is_none_or(|write| write.is_last) && scope == FlushScope::Everything {
+            self.is_dirty = false;
         }
         let Some(write) = write else {
             self.draft.confirm(u64::MAX, None);
             return None;
         };
         if write.has_document {
-            self.sent.clone_from(&book.document);
+            self.sent.clone_from(&own.document);
         }
-        Some(Prepared { write, authors: self.draft.authors(), draft: self.draft.clone(), book, document })
+        Some(Prepared { write, attempts: self.draft.attempts(), draft: self.draft.clone(), own, document })
     }
 
-    pub(crate) fn is_taking_over(&self) -> bool {
-        let kind_config = &self.context.kind_config;
-        self.role == Role::Full
-            && !self.document.unclaimed
-            && !kind_config.in_memory
-            && takeover::applies(kind_config, &self.draft.base)
-    }
-
-    fn write_for(&self, draft: &Draft, book: &Bookkeeping) -> Option<Write> {
-        next_write(draft, &self.context.kind_config, self.context.store.has_status_subresource(), book)
-    }
-
-    /// The same write with only the first `count` authors' edits, to find whose the server refuses.
-    pub(crate) fn partial_write(&self, prepared: &Prepared, count: usize) -> Option<Write> {
-        let mut draft = prepared.draft.clone();
-        draft.retain(|author| prepared.authors[..count].contains(&author));
-        self.write_for(&draft, &prepared.book).filter(|write| write.endpoint == prepared.write.endpoint)
-    }
-
-    fn readiness(&mut self) -> Option<Readiness> {
-        let verdict = self.verdict()?;
-        let base = &self.draft.base;
+    /// `None` if `Ready` should stay as it is.
+    fn readiness(&mut self, now: Now) -> Option<Readiness> {
+        if self.summary.is_none() {
+            // `Ready` must fit the version that it is written on. An attempt may be under way, so this uses copies.
+            self.plan_on(&mut self.document.clone(), &mut self.volatile.clone(), now);
+        }
+        let (PlanSummary { health, message, is_routine }, base) = (self.summary.clone()?, &self.draft.base);
         let is_current = base["status"]["observedGeneration"] == base["metadata"]["generation"];
-        let is_unready =
-            conditions::find(&base["status"]["conditions"], "Ready").is_some_and(|ready| ready["status"] == "False");
-        // Routine work and another attempt are no news, and `Ready` should not flicker with them.
-        let is_worth_writing = verdict.health != Health::Running || !is_current || !verdict.is_routine && !is_unready;
-        is_worth_writing.then(|| Readiness { health: verdict.health, message: verdict.message, now: time::now() })
+        let ready = conditions::find(&base["status"]["conditions"], "Ready");
+        let is_unready = ready.is_some_and(|ready| ready["status"] == "False");
+        // `Ready` should not flicker with routine work, or with each attempt of a failing handler.
+        let is_worth_writing = health != Health::Running || !is_current || !is_routine && !is_unready;
+        is_worth_writing.then_some(Readiness { health, message, now: now.time })
     }
 
-    /// Takes in the reply to `prepared`. Fails if the document did not stay on the object.
-    pub(crate) fn written(&mut self, prepared: &Prepared, object: &Arc<Object>) -> Result<(), String> {
+    /// Takes in a new version of the object: the reply to `our_write`, or without one a version from anywhere else.
+    pub(in crate::writer) fn observe(
+        &mut self,
+        object: Arc<Object>,
+        our_write: Option<&Prepared>,
+        now: Now,
+    ) -> Result<(), WriteError> {
         let base = Arc::new(object.value()?);
-        let Prepared { write, authors, draft, book, document } = prepared;
         self.absorb_edits();
-        // A daemon's ledger lives long, and has no use for them.
-        if self.versions.len() < 64 {
-            self.versions.push(object.version);
-        }
-        for author in authors {
-            self.authors[*author].subscriptions.signal.forget(&(object.uid.clone(), Some(object.version)));
+        self.document.orphan |= object.orphaning;
+        match our_write {
+            Some(Prepared { write, draft, .. }) => {
+                self.draft.confirm(draft.staged, (!write.is_last).then_some(write.endpoint))
+            }
+            None => {
+                self.reload_stored(&base)?;
+                // An object that was not going when its release was decided may now match again, or need its cleanup.
+                self.finalizer.take_if(|wanted| !*wanted && !self.draft.object.terminating);
+            }
         }
         let expected = self.draft.current.clone();
-        self.draft.confirm(draft.staged, (!write.is_last).then_some(write.endpoint));
-        let clashes = self.draft.rebase(object.clone(), base.clone());
-        self.note_secrets();
+        let clashes = self.draft.rebase(object, base);
+        self.learn_secrets();
         self.view = None;
-        let mut side_effects = json::differences(&expected, &self.draft.current);
-        side_effects.retain(|change| !self.is_bookkeeping(change));
-        if !side_effects.is_empty() {
-            self.verdict = None;
-            self.see_side_effects(authors, &side_effects);
-        }
-        self.fail_clashes(clashes);
-        if let Some(document) = document.as_ref().filter(|_| write.has_document) {
-            let kind_config = &self.context.kind_config;
-            if load::stored_text(kind_config, &base, kind_config.state_location()) != book.document.as_deref() {
-                return Err(
-                    "the API server did not keep the operator's state: a CRD prunes it, or a webhook removes it".into(),
-                );
+        match our_write {
+            Some(prepared) => {
+                let mut side_effects = json::differences(&expected, &self.draft.current);
+                side_effects.retain(|change| !self.is_own_bookkeeping(change));
+                if !side_effects.is_empty() {
+                    self.absorb_side_effects(&prepared.attempts, &side_effects);
+                }
             }
-            (self.document.seq, self.stored) = (document.seq, Some(document.clone()));
+            None => self.note_outside_change(),
         }
+        self.fail_clashes(clashes, now);
+        our_write.map_or(Ok(()), |prepared| self.confirm_document(prepared))
+    }
+
+    fn is_own_bookkeeping(&self, change: &Difference) -> bool {
+        match Bookkeeping::at(&change.path, |field| field == self.config.names.operator) {
+            None | Some(Bookkeeping::ToolKey) => false,
+            Some(_) => !change.is_of_status() || self.config.owned.is_some(),
+        }
+    }
+
+    fn confirm_document(&mut self, prepared: &Prepared) -> Result<(), WriteError> {
+        let Some(document) = prepared.document.as_ref().filter(|_| prepared.write.has_document) else { return Ok(()) };
+        let kept = load::stored_text(&self.config, &self.draft.base, self.config.state_location());
+        if kept != prepared.own.document.as_deref() {
+            return Err(WriteError::StateNotKept);
+        }
+        (self.document.seq, self.stored) = (document.seq, Some(document.clone()));
         Ok(())
     }
 
-    fn is_bookkeeping(&self, change: &Difference) -> bool {
-        let names = &self.context.kind_config.names;
-        match &change.path[..] {
-            [root, key] if root == "metadata" => {
-                matches!(&**key, "resourceVersion" | "generation" | "managedFields" | "finalizers")
-            }
-            [root, _, key] if root == "metadata" => *key == names.state || *key == names.taken_over,
-            [root, key] if root == "status" && self.context.kind_config.owned.is_some() => {
-                *key == names.operator || key == "observedGeneration" || key == "conditions"
-            }
-            _ => false,
+    fn reload_stored(&mut self, object: &Value) -> Result<(), LoadError> {
+        if !self.is_full() {
+            return Ok(());
         }
-    }
-
-    /// Moves onto a version that someone else wrote, or that we wrote without hearing back.
-    pub(crate) fn rebase(&mut self, object: Arc<Object>) -> Result<(), String> {
-        let base = Arc::new(object.value()?);
-        self.absorb_edits();
-        if self.role == Role::Full {
-            let kind_config = self.context.kind_config.clone();
-            let theirs = load::read(&kind_config, &base, kind_config.state_location())?;
-            if let Some(theirs) = theirs.as_ref().filter(|theirs| theirs.seq.0 > self.document.seq.0) {
-                if load::stored_text(&kind_config, &base, kind_config.state_location()) != self.sent.as_deref() {
-                    self.take_over_progress(theirs);
-                }
-                self.document.seq = theirs.seq;
+        let location = self.config.state_location();
+        let stored = load::read(&self.config, object, location)?;
+        if let Some(newer) = stored.as_ref().filter(|stored| stored.seq.0 > self.document.seq.0) {
+            if load::stored_text(&self.config, object, location) != self.sent.as_deref() {
+                self.merge_progress(newer);
             }
-            self.stored = theirs;
+            self.document.seq = newer.seq;
         }
-        // An object that is not going may match again by now, so its release is for the next plan to decide.
-        self.finalizer.take_if(|wanted| !*wanted && !self.draft.object.terminating);
-        let clashes = self.draft.rebase(object, base);
-        self.note_secrets();
-        self.draft_changed();
-        self.fall_out_of_step();
-        self.fail_clashes(clashes);
+        self.stored = stored;
         Ok(())
     }
 
     /// Another process has stored progress, as a leader does with its last write. Its successes stand.
-    fn take_over_progress(&mut self, theirs: &Document) {
+    fn merge_progress(&mut self, theirs: &Document) {
         let ours = self.document.stored_form();
         for (id, record) in &theirs.handlers {
             let known = self.stored.as_ref().and_then(|stored| stored.handlers.get(id));
-            let has_run = |record: &Record| record.run.is_some() || record.cleanup.is_some();
-            let is_untouched = ours.handlers.get(id) == known
-                || !self.authors.iter().any(|author| self.context.kind_config.handlers[author.handler()].id == *id);
+            let has_run_here = self.attempts.iter().any(|attempt| self.config.handlers[attempt.job.handler].id == *id);
+            let is_untouched = ours.handlers.get(id) == known || !has_run_here;
             let mine = self.document.record(id);
             if known != Some(record) && is_untouched {
                 mine.clone_from(record);
-            } else if !has_run(mine) {
+            } else if mine.run.is_none() && mine.cleanup.is_none() {
                 mine.created |= record.created;
             }
         }
         self.document.children |= theirs.children;
+        self.document.orphan |= theirs.orphan;
     }
 
     /// Makes room on an object whose annotations are nearly full. Returns whether there was anything to give up.
-    pub(crate) fn drop_old_values(&mut self) -> bool {
+    pub(in crate::writer) fn drop_old_values(&mut self) -> bool {
         let baselines = self.document.handlers.values_mut().flat_map(|record| record.seen.values_mut());
         baselines.filter(|seen| seen.value.is_some() && !seen.private).map(|seen| seen.private = true).count() > 0
+    }
+}
+
+impl Prepared {
+    /// The same write with only the edits of the first `count` attempts, to find whose the server refuses.
+    pub(in crate::writer) fn partial_write(&self, count: usize, config: &KindConfig) -> Option<Write> {
+        let mut draft = self.draft.clone();
+        draft.retain(|id| self.attempts[..count].contains(&id));
+        next_write(&draft, config, &self.own).filter(|write| write.endpoint == self.write.endpoint)
     }
 }

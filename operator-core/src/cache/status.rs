@@ -1,0 +1,26 @@
+//! How the watches of a store are doing.
+
+use tokio::time::Instant;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct WatchStatus {
+    /// The store is full, and handlers may act on it.
+    pub(crate) usable: bool,
+    pub(crate) problem: Option<String>,
+    pub(crate) status_subresource: bool,
+    /// How often the watch was asked to catch up with the server, and which of these requests it has last met.
+    pub(crate) asked: u32,
+    pub(crate) answered: u32,
+}
+
+impl WatchStatus {
+    pub(super) fn is_current(&self) -> bool {
+        self.usable && self.answered == self.asked
+    }
+}
+
+/// When a watch last did anything, failing included, and when it last heard from the server.
+pub(crate) struct WatchActivity {
+    pub(crate) active: Instant,
+    pub(crate) heard: Instant,
+}

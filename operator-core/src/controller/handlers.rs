@@ -1,0 +1,55 @@
+//! One kind's handlers, and what a worker needs to call them.
+
+use super::{memory::ObjectMemory, task::acquire};
+use crate::{
+    cache::subscriptions::Subscriptions,
+    children::unlabelled::UnlabelledChildren,
+    context::kind::KindContext,
+    invoke::{call::Call, code::Code},
+    plan::job::{Job, Outcome},
+    writer::object_writer::ObjectWriter,
+};
+use std::{sync::Arc, task::Waker};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) struct Handlers {
+    pub(crate) context: Arc<KindContext>,
+    /// In the order of the kind's configuration.
+    pub(super) code: Vec<Code>,
+    pub(super) unlabelled: UnlabelledChildren,
+}
+
+impl Handlers {
+    pub(crate) fn new(context: Arc<KindContext>, code: Vec<Code>) -> Arc<Self> {
+        Arc::new(Self { context, code, unlabelled: UnlabelledChildren::default() })
+    }
+}
+
+/// A worker's hold on one name, from the moment that it takes it from the queue.
+pub(super) struct Worker<'a> {
+    pub(super) handlers: &'a Arc<Handlers>,
+    /// Asks for another reconcile of this name.
+    pub(super) waker: Waker,
+    /// Fires when the object is being deleted, or has left the cache.
+    pub(super) interrupt: CancellationToken,
+}
+
+impl Worker<'_> {
+    pub(super) fn context(&self) -> &Arc<KindContext> {
+        &self.handlers.context
+    }
+
+    /// Makes one attempt, and returns its outcome with what the handler read.
+    pub(super) async fn call(
+        &self,
+        memory: &mut ObjectMemory,
+        writer: &Arc<ObjectWriter>,
+        job: &Job,
+    ) -> (Outcome, Arc<Subscriptions>) {
+        let (handler, code) = (&self.context().config.handlers[job.handler], &self.handlers.code[job.handler]);
+        let (subscriptions, shared) = (Subscriptions::new(self.waker.clone()), memory.shared_for(handler, &self.waker));
+        let _lock = acquire(memory.lock_for(job.handler, handler)).await;
+        let call = Call { writer, code, job, subscriptions: subscriptions.clone(), shared, interrupt: &self.interrupt };
+        (call.run().await, subscriptions)
+    }
+}

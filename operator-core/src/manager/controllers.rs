@@ -1,0 +1,107 @@
+//! The controllers of one period of leadership, and the queue that they share.
+
+use super::{
+    definition::{KindDefinition, OperatorDefinition},
+    watches::Watches,
+};
+use crate::{
+    cache::store::Store,
+    config::kind::KindConfig,
+    context::{cluster::Cluster, kind::KindContext, shutdown::Shutdown, stores::Stores},
+    controller::{entry::ObjectEntry, kind::Controller, memory::ObjectMemory, queue::Queue},
+    object::cached::Key,
+};
+use parking_lot::Mutex;
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+pub(super) struct ControllerSet {
+    pub(super) definition: Arc<OperatorDefinition>,
+    pub(super) watches: Watches,
+    pub(super) cluster: Arc<Cluster>,
+    pub(super) shutdown: Shutdown,
+    pub(super) queue: Arc<Queue<ObjectEntry>>,
+    controllers: Mutex<Vec<Arc<Controller>>>,
+    /// How many controllers still wait for their caches.
+    starting: AtomicUsize,
+}
+
+/// The set counts as starting until this is dropped.
+pub(super) struct Starting(Arc<ControllerSet>);
+
+impl Drop for Starting {
+    fn drop(&mut self) {
+        self.0.starting.fetch_sub(1, Ordering::SeqCst);
+    }
+}
+
+impl ControllerSet {
+    pub(super) fn new(definition: Arc<OperatorDefinition>, watches: Watches, cluster: Arc<Cluster>) -> Arc<Self> {
+        let queue = Arc::new(Queue::new(cluster.connection.metrics().map(|metrics| metrics.queue.clone())));
+        let (shutdown, controllers, starting) = Default::default();
+        Arc::new(Self { definition, watches, cluster, shutdown, queue, controllers, starting })
+    }
+
+    pub(super) fn has_started(&self) -> bool {
+        self.starting.load(Ordering::SeqCst) == 0
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.has_started() && self.queue.load() == (0, 0)
+    }
+
+    pub(super) fn starting(self: &Arc<Self>) -> Starting {
+        self.starting.fetch_add(1, Ordering::SeqCst);
+        Starting(self.clone())
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<Controller>> {
+        self.controllers.lock().clone()
+    }
+
+    /// Adds a controller for `kind`. It works while the returned future is polled.
+    pub(super) fn add(
+        self: &Arc<Self>,
+        kind: KindDefinition,
+        store: Arc<Store>,
+        memories: HashMap<Key, ObjectMemory>,
+    ) -> (Arc<Controller>, impl Future<Output = ()> + use<>) {
+        let read = self.stores_read_by(&kind.kind_config);
+        let context = KindContext::new(kind.kind_config, self.cluster.clone(), store, self.shutdown.child());
+        let (controller, starting) = (Controller::new(context, kind.code, &self.queue), self.starting());
+        self.controllers.lock().push(controller.clone());
+        (controller.clone(), controller.run(read, memories, move || drop(starting)))
+    }
+
+    /// The stores behind the caches and indexes that the kind's handlers take.
+    fn stores_read_by(&self, config: &KindConfig) -> Vec<Arc<Store>> {
+        let needs = || config.handlers.iter().map(|handler| &handler.needs);
+        let caches =
+            needs().flat_map(|needs| &needs.caches).filter_map(|kind| Stores::find(&self.cluster.stores.caches, kind));
+        let is_read = |table| needs().flat_map(|needs| &needs.indexes).any(|(read, _)| *read == table);
+        let indexes = self.definition.indexes.iter().filter(|(index, _)| is_read(index.table));
+        caches
+            .chain(indexes.filter_map(|(_, config)| self.watches.find(&config.kind, &Default::default())))
+            .cloned()
+            .collect()
+    }
+
+    pub(super) fn remove(&self, controller: &Arc<Controller>) {
+        self.controllers.lock().retain(|other| !Arc::ptr_eq(other, controller));
+        controller.context.shutdown.stopping.cancel();
+        controller.close();
+    }
+
+    /// Cancels all work, and forgets every object.
+    pub(super) fn close(&self) {
+        self.shutdown.aborting.cancel();
+        self.shutdown.stopping.cancel();
+        self.all().iter().for_each(|controller| self.remove(controller));
+        self.queue.close();
+    }
+}
