@@ -1,7 +1,7 @@
 //! One operator and one Widget, `a`, which exists from time 0. Times are milliseconds since then.
 
 use crate::{
-    cluster::Endpoint,
+    cluster::{Cascade, Endpoint, Key},
     server::{Call, Delivery, Reply, Server, client, pause, paused_runtime},
     widget::OPERATOR,
 };
@@ -52,7 +52,7 @@ impl Bench {
         let watches = self.times("watch").len();
         match call {
             Call::Watch { .. } => drop(self.mark("watch")),
-            Call::Patch { .. } => {
+            Call::Write(..) => {
                 self.mark("write");
                 pause(Duration::from_secs(self.write_delay.load(SeqCst) as u64)).await;
                 if self.hanging_writes.try_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
@@ -88,13 +88,17 @@ impl Bench {
         sleep_until(self.start + Duration::from_secs(second)).await;
     }
 
+    pub(crate) fn widget(&self) -> Option<Arc<Value>> {
+        self.server.get(&Key::widget("a"))
+    }
+
     pub(crate) fn create(&self, name: &str) {
-        self.server.with(|cluster| cluster.create(name, json!({"size": 10}))).unwrap();
+        self.server.with(|cluster| cluster.create(&Key::widget(name), json!({"spec": {"size": 10}}))).unwrap();
     }
 
     pub(crate) async fn patch_at(&self, second: u64, endpoint: Endpoint, patch: Value) {
         self.until(second).await;
-        self.server.with(|cluster| cluster.patch("a", endpoint, &patch)).unwrap();
+        self.server.with(|cluster| cluster.patch(&Key::widget("a"), endpoint, &patch)).unwrap();
     }
 
     pub(crate) async fn resize_at(&self, second: u64, size: i32) {
@@ -103,7 +107,7 @@ impl Bench {
 
     pub(crate) async fn delete_at(&self, second: u64) {
         self.until(second).await;
-        self.server.with(|cluster| cluster.delete("a"));
+        self.server.with(|cluster| cluster.delete(&Key::widget("a"), Cascade::Background));
     }
 
     /// Marks `what` when it is dropped, which is all that a cancelled handler can do.

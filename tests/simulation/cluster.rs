@@ -1,5 +1,12 @@
 //! What the API server does to stored objects: versions, generations, the status subresource and finalizers.
 
+pub(crate) mod collector;
+mod fields;
+mod key;
+mod selection;
+
+pub(crate) use key::{Key, Kind};
+pub(crate) use selection::Selection;
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -9,11 +16,53 @@ pub(crate) enum Endpoint {
     Status,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Cascade {
+    Background,
+    Foreground,
+    Orphan,
+}
+
+impl Cascade {
+    /// What the server adds for the garbage collector.
+    fn finalizer(self) -> Option<&'static str> {
+        match self {
+            Self::Background => None,
+            Self::Foreground => Some("foregroundDeletion"),
+            Self::Orphan => Some("orphan"),
+        }
+    }
+
+    /// The cascade whose finalizer is on `object`.
+    pub(crate) fn shown_by(object: &Value) -> Option<Self> {
+        let is_shown = |cascade: &Self| cascade.finalizer().is_some_and(|name| has_finalizer(object, name));
+        [Self::Foreground, Self::Orphan].into_iter().find(is_shown)
+    }
+}
+
+/// A request of the operator's that changes an object.
+#[derive(Clone, Debug)]
+pub(crate) enum Write {
+    Merge(Endpoint, Value),
+    Apply(Value),
+    /// In the background, with these preconditions.
+    Delete(Value),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Change {
+    pub(crate) key: Key,
+    /// Null for a creation.
+    pub(crate) before: Arc<Value>,
+    pub(crate) after: Arc<Value>,
+    pub(crate) is_removal: bool,
+}
+
 #[derive(Default)]
 pub(crate) struct Cluster {
-    pub(crate) objects: BTreeMap<String, Arc<Value>>,
-    /// Every change as a watch reports it. The one at index `n` made version `n + 1`.
-    pub(crate) changes: Vec<(&'static str, Arc<Value>)>,
+    pub(crate) objects: BTreeMap<Key, Arc<Value>>,
+    /// The one at index `n` made version `n + 1`.
+    pub(crate) changes: Vec<Change>,
     /// A watch from before this version gets a 410.
     pub(crate) compacted: usize,
 }
@@ -23,24 +72,41 @@ impl Cluster {
         self.changes.len()
     }
 
-    pub(crate) fn create(&mut self, name: &str, spec: Value) -> Result<Arc<Value>, u16> {
-        if self.objects.contains_key(name) {
+    pub(crate) fn create(&mut self, key: &Key, mut object: Value) -> Result<Arc<Value>, u16> {
+        if self.objects.contains_key(key) {
             return Err(409);
         }
-        let metadata =
-            json!({"name": name, "namespace": "default", "uid": format!("u{}", self.version()), "generation": 1});
-        let object = json!({"apiVersion": "sim.example.com/v1", "kind": "Widget", "metadata": metadata, "spec": spec});
-        Ok(self.commit("ADDED", name, object))
+        merge(&mut object, &key.identity());
+        object["metadata"]["uid"] = format!("u{}", self.version()).into();
+        if key.kind == Kind::Widget {
+            object["metadata"]["generation"] = 1.into();
+        }
+        Ok(self.commit(key, object, false))
     }
 
-    pub(crate) fn patch(&mut self, name: &str, endpoint: Endpoint, patch: &Value) -> Result<Arc<Value>, u16> {
-        let old = self.objects.get(name).ok_or(404_u16)?.clone();
-        let differs = |field| patch["metadata"].get(field).is_some_and(|given| *given != old["metadata"][field]);
-        if differs("resourceVersion") {
+    pub(crate) fn write(&mut self, key: &Key, write: &Write) -> Result<Arc<Value>, u16> {
+        match write {
+            Write::Merge(endpoint, patch) => self.patch(key, *endpoint, patch),
+            Write::Apply(body) => self.apply(key, body),
+            Write::Delete(preconditions) => {
+                let old = self.objects.get(key).ok_or(404_u16)?;
+                if differs(preconditions, old, "uid") || differs(preconditions, old, "resourceVersion") {
+                    return Err(409);
+                }
+                self.delete(key, Cascade::Background);
+                let gone = || Arc::new(json!({"kind": "Status", "metadata": {}, "status": "Success"}));
+                Ok(self.objects.get(key).cloned().unwrap_or_else(gone))
+            }
+        }
+    }
+
+    pub(crate) fn patch(&mut self, key: &Key, endpoint: Endpoint, patch: &Value) -> Result<Arc<Value>, u16> {
+        let old = self.objects.get(key).ok_or(404_u16)?.clone();
+        if differs(&patch["metadata"], &old, "resourceVersion") {
             return Err(409);
         }
         // The real server, too, ignores a wrong UID on `/status`.
-        if endpoint == Endpoint::Main && differs("uid") {
+        if endpoint == Endpoint::Main && differs(&patch["metadata"], &old, "uid") {
             return Err(422);
         }
         let mut new = (*old).clone();
@@ -49,6 +115,26 @@ impl Cluster {
                 merge(&mut new[field], change);
             }
         }
+        fields::disown_changed(&old, &mut new);
+        self.update(key, old, new)
+    }
+
+    fn apply(&mut self, key: &Key, body: &Value) -> Result<Arc<Value>, u16> {
+        assert_eq!(key.kind, Kind::ConfigMap, "the model applies nothing else");
+        let old = self.objects.get(key).cloned();
+        let mut new = old.as_deref().cloned().unwrap_or_default();
+        fields::apply(&mut new, body);
+        match old {
+            // An apply that creates ignores the version that it was given, but not a UID.
+            None if body["metadata"]["uid"].is_null() => self.create(key, new),
+            None => Err(409),
+            Some(old) if differs(&body["metadata"], &old, "resourceVersion") => Err(409),
+            Some(old) if differs(&body["metadata"], &old, "uid") => Err(422),
+            Some(old) => self.update(key, old, new),
+        }
+    }
+
+    fn update(&mut self, key: &Key, old: Arc<Value>, mut new: Value) -> Result<Arc<Value>, u16> {
         if let Some(metadata) = new["metadata"].as_object_mut() {
             metadata.retain(|_, value| {
                 !value.as_array().is_some_and(Vec::is_empty) && !value.as_object().is_some_and(|map| map.is_empty())
@@ -65,37 +151,60 @@ impl Cluster {
         }
         if is_terminating(&new) && finalizers(&new).is_empty() {
             // The last update is never stored: the watch shows the object as it was, and the reply has its old version.
-            self.commit("DELETED", name, (*old).clone());
+            self.commit(key, (*old).clone(), true);
             return Ok(Arc::new(new));
         }
-        Ok(self.commit("MODIFIED", name, new))
+        Ok(self.commit(key, new, false))
     }
 
-    pub(crate) fn delete(&mut self, name: &str) {
-        let Some(mut object) = self.objects.get(name).map(|object| (**object).clone()) else { return };
-        if finalizers(&object).is_empty() {
-            self.commit("DELETED", name, object);
-        } else if !is_terminating(&object) {
+    /// A second deletion changes nothing.
+    pub(crate) fn delete(&mut self, key: &Key, cascade: Cascade) {
+        let Some(old) = self.objects.get(key).filter(|object| !is_terminating(object)) else { return };
+        let mut object = (**old).clone();
+        let finalizers: Vec<_> = finalizers(old).iter().cloned().chain(cascade.finalizer().map(Value::from)).collect();
+        let is_removal = finalizers.is_empty();
+        if !is_removal {
+            object["metadata"]["finalizers"] = finalizers.into();
             object["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z".into();
             next_generation(&mut object);
-            self.commit("MODIFIED", name, object);
         }
+        self.commit(key, object, is_removal);
     }
 
-    fn commit(&mut self, event: &'static str, name: &str, mut object: Value) -> Arc<Value> {
+    fn commit(&mut self, key: &Key, mut object: Value, is_removal: bool) -> Arc<Value> {
         object["metadata"]["resourceVersion"] = (self.version() + 1).to_string().into();
-        let object = Arc::new(object);
-        match event {
-            "DELETED" => self.objects.remove(name),
-            _ => self.objects.insert(name.to_owned(), object.clone()),
-        };
-        self.changes.push((event, object.clone()));
-        object
+        let after = Arc::new(object);
+        let before =
+            if is_removal { self.objects.remove(key) } else { self.objects.insert(key.clone(), after.clone()) };
+        self.changes.push(Change {
+            key: key.clone(),
+            before: before.unwrap_or_default(),
+            after: after.clone(),
+            is_removal,
+        });
+        after
     }
 }
 
+/// Whether a request names another `field` than the metadata of `object` has.
+fn differs(given: &Value, object: &Value, field: &str) -> bool {
+    given.get(field).is_some_and(|given| *given != object["metadata"][field])
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub(crate) fn uid(object: &Value) -> &str {
+    object["metadata"]["uid"].as_str().unwrap_or_default()
+}
+
 pub(crate) fn finalizers(object: &Value) -> &[Value] {
-    object["metadata"]["finalizers"].as_array().map_or(&[], Vec::as_slice)
+    items(&object["metadata"]["finalizers"])
+}
+
+pub(crate) fn has_finalizer(object: &Value, finalizer: &str) -> bool {
+    finalizers(object).iter().any(|name| name == finalizer)
 }
 
 pub(crate) fn is_terminating(object: &Value) -> bool {
@@ -103,8 +212,9 @@ pub(crate) fn is_terminating(object: &Value) -> bool {
 }
 
 fn next_generation(object: &mut Value) {
-    let generation = &mut object["metadata"]["generation"];
-    *generation = (generation.as_i64().unwrap() + 1).into();
+    if let Some(generation) = object["metadata"].get_mut("generation") {
+        *generation = (generation.as_i64().unwrap() + 1).into();
+    }
 }
 
 /// RFC 7386.

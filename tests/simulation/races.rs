@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 #[on_delete(labels = "!off")]
 async fn cleanup(_: &Widget, bench: State<Bench>) {
-    bench.mark(if bench.server.get("a").is_some() { "cleanup" } else { "cleanup after the end" });
+    bench.mark(if bench.widget().is_some() { "cleanup" } else { "cleanup after the end" });
 }
 
 async fn strip_finalizers_at(bench: &Bench, second: u64) {
@@ -22,7 +22,8 @@ async fn strip_finalizers_at(bench: &Bench, second: u64) {
 #[track_caller]
 fn assert_result_came_with_done(bench: &Bench) {
     let versions = bench.server.with(|cluster| cluster.changes.clone());
-    let (_, first) = versions.iter().find(|(_, version)| version["status"]["create"] == "made").unwrap();
+    let first =
+        versions.iter().map(|change| &change.after).find(|version| version["status"]["create"] == "made").unwrap();
     assert!(first["status"][OPERATOR].as_str().is_some_and(|state| state.contains(r#""created":true"#)), "{first}");
 }
 
@@ -61,7 +62,7 @@ fn a_finalizer_that_is_stripped_during_the_last_write_comes_back() {
         bench.write_delay.store(2, SeqCst);
         strip_finalizers_at(bench, 3).await;
         bench.until(100).await;
-        assert_eq!(finalizers(&bench.server.get("a").unwrap()).len(), 1);
+        assert_eq!(finalizers(&bench.widget().unwrap()).len(), 1);
     });
 }
 
@@ -73,7 +74,7 @@ fn an_object_that_matches_again_and_is_deleted_during_its_release_is_held_for_it
         bench.patch_at(21, Endpoint::Main, json!({"metadata": {"labels": null}})).await;
         bench.delete_at(21).await;
         bench.until(100).await;
-        assert_eq!((bench.times("cleanup").len(), bench.server.get("a")), (1, None));
+        assert_eq!((bench.times("cleanup").len(), bench.widget()), (1, None));
     });
 }
 
@@ -126,7 +127,7 @@ fn the_empty_map_of_a_default_status_spares_another_writers_entries() {
         bench.write_delay.store(2, SeqCst);
         bench.patch_at(1, Endpoint::Status, json!({"status": {"notes": {"other": "theirs"}}})).await;
         bench.until(100).await;
-        let status = &bench.server.get("a").unwrap()["status"];
+        let status = &bench.widget().unwrap()["status"];
         assert_eq!((&status["create"], &status["notes"]), (&json!("made"), &json!({"other": "theirs"})));
     });
 }

@@ -1,12 +1,14 @@
 //! The model's HTTP face: a `kube::Client` whose requests never leave the process.
 
+mod routes;
+
 use crate::{
-    cluster::{Cluster, Endpoint},
+    cluster::{Cluster, Key, Selection, Write},
     widget::OPERATOR,
 };
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use http::{Method, Request, Response};
+use http::Response;
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::Frame;
 use parking_lot::Mutex;
@@ -28,10 +30,10 @@ pub(crate) enum Call {
     AccessReview,
     Discovery,
     Crd,
-    List,
-    Watch { from: usize },
-    Get { name: String },
-    Patch { name: String, endpoint: Endpoint, patch: Value },
+    List(Selection),
+    Watch { selection: Selection, from: usize },
+    Get(Key),
+    Write(Key, Write),
     Event(Value),
 }
 
@@ -62,8 +64,19 @@ impl Server {
         outcome
     }
 
-    pub(crate) fn get(&self, name: &str) -> Option<Arc<Value>> {
-        self.cluster.lock().objects.get(name).cloned()
+    pub(crate) fn get(&self, key: &Key) -> Option<Arc<Value>> {
+        self.cluster.lock().objects.get(key).cloned()
+    }
+
+    /// Waits until `find` finds something in the cluster.
+    pub(crate) async fn until<T>(&self, mut find: impl FnMut(&Cluster) -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(found) = find(&self.cluster.lock()) {
+                return found;
+            }
+            changed.await;
+        }
     }
 
     /// `delivery` is asked for each line, if the call is a watch.
@@ -83,33 +96,33 @@ impl Server {
                 let version = json!({"name": "v1", "storage": true, "schema": {"openAPIV3Schema": schema}});
                 reply(200, json!({"spec": {"versions": [version]}}).to_string())
             }
-            Call::List => self.with(|cluster| {
+            Call::List(selection) => self.with(|cluster| {
                 let metadata = json!({"resourceVersion": cluster.version().to_string()});
-                reply(200, json!({"metadata": metadata, "items": Vec::from_iter(cluster.objects.values())}).to_string())
+                let selected = cluster.objects.iter().filter(|(key, object)| selection.contains(key, object));
+                let items: Vec<_> = selected.map(|(_, object)| object).collect();
+                reply(200, json!({"metadata": metadata, "items": items}).to_string())
             }),
-            Call::Watch { from } => self.watch(*from, delivery),
-            Call::Get { name } => object_reply(name, self.get(name).ok_or(404)),
-            Call::Patch { name, endpoint, patch } => {
-                object_reply(name, self.with(|cluster| cluster.patch(name, *endpoint, patch)))
-            }
+            Call::Watch { selection, from } => self.watch(selection.clone(), *from, delivery),
+            Call::Get(key) => object_reply(&key.name, self.get(key).ok_or(404)),
+            Call::Write(key, write) => object_reply(&key.name, self.with(|cluster| cluster.write(key, write))),
         }
     }
 
-    fn watch(&self, from: usize, delivery: impl Fn() -> Delivery + Send + 'static) -> Reply {
+    fn watch(&self, selection: Selection, from: usize, delivery: impl Fn() -> Delivery + Send + 'static) -> Reply {
         if from < self.cluster.lock().compacted {
             return reply(200, line("ERROR", &failure("", 410)));
         }
-        let lines = stream::unfold((self.clone(), from, delivery), |(server, seen, delivery)| async move {
-            let changed = server.changed.notified();
-            let next = || server.cluster.lock().changes.get(seen).cloned();
-            if next().is_none() {
-                let _ = timeout(BOOKMARK_PERIOD, changed).await;
-            } else {
-                drop(changed);
-            }
-            let (text, seen) = match next() {
-                Some((event, object)) => (line(event, &object), seen + 1),
-                None => (line("BOOKMARK", &json!({"metadata": {"resourceVersion": seen.to_string()}})), seen),
+        let start = (self.clone(), selection, from, delivery);
+        let lines = stream::unfold(start, |(server, selection, mut seen, delivery)| async move {
+            let next = server.until(|cluster| {
+                cluster.changes[seen..].iter().find_map(|change| {
+                    seen += 1;
+                    selection.event(change)
+                })
+            });
+            let text = match timeout(BOOKMARK_PERIOD, next).await {
+                Ok((event, object)) => line(event, &object),
+                Err(_) => line("BOOKMARK", &json!({"metadata": {"resourceVersion": seen.to_string()}})),
             };
             match delivery() {
                 Delivery::After(delay) => pause(delay).await,
@@ -119,7 +132,7 @@ impl Server {
                     return None;
                 }
             }
-            Some((text, (server, seen, delivery)))
+            Some((text, (server, selection, seen, delivery)))
         });
         Response::new(StreamBody::new(lines.map(|text| Ok(Frame::data(Bytes::from(text))))).boxed_unsync())
     }
@@ -159,38 +172,11 @@ where
     let service = tower::service_fn(move |request| {
         let network = network.clone();
         async move {
-            let call = parse(request).await;
+            let call = routes::parse(request).await;
             network(call).await
         }
     });
     kube::Client::new(service, "default")
-}
-
-async fn parse(request: Request<kube::client::Body>) -> Call {
-    let (head, body) = request.into_parts();
-    let body = body.collect().await.unwrap().to_bytes();
-    let body = || serde_json::from_slice(&body).unwrap();
-    let query = |key: &str| head.uri.query()?.split('&').find_map(|pair| pair.strip_prefix(key));
-    let path: Vec<_> = head.uri.path().split('/').skip(1).collect();
-    match (&head.method, &path[..]) {
-        (&Method::GET, ["version"]) => Call::Version,
-        (&Method::POST, [.., "selfsubjectaccessreviews"]) => Call::AccessReview,
-        (&Method::GET, ["apis", _, _]) => Call::Discovery,
-        (&Method::GET, [.., "customresourcedefinitions", _]) => Call::Crd,
-        (&Method::GET, [.., "widgets"]) if query("watch=").is_some() => {
-            Call::Watch { from: query("resourceVersion=").unwrap().parse().unwrap() }
-        }
-        (&Method::GET, [.., "widgets"]) => Call::List,
-        (&Method::GET, [.., "widgets", name]) => Call::Get { name: name.to_string() },
-        (&Method::PATCH, [.., "widgets", name]) if query("dryRun=").is_none() => {
-            Call::Patch { name: name.to_string(), endpoint: Endpoint::Main, patch: body() }
-        }
-        (&Method::PATCH, [.., "widgets", name, "status"]) if query("dryRun=").is_none() => {
-            Call::Patch { name: name.to_string(), endpoint: Endpoint::Status, patch: body() }
-        }
-        (_, [.., "events"] | [.., "events", _]) => Call::Event(body()),
-        _ => panic!("the model does not serve {} {}", head.method, head.uri),
-    }
 }
 
 /// A runtime whose clock stands at `elapsed` after 2030-01-01T00:00:00Z, and jumps ahead when all tasks sleep.

@@ -98,7 +98,7 @@ fn a_timers_own_edit_does_not_count_against_idle() {
     run(handlers![tick], async |bench| {
         bench.until(23).await;
         assert_eq!(bench.seconds("tick"), [10, 14, 18, 22]);
-        assert_eq!(bench.server.get("a").unwrap()["metadata"]["labels"]["ticks"], "4");
+        assert_eq!(bench.widget().unwrap()["metadata"]["labels"]["ticks"], "4");
     });
 }
 
@@ -242,7 +242,7 @@ fn deletion_gives_a_running_attempt_ten_seconds() {
         bench.delete_at(20).await;
         bench.until(31).await;
         assert_eq!(["stop", "cancelled", "cleanup"].map(|what| bench.seconds(what)), [[20], [30], [30]]);
-        assert_eq!(bench.server.get("a"), None);
+        assert_eq!(bench.widget(), None);
     });
 }
 
@@ -286,7 +286,7 @@ fn staged_writes_go_out_after_100_ms_or_at_the_end() {
     }
     run(handlers![create], async |bench| {
         bench.until(1).await;
-        assert_eq!(bench.server.get("a").unwrap()["status"]["create"], "first");
+        assert_eq!(bench.widget().unwrap()["status"]["create"], "first");
         bench.until(100).await;
         assert_eq!(bench.times("write"), [100, 2100, 4000]);
     });
@@ -316,6 +316,6 @@ fn a_hanging_write_times_out_after_30_s_and_repeats_no_work() {
         bench.until(100).await;
         assert!(matches!(bench.times("write")[..], [0, 30_200..=30_250]), "{:?}", bench.times("write"));
         assert_eq!(bench.seconds("greet"), [0]);
-        assert_eq!(bench.server.get("a").unwrap()["status"]["conditions"][0]["status"], "True");
+        assert_eq!(bench.widget().unwrap()["status"]["conditions"][0]["status"], "True");
     });
 }

@@ -1,9 +1,17 @@
-//! The one kind that the model serves.
+//! The kind that the operator handles.
 
 use operator_core::prelude::*;
+use serde_json::Value;
 use std::collections::BTreeMap;
 
 pub(crate) const OPERATOR: &str = "sim.example.com";
+pub(crate) const FINALIZER: &str = "sim.example.com/finalizer";
+const STATE: &str = "sim.example.com/operator-core.state";
+
+/// The text of the state document, in either home.
+pub(crate) fn document(object: &Value) -> Option<&str> {
+    object["status"][OPERATOR].as_str().or(object["metadata"]["annotations"][STATE].as_str())
+}
 
 #[crd]
 #[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

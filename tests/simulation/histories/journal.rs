@@ -1,20 +1,37 @@
 //! All that happened in one history, in order. The promises are checked from this alone.
 
-use super::script::{Action, Script};
-use crate::cluster::Endpoint;
+use super::family::{Family, NAME};
+use crate::cluster::{Change, Endpoint, Key, Write, collector::Step, finalizers, is_terminating, uid};
 use operator_core::Old;
 use serde_json::Value;
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
-pub(super) struct Journal {
-    pub(super) script: Script,
+pub(super) struct Journal<F: Family> {
+    pub(super) script: F,
     /// With the time in milliseconds.
-    pub(super) entries: Vec<(u64, Entry)>,
-    /// Every version of every object.
-    pub(super) versions: Vec<Arc<Value>>,
+    pub(super) entries: Vec<(u64, Entry<F::Action>)>,
+    /// Every change of every object, with the position of the entry that made it.
+    pub(super) changes: Vec<(usize, Change)>,
     /// What is there at the end.
-    pub(super) last: Option<Arc<Value>>,
+    pub(super) objects: BTreeMap<Key, Arc<Value>>,
     pub(super) end: u64,
+}
+
+impl<F: Family> Journal<F> {
+    /// The Widget at the end.
+    pub(super) fn last(&self) -> Option<&Value> {
+        self.objects.get(&Key::widget(NAME)).map(|object| &**object)
+    }
+
+    /// Every version of every object.
+    pub(super) fn versions(&self) -> impl Iterator<Item = &Value> {
+        self.changes.iter().map(|(_, change)| &*change.after)
+    }
+
+    /// Whether the history ends with a minute in which nothing happens.
+    pub(super) fn comes_to_rest(&self) -> bool {
+        self.entries.last().map_or(0, |(time, _)| *time) + 60_000 < self.end
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,19 +43,20 @@ pub(super) enum Handler {
     Reconcile,
     Tick,
     Cleanup,
+    Plain,
+    Protected,
+    Remote,
 }
 
 impl Handler {
-    pub(super) const ALL: [Self; 7] =
-        [Self::Create, Self::Resize, Self::Follow, Self::Update, Self::Reconcile, Self::Tick, Self::Cleanup];
-
     pub(super) fn id(self) -> &'static str {
-        ["create", "resize", "follow", "update", "reconcile", "tick", "cleanup"][self as usize]
+        ["create", "resize", "follow", "update", "reconcile", "tick", "cleanup", "plain", "protected", "remote"]
+            [self as usize]
     }
 
     /// Whether its success is stored, and with it a result.
     pub(super) fn is_lasting(self) -> bool {
-        !matches!(self, Self::Reconcile | Self::Tick)
+        !matches!(self, Self::Reconcile | Self::Tick | Self::Plain | Self::Protected | Self::Remote)
     }
 }
 
@@ -65,9 +83,14 @@ pub(super) enum Ending {
 
 /// Attempts and writes go by the position of their `Began` or `Sent`.
 #[derive(Debug)]
-pub(super) enum Entry {
+pub(super) enum Entry<A> {
     Acted {
-        action: Action,
+        action: A,
+        uid: String,
+    },
+    Collected(Step),
+    /// The operator has read, from a watch or a list, a version with the `orphan` finalizer.
+    ShownOrphaning {
         uid: String,
     },
     Began(Given),
@@ -93,11 +116,12 @@ pub(super) enum Entry {
         attempt: usize,
     },
     Sent {
-        endpoint: Endpoint,
-        patch: Value,
+        key: Key,
+        write: Write,
     },
     Landed {
         write: usize,
+        /// Null for a creation.
         before: Arc<Value>,
         after: Arc<Value>,
     },
@@ -109,21 +133,7 @@ pub(super) enum Entry {
     Crashed,
 }
 
-impl Entry {
-    pub(super) const CATEGORIES: [&str; 11] = [
-        "attempts",
-        "conflicts",
-        "crashes",
-        "failed requests",
-        "late events",
-        "lost events",
-        "lost replies",
-        "replayed steps",
-        "silent watches",
-        "timeouts",
-        "writes",
-    ];
-
+impl<A> Entry<A> {
     pub(super) fn category(&self) -> Option<&'static str> {
         match self {
             Self::Began(_) => Some("attempts"),
@@ -136,16 +146,12 @@ impl Entry {
     }
 }
 
-pub(super) fn uid(object: &Value) -> &str {
-    object["metadata"]["uid"].as_str().unwrap_or_default()
-}
-
 /// What an attempt writes, wherever it writes.
 pub(super) fn token(uid: &str, attempt: usize) -> String {
     format!("{uid}#{attempt}")
 }
 
-impl fmt::Display for Journal {
+impl<F: Family> fmt::Display for Journal<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{:?}", self.script)?;
         for (position, (time, entry)) in self.entries.iter().enumerate() {
@@ -158,15 +164,30 @@ impl fmt::Display for Journal {
                         "{handler:?} of {uid} {spec}, old {old:?}, interrupted {interrupted}, {key:.6} no. {number}"
                     )
                 }
-                Entry::Sent { endpoint, patch } => {
-                    writeln!(f, "Sent to {endpoint:?} {}", patch.to_string().replace("\\\"", ""))
+                Entry::Sent { key, write } => {
+                    let (verb, body) = match write {
+                        Write::Merge(endpoint, patch) => (format!("a patch of {endpoint:?}"), patch),
+                        Write::Apply(body) => ("an apply".into(), body),
+                        Write::Delete(preconditions) => ("a deletion".into(), preconditions),
+                    };
+                    writeln!(f, "Sent {verb} to {key} {}", body.to_string().replace("\\\"", ""))
                 }
-                Entry::Landed { write, after, .. } => {
-                    writeln!(f, "Landed #{write} on {} as {}", uid(after), after["metadata"]["resourceVersion"])
-                }
+                Entry::Collected(step) => writeln!(f, "Garbage collector: {step:?}"),
+                Entry::Landed { write, .. } => writeln!(f, "Landed #{write}"),
                 _ => writeln!(f, "{entry:?}"),
             }?;
+            for (_, Change { key, after, is_removal, .. }) in self.changes.iter().filter(|(at, _)| *at == position) {
+                let (version, finalizers) = (&after["metadata"]["resourceVersion"], Value::from(finalizers(after)));
+                let state = if *is_removal {
+                    "gone"
+                } else if is_terminating(after) {
+                    "terminating"
+                } else {
+                    "live"
+                };
+                writeln!(f, "{:18}{key} {} is {state} as {version}, finalizers {finalizers}", "", uid(after))?;
+            }
         }
-        write!(f, "at rest: {}", self.last.as_deref().unwrap_or(&Value::Null))
+        self.objects.values().try_for_each(|object| writeln!(f, "at rest: {object}"))
     }
 }

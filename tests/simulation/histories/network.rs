@@ -1,14 +1,15 @@
 //! What goes wrong between the operator and the server.
 
 use super::{
+    family::{Family, NAME, span},
     journal::Entry,
-    script::{Action, NAME, span},
     world::World,
 };
 use crate::{
-    cluster::Endpoint,
-    server::{Call, Delivery, Reply, object_reply, pause},
+    cluster::{Cascade, Key, Write, uid},
+    server::{Call, Delivery, Reply, object_reply},
 };
+use http_body_util::BodyExt;
 use serde_json::Value;
 use std::{future::pending, io, sync::Arc, time::Duration};
 
@@ -24,7 +25,7 @@ enum Fate {
     Overtaken,
 }
 
-impl World {
+impl<F: Family> World<F> {
     pub(super) async fn carry(self: Arc<Self>, call: Call) -> io::Result<Reply> {
         if self.state.lock().is_crashing {
             return pending().await;
@@ -37,11 +38,11 @@ impl World {
                 self.note(Entry::Warned { uid: text(&event["involvedObject"]["uid"]), reason: text(&event["reason"]) });
                 Fate::Normal
             }
-            Call::Discovery | Call::Crd => self.fate(self.script.network_trouble / 4),
-            _ => self.fate(self.script.network_trouble),
+            Call::Discovery | Call::Crd => self.fate(self.script.trouble().network / 4),
+            _ => self.fate(self.script.trouble().network),
         };
-        let reply = match call {
-            Call::Patch { endpoint, patch, .. } => self.write(endpoint, patch, fate).await,
+        let reply = match &call {
+            Call::Write(key, write) => self.write(key, write, fate).await,
             _ => match self.set_out(fate).await {
                 Some(refusal) => refusal,
                 None => self.server.answer(&call, {
@@ -59,7 +60,31 @@ impl World {
             Fate::ReplyHangs => self.hang().await,
             _ => {}
         }
-        Ok(reply)
+        if !matches!(call, Call::List(_) | Call::Watch { .. }) {
+            return Ok(reply);
+        }
+        // As the operator reads it, and not as the server sends it: a crash may come in between.
+        Ok(reply.map(|body| {
+            body.map_frame(move |frame| {
+                frame.data_ref().inspect(|data| self.note_orphaning(str::from_utf8(data).unwrap()));
+                frame
+            })
+            .boxed_unsync()
+        }))
+    }
+
+    /// `text` is a list, or a line of a watch.
+    fn note_orphaning(&self, text: &str) {
+        // Spares all other replies the parsing.
+        if !text.contains("\"orphan\"") {
+            return;
+        }
+        let read: Value = serde_json::from_str(text).unwrap();
+        for object in read["items"].as_array().into_iter().flatten().chain(read.get("object")) {
+            if Cascade::shown_by(object) == Some(Cascade::Orphan) {
+                self.note(Entry::ShownOrphaning { uid: uid(object).into() });
+            }
+        }
     }
 
     fn fate(&self, trouble: u8) -> Fate {
@@ -83,14 +108,14 @@ impl World {
                 return Some(object_reply(NAME, Err(500)));
             }
             Fate::Hangs => self.hang().await,
-            Fate::Overtaken => self.act(self.roll(Action::random)),
+            Fate::Overtaken => F::act(self, self.roll(|rng| self.script.random_action(rng))),
             _ => {}
         }
         None
     }
 
-    async fn write(&self, endpoint: Endpoint, patch: Value, fate: Fate) -> Reply {
-        let write = self.note(Entry::Sent { endpoint, patch: patch.clone() });
+    async fn write(&self, key: &Key, write: &Write, fate: Fate) -> Reply {
+        let sent = self.note(Entry::Sent { key: key.clone(), write: write.clone() });
         let boundary = {
             let mut state = self.state.lock();
             state.writes += 1;
@@ -101,28 +126,25 @@ impl World {
             self.crash_at(boundary + 1).await;
             return refusal;
         }
-        let before = self.server.get(NAME);
-        let outcome = self.server.with(|cluster| cluster.patch(NAME, endpoint, &patch));
-        match (before, &outcome) {
-            (Some(before), Ok(after)) => drop(self.note(Entry::Landed { write, before, after: after.clone() })),
-            (_, Err(409)) => drop(self.note(Entry::Fault("conflicts"))),
-            (_, Err(404)) => {}
-            _ => drop(self.note(Entry::Fault("invalid writes"))),
+        F::before_write(self, key, write);
+        let before = self.server.get(key).unwrap_or_default();
+        let outcome = self.server.with(|cluster| cluster.write(key, write));
+        match &outcome {
+            Ok(after) => drop(self.note(Entry::Landed { write: sent, before, after: after.clone() })),
+            Err(409) => drop(self.note(Entry::Fault("conflicts"))),
+            Err(404) => {}
+            Err(_) => drop(self.note(Entry::Fault("invalid writes"))),
         }
         self.crash_at(boundary + 1).await;
-        object_reply(NAME, outcome)
+        object_reply(&key.name, outcome)
     }
 
     async fn crash_at(&self, boundary: usize) {
-        if self.goes_wrong(self.script.crashes) || self.seed.boundary == Some(boundary) {
+        if self.goes_wrong(self.script.trouble().crashes) || self.seed.boundary == Some(boundary) {
             self.state.lock().is_crashing = true;
             self.crashed.notify_waiters();
             pending().await
         }
-    }
-
-    async fn linger(&self) {
-        pause(Duration::from_millis(self.roll(span))).await;
     }
 
     async fn hang(&self) {
@@ -131,7 +153,7 @@ impl World {
     }
 
     fn delivery(&self) -> Delivery {
-        if !self.goes_wrong(self.script.network_trouble) {
+        if !self.goes_wrong(self.script.trouble().network) {
             return Delivery::After(Duration::ZERO);
         }
         let (fault, delivery) = match self.roll(|rng| rng.u8(..10)) {

@@ -1,12 +1,17 @@
 //! Plays one history. Each process of the operator has a runtime of its own, and a crash drops that.
 
 use super::{
-    handlers::operator,
+    family::{Family, span},
     journal::{Entry, Journal},
-    script::{NAME, Seed, span},
+    seed::Seed,
     world::World,
 };
-use crate::server::{pause, paused_runtime};
+use crate::{
+    cluster::Cluster,
+    server::{client, pause, paused_runtime},
+    widget::OPERATOR,
+};
+use operator_core::Operator;
 use std::{cell::Cell, future::pending, sync::Once, time::Duration};
 
 /// Longer than any backoff that a history can build up, and than the replacement of a silent watch.
@@ -29,12 +34,12 @@ fn panics() -> usize {
     PANICS.get()
 }
 
-pub(super) fn history(seed: Seed) -> Journal {
+pub(super) fn history<F: Family>(seed: Seed) -> Journal<F> {
     let earlier_panics = panics();
     // The operator's jitter.
     fastrand::seed(seed.number);
-    let world = World::new(seed);
-    let mut actions = world.script.actions.iter().peekable();
+    let world = World::<F>::new(seed);
+    let mut actions = world.script.actions().iter().peekable();
     let mut time = 0;
     loop {
         let has_crashed = paused_runtime(Duration::from_millis(time)).block_on(async {
@@ -43,19 +48,23 @@ pub(super) fn history(seed: Seed) -> Journal {
             let people = async {
                 while let Some((at, action)) = actions.peek() {
                     until(*at).await;
-                    world.act(*action);
+                    F::act(&world, *action);
                     actions.next();
                 }
                 until(time.max(world.script.calm_from()) + SETTLING).await;
             };
             let process = async {
                 until(time + world.roll(span)).await;
-                operator(&world).run(pending()).await
+                let network = world.clone();
+                let client = client(move |call| network.clone().carry(call));
+                let operator = Operator::new(OPERATOR).standalone().state(world.clone()).client(client).concurrency(2);
+                F::operator(&world, operator).run(pending()).await
             };
             let has_crashed = tokio::select! {
                 biased;
                 () = world.crashed.notified() => true,
                 () = people => false,
+                never = world.collect_garbage() => never,
                 ended = process => panic!("SIMULATION_SEED={seed}: the operator ended: {ended:?}"),
             };
             world.state.lock().is_down = true;
@@ -70,7 +79,8 @@ pub(super) fn history(seed: Seed) -> Journal {
         }
     }
     assert!(panics() == earlier_panics, "SIMULATION_SEED={seed}: a task panicked");
-    let versions = world.server.with(|cluster| cluster.changes.drain(..).map(|(_, object)| object).collect());
-    let entries = std::mem::take(&mut world.state.lock().entries);
-    Journal { script: world.script.clone(), entries, versions, last: world.server.get(NAME), end: time }
+    let Cluster { objects, changes, .. } = world.server.with(std::mem::take);
+    let state = &mut *world.state.lock();
+    let (entries, changes) = (std::mem::take(&mut state.entries), state.causes.drain(..).zip(changes).collect());
+    Journal { script: world.script.clone(), entries, changes, objects, end: time }
 }

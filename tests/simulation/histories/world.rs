@@ -1,26 +1,32 @@
 //! What outlives the operator's crashes: the server, the journal, the time and the dice.
 
 use super::{
-    journal::{Entry, uid},
-    script::{Action, Home, NAME, Script, Seed},
+    family::{Family, NAME, span},
+    journal::Entry,
+    seed::Seed,
 };
-use crate::server::Server;
+use crate::{
+    cluster::{Cluster, Key, uid},
+    server::{Server, pause},
+};
 use fastrand::Rng;
 use parking_lot::Mutex;
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 use tokio::{sync::Notify, time::Instant};
 
-pub(super) struct World {
+pub(super) struct World<F: Family> {
     pub(super) seed: Seed,
-    pub(super) script: Script,
+    pub(super) script: F,
     pub(super) server: Server,
     pub(super) crashed: Notify,
-    pub(super) state: Mutex<Mutable>,
+    pub(super) state: Mutex<Mutable<F>>,
 }
 
-pub(super) struct Mutable {
+pub(super) struct Mutable<F: Family> {
     rng: Rng,
-    pub(super) entries: Vec<(u64, Entry)>,
+    pub(super) entries: Vec<(u64, Entry<F::Action>)>,
+    /// For each change in the cluster, the position of the entry that made it.
+    pub(super) causes: Vec<usize>,
     pub(super) writes: usize,
     /// When the present process was launched, by its own clock and by the history's.
     launch: (Instant, u64),
@@ -30,13 +36,14 @@ pub(super) struct Mutable {
     pub(super) is_down: bool,
 }
 
-impl World {
+impl<F: Family> World<F> {
     pub(super) fn new(seed: Seed) -> Arc<Self> {
         let mut rng = Rng::with_seed(seed.number);
-        let script = Script::new(&mut rng);
+        let script = F::new(&mut rng);
         let state = Mutable {
             rng,
             entries: Vec::new(),
+            causes: Vec::new(),
             writes: 0,
             launch: (Instant::now(), 0),
             is_crashing: false,
@@ -55,10 +62,12 @@ impl World {
         time + instant.elapsed().as_millis() as u64
     }
 
-    /// Returns the entry's position.
-    pub(super) fn note(&self, entry: Entry) -> usize {
+    /// Returns the entry's position. It counts as the cause of all changes in the cluster since the entry before.
+    pub(super) fn note(&self, entry: Entry<F::Action>) -> usize {
         let now = self.now();
-        let entries = &mut self.state.lock().entries;
+        let version = self.server.with(|cluster| cluster.version());
+        let Mutable { entries, causes, .. } = &mut *self.state.lock();
+        causes.resize(version, entries.len());
         entries.push((now, entry));
         assert!(entries.len() < 5000, "SIMULATION_SEED={}: the operator spins", self.seed);
         entries.len() - 1
@@ -77,14 +86,35 @@ impl World {
         self.now() < self.script.calm_from() && self.chance(percent)
     }
 
-    pub(super) fn act(&self, action: Action) {
-        // A wiped annotation is restored from memory, which a crash takes away.
-        let may_crash = self.script.crashes > 0 || self.seed.is_swept() || self.seed.boundary.is_some();
-        if action == Action::Wipe && may_crash && self.script.home == Home::Annotation {
-            return;
-        }
-        let uid = uid(&self.server.get(NAME).unwrap_or_default()).to_owned();
+    /// Lets a person change the cluster.
+    pub(super) fn act(&self, action: F::Action, apply: impl FnOnce(&mut Cluster)) {
+        let uid = uid(&self.server.get(&Key::widget(NAME)).unwrap_or_default()).to_owned();
+        self.server.with(apply);
         self.note(Entry::Acted { action, uid });
-        self.server.with(|cluster| action.apply(cluster));
+    }
+
+    /// Takes the garbage collector's steps in any order, each after a delay.
+    pub(super) async fn collect_garbage(&self) -> ! {
+        loop {
+            self.server.until(|cluster| cluster.collector_steps().pop()).await;
+            self.linger().await;
+            let steps = self.server.with(|cluster| cluster.collector_steps());
+            if let Some(step) = self.roll(|rng| rng.choice(steps)) {
+                self.server.with(|cluster| cluster.collect(&step));
+                self.note(Entry::Collected(step));
+            }
+        }
+    }
+
+    pub(super) async fn linger(&self) {
+        pause(Duration::from_millis(self.roll(span))).await;
+    }
+
+    /// The time that a handler takes.
+    pub(super) async fn dawdle(&self) {
+        if self.goes_wrong(40) {
+            // Now and then longer than deletion allows.
+            pause(Duration::from_millis(if self.chance(4) { 15_000 } else { self.roll(span) })).await;
+        }
     }
 }

@@ -4,7 +4,10 @@ use super::{
     Verdict,
     facts::{Attempt, Facts, input},
 };
-use crate::histories::journal::{Entry, Handler};
+use crate::histories::{
+    handling::script::HANDLERS,
+    journal::{Entry, Handler},
+};
 
 pub(super) fn check(facts: &Facts) -> Verdict {
     for attempt in &facts.attempts {
@@ -49,7 +52,7 @@ fn sees_earlier_results(facts: &Facts, attempt: &Attempt) -> Verdict {
     if attempt.handler == Handler::Cleanup {
         return Ok(());
     }
-    for handler in Handler::ALL.into_iter().filter(|handler| handler.is_lasting()) {
+    for handler in HANDLERS.into_iter().filter(|handler| handler.is_lasting()) {
         let is_known = |done: &&Attempt| done.at < attempt.at && done.process == attempt.process && done.succeeded();
         if let Some(done) = facts.attempts_of(handler, attempt.uid).rfind(is_known) {
             let seen = &attempt.object["status"][handler.id()];

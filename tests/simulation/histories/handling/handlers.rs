@@ -1,20 +1,21 @@
 //! The operator under test. Its handlers note all that they get and do, and behave as the dice say.
 
-use super::{
-    journal::{Ending, Entry, Given, Handler, token},
-    script::{Home, span},
-    world::World,
-};
+use super::script::Script;
 use crate::{
     cluster::Endpoint,
-    server::{client, pause},
-    widget::{OPERATOR, Widget},
+    histories::{
+        journal::{Ending, Entry, Given, Handler, token},
+        world,
+    },
+    widget::Widget,
 };
-use operator_core::{Extract, Invocation, Needs, prelude::*};
+use operator_core::{AnyHandler, Extract, Invocation, Needs, prelude::*};
 use std::{sync::Arc, time::Duration};
 
-pub(super) fn operator(world: &Arc<World>) -> Operator {
-    let chosen = world.script.handlers.iter().flat_map(|handler| match handler {
+type World = world::World<Script>;
+
+pub(super) fn code(handler: &Handler) -> impl IntoIterator<Item = AnyHandler> {
+    match handler {
         Handler::Create => handlers![create],
         Handler::Resize => handlers![resize],
         Handler::Follow => handlers![follow],
@@ -22,13 +23,7 @@ pub(super) fn operator(world: &Arc<World>) -> Operator {
         Handler::Reconcile => handlers![reconcile],
         Handler::Tick => handlers![tick],
         Handler::Cleanup => handlers![cleanup],
-    });
-    let network = world.clone();
-    let client = client(move |call| network.clone().carry(call));
-    let operator = Operator::new(OPERATOR).standalone().only(chosen).state(world.clone()).client(client).concurrency(2);
-    match world.script.home {
-        Home::Status => operator,
-        Home::Annotation => operator.foreign::<Widget>(),
+        _ => unreachable!("no script has {handler:?}"),
     }
 }
 
@@ -70,15 +65,8 @@ async fn cleanup(widget: &Widget, tools: Tools) -> Result<String> {
 #[subhandler(key = step)]
 async fn part(_cx: &Context, world: &World, attempt: usize, step: u8) -> Result<usize> {
     world.note(Entry::StepRan { attempt, step });
-    dawdle(world).await;
-    if world.goes_wrong(world.script.handler_trouble / 2) { Err(Error::retry("the step failed")) } else { Ok(attempt) }
-}
-
-async fn dawdle(world: &World) {
-    if world.goes_wrong(40) {
-        // Now and then longer than deletion allows.
-        pause(Duration::from_millis(if world.chance(4) { 15_000 } else { world.roll(span) })).await;
-    }
+    world.dawdle().await;
+    if world.goes_wrong(world.script.trouble.handlers / 2) { Err(Error::retry("the step failed")) } else { Ok(attempt) }
 }
 
 struct Tools {
@@ -140,9 +128,9 @@ impl Tools {
             })?;
             world.note(Entry::StepReturned { attempt, step, made_by });
         }
-        dawdle(world).await;
+        world.dawdle().await;
         let (ending, result) =
-            match world.goes_wrong(world.script.handler_trouble).then(|| world.roll(|rng| rng.u8(..6))) {
+            match world.goes_wrong(world.script.trouble.handlers).then(|| world.roll(|rng| rng.u8(..6))) {
                 None => (Ending::Success, Ok(token)),
                 Some(0..3) => (Ending::Retry, Err(Error::retry("it failed"))),
                 Some(3..5) => (Ending::Wait, Err(Error::wait(Duration::from_millis(700), "it waits"))),

@@ -1,9 +1,13 @@
 //! Failure is visible, and waiting is no failure.
 
 use super::{Verdict, facts::Facts};
-use crate::histories::{
-    journal::{Ending, Entry, Handler, uid},
-    script::Home,
+use crate::{
+    cluster::uid,
+    histories::{
+        family::Home,
+        handling::script::HANDLERS,
+        journal::{Ending, Entry},
+    },
 };
 
 pub(super) fn check(facts: &Facts) -> Verdict {
@@ -20,12 +24,12 @@ pub(super) fn check(facts: &Facts) -> Verdict {
             ensure!(attempt.number == expected, "#{} is attempt {}, not {expected}", attempt.at, attempt.number);
         }
         if attempt.process == facts.process && attempt.ending == Some(Ending::Permanent) {
-            let is_warning = |(_, entry): (usize, &Entry)| matches!(entry, Entry::Warned { uid, reason } if uid == attempt.uid && reason == "HandlerFailed");
+            let is_warning = |(_, entry): (usize, &Entry<_>)| matches!(entry, Entry::Warned { uid, reason } if uid == attempt.uid && reason == "HandlerFailed");
             ensure!(facts.entries().any(is_warning), "no Event tells of #{}", attempt.at);
         }
     }
     let Some(object) = facts.survivor().filter(|_| facts.journal.script.home == Home::Status) else { return Ok(()) };
-    let has_failed = Handler::ALL.into_iter().any(|handler| {
+    let has_failed = HANDLERS.into_iter().any(|handler| {
         let last = facts.attempts_of(handler, uid(object)).rfind(|attempt| !facts.is_forgotten(attempt));
         last.is_some_and(|last| last.ending == Some(Ending::Permanent))
     });

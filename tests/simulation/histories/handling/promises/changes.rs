@@ -4,7 +4,10 @@ use super::{
     Verdict,
     facts::{Facts, input},
 };
-use crate::histories::journal::{Ending, Handler, uid};
+use crate::{
+    cluster::uid,
+    histories::journal::{Ending, Handler},
+};
 use operator_core::Old;
 use serde_json::Value;
 

@@ -2,29 +2,26 @@
 
 use super::{
     Verdict,
-    facts::{Facts, Write, document},
+    facts::{Facts, Write},
 };
 use crate::{
-    cluster::{Endpoint, finalizers},
+    cluster::{Endpoint, finalizers, uid},
     histories::{
-        journal::{Entry, Handler, uid},
-        script::{Action, OTHER_FINALIZER},
+        handling::script::{Action, HANDLERS, OTHER_FINALIZER},
+        journal::{Entry, Handler},
     },
+    widget::document,
 };
 use serde_json::Value;
 
-/// A history ends with at least this long a silence, in milliseconds.
-const QUIET: u64 = 60_000;
-
 pub(super) fn check(facts: &Facts) -> Verdict {
     facts.writes.iter().try_for_each(is_harmless)?;
-    let is_invalid = |(_, entry): &(usize, &Entry)| matches!(entry, Entry::Fault("invalid writes"));
+    let is_invalid = |(_, entry): &(usize, &Entry<Action>)| matches!(entry, Entry::Fault("invalid writes"));
     if let Some((at, _)) = facts.entries().find(is_invalid) {
         return Err(format!("the server refuses a write as invalid at #{at}"));
     }
-    let busy_until = facts.journal.entries.last().map_or(0, |(time, _)| *time);
-    ensure!(busy_until + QUIET < facts.journal.end, "the operator does not come to rest");
-    facts.journal.last.as_deref().map_or(Ok(()), |object| all_arrived(facts, object))
+    ensure!(facts.journal.comes_to_rest(), "the operator does not come to rest");
+    facts.journal.last().map_or(Ok(()), |object| all_arrived(facts, object))
 }
 
 fn is_harmless(&Write { at, before, after, .. }: &Write) -> Verdict {
@@ -38,7 +35,7 @@ fn is_harmless(&Write { at, before, after, .. }: &Write) -> Verdict {
         let (id, status) = (handler.id(), &after["status"]);
         [&status[id], &status["notes"][id], &after["metadata"]["labels"][id]]
     };
-    let mut tokens = Handler::ALL.into_iter().flat_map(places).filter_map(Value::as_str);
+    let mut tokens = HANDLERS.into_iter().flat_map(places).filter_map(Value::as_str);
     let is_own = tokens.all(|token| token.split('#').next() == Some(uid(after)))
         && document(after).is_none_or(|text| text.contains(&format!("\"{}\"", uid(after))));
     ensure!(is_own, "the write at #{at} lands on a new object of the same name");

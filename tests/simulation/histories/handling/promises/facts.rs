@@ -1,21 +1,19 @@
 //! A journal, sorted into attempts and writes.
 
 use crate::{
-    cluster::{Endpoint, is_terminating},
+    cluster::{Endpoint, is_terminating, uid},
     histories::{
-        journal::{Ending, Entry, Given, Handler, Journal, token, uid},
-        script::Home,
+        family::Home,
+        handling::script::{Action, Script},
+        journal::{Ending, Entry, Given, Handler, Journal, token},
     },
-    widget::OPERATOR,
+    widget::document,
 };
 use serde_json::{Value, json};
 use std::ops::Deref;
 
-pub(super) const FINALIZER: &str = "sim.example.com/finalizer";
-pub(super) const STATE: &str = "sim.example.com/operator-core.state";
-
 pub(super) struct Facts<'a> {
-    pub(super) journal: &'a Journal,
+    pub(super) journal: &'a Journal<Script>,
     pub(super) attempts: Vec<Attempt<'a>>,
     pub(super) writes: Vec<Write<'a>>,
     /// The last process, which no crash ended.
@@ -69,7 +67,7 @@ pub(super) fn input(handler: Handler, object: &Value) -> Value {
     match handler {
         Handler::Create | Handler::Cleanup => Value::Null,
         Handler::Resize | Handler::Follow => object["spec"]["size"].clone(),
-        Handler::Update | Handler::Reconcile | Handler::Tick => {
+        _ => {
             let mut labels = object["metadata"]["labels"].as_object().cloned().unwrap_or_default();
             labels.remove(handler.id());
             json!([object["spec"]["size"], object["spec"]["colour"], labels])
@@ -78,7 +76,7 @@ pub(super) fn input(handler: Handler, object: &Value) -> Value {
 }
 
 impl<'a> Facts<'a> {
-    pub(super) fn new(journal: &'a Journal) -> Self {
+    pub(super) fn new(journal: &'a Journal<Script>) -> Self {
         let (mut attempts, mut writes, mut process) = (Vec::<Attempt<'a>>::new(), Vec::new(), 0);
         for (at, (_, entry)) in journal.entries.iter().enumerate() {
             let find = |began: &usize| attempts.iter().rposition(|attempt| attempt.at == *began).unwrap();
@@ -114,7 +112,7 @@ impl<'a> Facts<'a> {
         self.journal.script.handlers.contains(&handler)
     }
 
-    pub(super) fn entries(&self) -> impl DoubleEndedIterator<Item = (usize, &'a Entry)> {
+    pub(super) fn entries(&self) -> impl DoubleEndedIterator<Item = (usize, &'a Entry<Action>)> {
         self.journal.entries.iter().map(|(_, entry)| entry).enumerate()
     }
 
@@ -124,7 +122,7 @@ impl<'a> Facts<'a> {
 
     /// The object at rest, unless it is gone, going or outside the filters.
     pub(super) fn survivor(&self) -> Option<&'a Value> {
-        self.journal.last.as_deref().filter(|object| !is_terminating(object) && matches(object))
+        self.journal.last().filter(|object| !is_terminating(object) && matches(object))
     }
 
     pub(super) fn attempts_of(&self, handler: Handler, uid: &str) -> impl DoubleEndedIterator<Item = &Attempt<'a>> {
@@ -164,8 +162,7 @@ impl<'a> Facts<'a> {
 
     /// The versions that can have been "first seen": those up to the first stored state.
     pub(super) fn early_versions(&self, of: &str) -> Vec<&'a Value> {
-        let versions: Vec<&Value> =
-            self.journal.versions.iter().map(|version| &**version).filter(|version| uid(version) == of).collect();
+        let versions: Vec<&Value> = self.journal.versions().filter(|version| uid(version) == of).collect();
         let first = versions.iter().position(|version| document(version).is_some()).unwrap_or(usize::MAX);
         versions.into_iter().take(first).collect()
     }
@@ -173,8 +170,4 @@ impl<'a> Facts<'a> {
 
 pub(super) fn matches(object: &Value) -> bool {
     object["metadata"]["labels"]["off"].is_null()
-}
-
-pub(super) fn document(object: &Value) -> Option<&str> {
-    object["status"][OPERATOR].as_str().or(object["metadata"]["annotations"][STATE].as_str())
 }

@@ -1,60 +1,37 @@
 //! What a seed stands for: the operator's make-up, how rough the world is, and what people do to the object.
 
-use super::journal::Handler;
-use crate::cluster::{Cluster, Endpoint, finalizers, is_terminating};
+use super::{handlers, promises};
+use crate::{
+    cluster::{Cascade, Cluster, Endpoint, Key, finalizers, is_terminating},
+    histories::{
+        Verdict,
+        family::{Family, Home, NAME, Trouble, span},
+        journal::{Handler, Journal},
+        world::World,
+    },
+};
 use fastrand::Rng;
+use operator_core::Operator;
 use serde_json::{Value, json};
-use std::{fmt, num::ParseIntError, str::FromStr};
+use std::sync::Arc;
 
-pub(super) const NAME: &str = "a";
+pub(super) const HANDLERS: [Handler; 7] = [
+    Handler::Create,
+    Handler::Resize,
+    Handler::Follow,
+    Handler::Update,
+    Handler::Reconcile,
+    Handler::Tick,
+    Handler::Cleanup,
+];
 pub(super) const OTHER_FINALIZER: &str = "other.example.com/finalizer";
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Seed {
-    pub(super) number: u64,
-    /// Where to crash: `2n` is before write `n` lands, and `2n + 1` after.
-    pub(super) boundary: Option<usize>,
-}
-
-impl Seed {
-    /// Whether it is also run with a crash at each of its write boundaries.
-    pub(super) fn is_swept(self) -> bool {
-        self.number % 32 == 31
-    }
-}
-
-impl fmt::Display for Seed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.number)?;
-        self.boundary.map_or(Ok(()), |boundary| write!(f, ":{boundary}"))
-    }
-}
-
-impl FromStr for Seed {
-    type Err = ParseIntError;
-
-    fn from_str(text: &str) -> Result<Self, ParseIntError> {
-        let (number, boundary) = text.split_once(':').map_or((text, None), |(number, rest)| (number, Some(rest)));
-        Ok(Self { number: number.parse()?, boundary: boundary.map(str::parse).transpose()? })
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Home {
-    Status,
-    Annotation,
-}
 
 #[derive(Clone, Debug)]
 pub(super) struct Script {
     pub(super) home: Home,
     pub(super) handlers: Vec<Handler>,
-    /// Percentages, per attempt, request or watch event, and write boundary.
-    pub(super) handler_trouble: u8,
-    pub(super) network_trouble: u8,
-    pub(super) crashes: u8,
-    /// By time in milliseconds.
-    pub(super) actions: Vec<(u64, Action)>,
+    pub(super) trouble: Trouble,
+    actions: Vec<(u64, Action)>,
 }
 
 /// Values come from a small range, so that many edits are reverts.
@@ -78,11 +55,29 @@ pub(super) enum Action {
     Replace(i32),
 }
 
-impl Script {
-    pub(super) fn new(rng: &mut Rng) -> Self {
-        let mut handlers: Vec<_> = Handler::ALL.into_iter().filter(|_| rng.u8(..100) < 40).collect();
+impl Family for Script {
+    type Action = Action;
+
+    const PREFIX: &str = "";
+    const HISTORIES: usize = 10_000;
+    const CATEGORIES: &[&str] = &[
+        "attempts",
+        "conflicts",
+        "crashes",
+        "failed requests",
+        "late events",
+        "lost events",
+        "lost replies",
+        "replayed steps",
+        "silent watches",
+        "timeouts",
+        "writes",
+    ];
+
+    fn new(rng: &mut Rng) -> Self {
+        let mut handlers: Vec<_> = HANDLERS.into_iter().filter(|_| rng.u8(..100) < 40).collect();
         if handlers.is_empty() {
-            handlers.extend(rng.choice(Handler::ALL));
+            handlers.extend(rng.choice(HANDLERS));
         }
         let mut actions = vec![(0, Action::Create(rng.i32(1..=3)))];
         let mut time = 0;
@@ -98,30 +93,40 @@ impl Script {
                 actions.push((time, Action::Create(rng.i32(1..=3))));
             }
         }
-        Self {
-            home: if rng.bool() { Home::Status } else { Home::Annotation },
-            handlers,
-            handler_trouble: [0, 25, 50][rng.usize(..3)],
-            network_trouble: [0, 15, 40][rng.usize(..3)],
-            crashes: [0, 0, 5, 15][rng.usize(..4)],
-            actions,
+        Self { home: Home::random(rng), handlers, trouble: Trouble::random(rng), actions }
+    }
+
+    fn trouble(&self) -> Trouble {
+        self.trouble
+    }
+
+    fn actions(&self) -> &[(u64, Action)] {
+        &self.actions
+    }
+
+    fn random_action(&self, rng: &mut Rng) -> Action {
+        Action::random(rng)
+    }
+
+    fn act(world: &World<Self>, action: Action) {
+        // A wiped annotation is restored from memory, which a crash takes away.
+        let may_crash = world.script.trouble.crashes > 0 || world.seed.is_swept() || world.seed.boundary.is_some();
+        if !(action == Action::Wipe && may_crash && world.script.home == Home::Annotation) {
+            world.act(action, |cluster| action.apply(cluster));
         }
     }
 
-    /// From then on nothing new goes wrong, so that the object can come to rest.
-    pub(super) fn calm_from(&self) -> u64 {
-        self.actions.last().map_or(0, |(time, _)| *time) + 3000
+    fn operator(world: &Arc<World<Self>>, operator: Operator) -> Operator {
+        world.script.home.configure(operator.only(world.script.handlers.iter().flat_map(handlers::code)))
+    }
+
+    fn check(journal: &Journal<Self>) -> Verdict {
+        promises::check(journal)
     }
 }
 
-/// Milliseconds, on each of the scales that matter: a request, the flush, and a retry.
-pub(super) fn span(rng: &mut Rng) -> u64 {
-    let longest = [0, 30, 300, 300, 3000][rng.usize(..5)];
-    rng.u64(..=longest)
-}
-
 impl Action {
-    pub(super) fn random(rng: &mut Rng) -> Self {
+    fn random(rng: &mut Rng) -> Self {
         match rng.u8(..26) {
             0..6 => Self::Resize(Some(rng.i32(1..=3))),
             6 => Self::Resize(None),
@@ -138,18 +143,19 @@ impl Action {
     }
 
     /// The server may refuse it, as when the object is not there.
-    pub(super) fn apply(self, cluster: &mut Cluster) {
-        let object = cluster.objects.get(NAME).cloned().unwrap_or_default();
-        let mut patch = |endpoint, patch: Value| drop(cluster.patch(NAME, endpoint, &patch));
+    fn apply(self, cluster: &mut Cluster) {
+        let key = &Key::widget(NAME);
+        let object = cluster.objects.get(key).cloned().unwrap_or_default();
+        let mut patch = |endpoint, patch: Value| drop(cluster.patch(key, endpoint, &patch));
         match self {
-            Self::Create(size) => drop(cluster.create(NAME, json!({"size": size}))),
+            Self::Create(size) => drop(cluster.create(key, json!({"spec": {"size": size}}))),
             Self::Resize(size) => patch(Endpoint::Main, json!({"spec": {"size": size}})),
             Self::Paint(colour) => patch(Endpoint::Main, json!({"spec": {"colour": colour}})),
             Self::Revert => {
-                let mut specs = cluster.changes.iter().rev().map(|(_, earlier)| &earlier["spec"]);
+                let mut specs = cluster.changes.iter().rev().map(|change| &change.after["spec"]);
                 if let Some(spec) = specs.find(|spec| **spec != object["spec"]) {
                     let patch = json!({"spec": {"size": spec["size"], "colour": spec["colour"]}});
-                    drop(cluster.patch(NAME, Endpoint::Main, &patch));
+                    drop(cluster.patch(key, Endpoint::Main, &patch));
                 }
             }
             Self::Report(count) => patch(Endpoint::Status, json!({"status": {"other": count}})),
@@ -163,10 +169,10 @@ impl Action {
             }
             Self::Wipe if is_terminating(&object) => {}
             Self::Wipe => patch(Endpoint::Main, json!({"metadata": {"annotations": null, "finalizers": null}})),
-            Self::Delete => cluster.delete(NAME),
+            Self::Delete => cluster.delete(key, Cascade::Background),
             Self::Replace(size) => {
                 patch(Endpoint::Main, json!({"metadata": {"finalizers": null}}));
-                cluster.delete(NAME);
+                cluster.delete(key, Cascade::Background);
                 Self::Create(size).apply(cluster);
             }
         }

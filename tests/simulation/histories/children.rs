@@ -1,0 +1,19 @@
+//! Histories of a parent and its children: the three cascades, edits by people, and changes of scope.
+
+mod handlers;
+mod objects;
+mod promises;
+mod script;
+
+use super::search;
+use script::Script;
+
+#[test]
+fn the_promises_hold() {
+    search::check_promises::<Script>();
+}
+
+#[test]
+fn a_seed_gives_the_same_history_twice() {
+    search::check_determinism::<Script>();
+}

@@ -1,0 +1,18 @@
+//! Histories of one Widget and its handlers: changes, steps, staged writes, failures and cleanup.
+
+mod handlers;
+mod promises;
+mod script;
+
+use super::search;
+use script::Script;
+
+#[test]
+fn the_promises_hold() {
+    search::check_promises::<Script>();
+}
+
+#[test]
+fn a_seed_gives_the_same_history_twice() {
+    search::check_determinism::<Script>();
+}
