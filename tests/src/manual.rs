@@ -10,6 +10,7 @@ macro_rules! pages {
 pages! {
     readme "README.md"
     contributing "CONTRIBUTING.md"
+    architecture "docs/architecture.md"
     background "docs/background.md"
     children "docs/children.md"
     deploying "docs/deploying.md"
