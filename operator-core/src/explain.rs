@@ -8,12 +8,16 @@ use crate::{
         settings::Settings,
         values::Values,
     },
-    object::{cached::Key, json, kind::KindRef},
+    object::{
+        cached::{Key, StateManager},
+        json,
+        kind::KindRef,
+    },
     plan::{
         self,
         filters::{self, Matches},
         input::{PlanInput, Presence},
-        load::load,
+        load::{History, load},
         order::awaited,
         status::HandlerStatus,
         view::View,
@@ -37,7 +41,8 @@ pub(crate) fn explain(kind_config: &Arc<KindConfig>, object: Value, states: &Val
     if kind_config.in_memory {
         return text + "  Its state is kept in the operator's memory, so only the operator's log can tell.\n";
     }
-    let mut document = match load(kind_config, &view.object, None, time::now()) {
+    let manager = StateManager::of(&metadata["managedFields"].to_string(), &kind_config.names);
+    let mut document = match load(kind_config, &view.object, History { manager, ..History::default() }, time::now()) {
         Ok(loaded) => loaded.document,
         Err(problem) => return format!("{text}  parked: {problem}\n"),
     };
@@ -47,7 +52,9 @@ pub(crate) fn explain(kind_config: &Arc<KindConfig>, object: Value, states: &Val
     let input = PlanInput {
         view: &view,
         presence: Presence::Here,
+        too_deep: None,
         has_children: false,
+        installed_defaults: &Default::default(),
         states,
         backoff: &backoff,
         now: time::now(),

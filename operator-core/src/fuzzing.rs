@@ -5,7 +5,6 @@ use crate::{
     children::{drift, ownership::Origin},
     config::{resources::Resources, scope::Scope},
     files::parse_objects,
-    handler::path::parse,
     object::{
         cached::Scanned,
         json,
@@ -43,9 +42,9 @@ pub fn namespaces(text: &str) {
 
 /// A path has the same keys when all are quoted.
 pub fn path(text: &str) {
-    let Some(keys) = parse(text) else { return };
+    let Some(keys) = json::parse_path(text) else { return };
     let quoted: String = keys.iter().map(|key| format!("[\"{key}\"]")).collect();
-    assert_eq!(parse(&quoted), Some(keys));
+    assert_eq!(json::parse_path(&quoted), Some(keys));
 }
 
 /// A resource's name is shown as it was written, but for its dots.

@@ -131,7 +131,7 @@ impl Operator {
         self
     }
 
-    /// Names create handlers that were removed for good, so that their records do not look like a rename.
+    /// Names create handlers and `#[child]` functions that were removed for good, so that they do not look renamed.
     pub fn retired(mut self, ids: impl IntoIterator<Item: Into<String>>) -> Self {
         self.options.retired.extend(ids.into_iter().map(Into::into));
         self

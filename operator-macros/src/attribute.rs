@@ -49,7 +49,7 @@ const WITH_PATH: &[&[&str]] = &[USUAL, FAILURE, &["from", "to"]];
 const fn admission(name: &'static str) -> Attribute {
     Attribute {
         subject: Subject::Webhook,
-        flags: &["ignore_failures", "side_effects"],
+        flags: &["ignore_failures", "side_effects", "system_namespaces"],
         options: &[FILTERS, &["operations", "subresource", "timeout"]],
         ..plain(name, name)
     }

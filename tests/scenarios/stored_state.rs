@@ -202,7 +202,7 @@ async fn restore(test: &Harness, proxy: &Proxy, namespace: &str, fixture: &Value
     let mut child = as_written(&fixture["child"]).to_string();
     for relic in fixture["relics"].as_array().unwrap() {
         let name = format!("{namespace}/{}", relic["metadata"]["name"].as_str().unwrap());
-        // Under an unchanged generation, a digest that no longer fits would be forgiven.
+        // Under an unchanged generation, a digest that no longer fits could be put down to a new default.
         let mut first = as_written(relic);
         first["spec"]["size"] = 0.into();
         test.apply(&first).await;
@@ -212,6 +212,13 @@ async fn restore(test: &Harness, proxy: &Proxy, namespace: &str, fixture: &Value
         child = child.replace(old, &new);
         let mut patch: Value = serde_json::from_str(&as_written(relic).to_string().replace(old, &new)).unwrap();
         patch.as_object_mut().unwrap().retain(|key, value| key != "kind" && key != "apiVersion" && !value.is_null());
+        // Under the operator's own field manager, as the release wrote it.
+        let own = PatchParams { field_manager: Some(NAME.into()), ..PatchParams::default() };
+        let annotations = Patch::Merge(json!({"metadata": {"annotations": patch["metadata"]["annotations"]}}));
+        Api::<Relic>::namespaced(test.client(), namespace)
+            .patch(&created.name_any(), &own, &annotations)
+            .await
+            .unwrap();
         test.patch::<Relic>(&name, patch).await;
         if relic["metadata"]["deletionTimestamp"].is_string() {
             test.delete::<Relic>(&name).await;

@@ -4,6 +4,7 @@ mod admission;
 mod certificates;
 mod clients;
 mod conversion;
+mod lockout;
 mod release;
 mod supplies;
 mod tools;

@@ -66,6 +66,8 @@ pub enum Fault {
     Hang,
     /// Forwards this much later, unless the client has given up by then.
     Delay(Duration),
+    /// Passes the reply on at this many bytes a second, and breaks it off after `cut_after`.
+    Slow { rate: u32, cut_after: Duration },
 }
 
 /// Speaks plain HTTP/1 to its clients, and adds the upstream's credentials.
@@ -234,7 +236,7 @@ impl Shared {
             Some(Fault::Expired) => reply(200, &json!({ "type": "ERROR", "object": status(410) })),
             Some(Fault::Drop) => return Err(io::Error::other("dropped on purpose")),
             Some(Fault::Hang) => pending().await,
-            Some(Fault::Delay(_) | Fault::LoseReply) | None => {
+            Some(Fault::Delay(_) | Fault::LoseReply | Fault::Slow { .. }) | None => {
                 if let Some(Fault::Delay(delay)) = fault {
                     sleep(delay).await;
                 }
@@ -247,6 +249,8 @@ impl Shared {
                 let response = response.map(|body| self.disguise(body.map_err(io::Error::other).boxed_unsync()));
                 if is_watch && response.status().is_success() {
                     response.map(|body| self.relay_watch(body, silence))
+                } else if let Some(Fault::Slow { rate, cut_after }) = fault {
+                    response.map(|body| slow_down(body, rate, Instant::now() + cut_after))
                 } else {
                     response
                 }
@@ -334,4 +338,12 @@ fn reply(code: u16, body: &Value) -> Response<Body> {
     }
     let body = Full::from(format!("{body}\n")).map_err(|never| match never {});
     response.body(body.boxed_unsync()).expect("a valid status code")
+}
+
+fn slow_down(body: Body, rate: u32, cut_at: Instant) -> Body {
+    let frames = body.into_data_stream().and_then(move |chunk| async move {
+        sleep(Duration::from_secs(chunk.len() as u64) / rate).await;
+        if Instant::now() < cut_at { Ok(Frame::data(chunk)) } else { Err(io::Error::other("cut off on purpose")) }
+    });
+    StreamBody::new(frames).boxed_unsync()
 }

@@ -120,6 +120,25 @@ async fn release_removes_only_our_finalizer_and_a_dry_run_nothing() {
 }
 
 #[tokio::test]
+async fn release_all_finds_the_protected_children_of_another_build() {
+    let (world, operator) = with_greeting(json!({})).await;
+    operator.stop().await;
+    let status = world.get(GREETING, "ada").await["status"].take();
+    let is_state = |(_, text): &(&String, &Value)| text.as_str().is_some_and(|text| text.starts_with(r#"{"v":"#));
+    let (name, text) = status.as_object().unwrap().iter().find(is_state).unwrap();
+    let mut state: Value = serde_json::from_str(text.as_str().unwrap()).unwrap();
+    (state["children"], state["kinds"]) = (json!(true), json!(["v1 Service services Namespaced"]));
+    world.patch(GREETING, "ada/status", json!({"status": {name: state.to_string()}})).await;
+    let metadata = json!({"finalizers": [format!("{name}/protection")]});
+    world.create(SERVICE, "child", json!({"metadata": metadata, "spec": {"clusterIP": "None"}})).await;
+    assert_line(
+        &world.command(QUICKSTART, &["release", "--all", "-n", &world.namespace]).await.success(),
+        &["Service"],
+    );
+    assert!(world.get(SERVICE, "child").await["metadata"]["finalizers"].is_null());
+}
+
+#[tokio::test]
 async fn release_all_frees_protected_children_too() {
     let (world, operator) = self_healing::with_sample().await;
     operator.stop().await;

@@ -1,5 +1,6 @@
 //! What the watches have seen, overlaid with our own writes.
 
+mod continuity;
 pub(crate) mod index_table;
 pub(crate) mod status;
 pub(crate) mod store;

@@ -1,5 +1,7 @@
 //! How the watches of a store are doing.
 
+use crate::object::defaults::Defaults;
+use std::sync::Arc;
 use tokio::time::Instant;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -8,13 +10,14 @@ pub(crate) struct WatchStatus {
     pub(crate) usable: bool,
     pub(crate) problem: Option<String>,
     pub(crate) status_subresource: bool,
+    pub(crate) defaults: Arc<Defaults>,
     /// How often the watch was asked to catch up with the server, and which of these requests it has last met.
     pub(crate) asked: u32,
     pub(crate) answered: u32,
 }
 
 impl WatchStatus {
-    pub(super) fn is_current(&self) -> bool {
+    pub(crate) fn is_current(&self) -> bool {
         self.usable && self.answered == self.asked
     }
 }

@@ -8,6 +8,7 @@ use crate::{
     config::handler::WatchEvent,
     object::{
         cached::{Key, Object},
+        defaults::Defaults,
         kind::KindRef,
         metadata::Cascade,
         selector::Selector,
@@ -28,6 +29,8 @@ pub(crate) enum Update<'a> {
     Present { object: &'a Arc<Object>, event: Option<WatchEvent>, fresh: bool },
     /// The object is gone, or has left the store's selector.
     Removed { object: &'a Arc<Object>, by_us: bool, orphaned: bool },
+    /// The server has gone back in time. The next update brings an earlier version of `object`, or removes it.
+    WentBack { object: &'a Arc<Object> },
     /// What [`Store::cascade`] says of the object has changed.
     Cascade { object: &'a Arc<Object> },
 }
@@ -90,6 +93,8 @@ struct Part {
     /// The watch has reported everything up to this version.
     watermark: u64,
     listing: u32,
+    /// The server is known to have gone back in time since the last listing.
+    has_gone_back: bool,
 }
 
 impl Store {
@@ -106,7 +111,7 @@ impl Store {
         Arc::new(Self { kind, selector, namespaces, health, activity, recheck: Notify::new(), subscribers, inner })
     }
 
-    fn part_of(&self, key: &Key) -> Option<usize> {
+    pub(crate) fn part_of(&self, key: &Key) -> Option<usize> {
         self.namespaces.iter().position(|namespace| namespace.is_none() || namespace.as_deref() == key.namespace())
     }
 
@@ -114,13 +119,40 @@ impl Store {
         self.part_of(key).is_some()
     }
 
-    pub(crate) fn is_usable(&self) -> bool {
-        self.health.borrow().iter().all(WatchStatus::is_current)
+    /// The watches that cover `namespace`, or all of them without one.
+    fn parts<'a>(
+        &'a self,
+        all: &'a [WatchStatus],
+        namespace: Option<&'a str>,
+    ) -> impl Iterator<Item = &'a WatchStatus> {
+        let covers = move |own: &Option<String>| own.as_deref().zip(namespace).is_none_or(|(own, other)| own == other);
+        all.iter().zip(&self.namespaces).filter(move |(_, own)| covers(own)).map(|(part, _)| part)
     }
 
-    pub(crate) async fn until_usable(&self) {
+    /// Whether the store is full for `namespace`, or without one for all.
+    pub(crate) fn is_usable(&self, namespace: Option<&str>) -> bool {
+        self.parts(&self.health.borrow(), namespace).all(WatchStatus::is_current)
+    }
+
+    pub(crate) async fn until_usable(&self, namespace: Option<&str>) {
+        self.until(namespace, WatchStatus::is_current).await;
+    }
+
+    /// Also returns if it is known why the store is not full.
+    pub(crate) async fn until_usable_or_failing(&self) {
+        self.until(None, |part| part.is_current() || part.problem.is_some()).await;
+    }
+
+    async fn until(&self, namespace: Option<&str>, condition: impl Fn(&WatchStatus) -> bool) {
         // The sender lives in `self`, so this cannot fail.
-        let _ = self.health.subscribe().wait_for(|parts| parts.iter().all(WatchStatus::is_current)).await;
+        let _ = self.health.subscribe().wait_for(|all| self.parts(all, namespace).all(&condition)).await;
+    }
+
+    /// Why a store that has been [usable or failing](Self::until_usable_or_failing) is not usable now.
+    pub(crate) fn problem(&self, namespace: Option<&str>) -> Option<String> {
+        let filling = || format!("the cache of {} is still filling", self.kind.id());
+        let problem = |part: &WatchStatus| part.problem.clone().or_else(|| (part.asked != part.answered).then(filling));
+        self.parts(&self.health.borrow(), namespace).filter(|part| !part.is_current()).find_map(problem)
     }
 
     /// Makes the store unusable until it holds all that the server has by now.
@@ -146,6 +178,11 @@ impl Store {
         self.health.borrow().iter().any(|part| part.status_subresource)
     }
 
+    /// The defaults in the kind's CRD, if its handlers need them.
+    pub(crate) fn installed_defaults(&self) -> Arc<Defaults> {
+        self.health.borrow().iter().find(|part| part.usable).map(|part| part.defaults.clone()).unwrap_or_default()
+    }
+
     pub(crate) fn get(&self, key: &Key) -> Option<Arc<Object>> {
         self.inner.lock().objects.get(key).map(|entry| entry.object.clone())
     }
@@ -159,7 +196,7 @@ impl Store {
     pub(crate) fn read(&self, topic: &Topic) -> Vec<Arc<Object>> {
         let inner = &mut *self.inner.lock();
         let entries: Vec<_> = match topic {
-            Topic::Hashed(_) => Vec::new(),
+            Topic::Hashed(_) | Topic::Usable => Vec::new(),
             Topic::All => inner.objects.values().collect(),
             Topic::Object(key) => inner.objects.get(key).into_iter().collect(),
             Topic::Uid(uid) => {
@@ -239,7 +276,13 @@ impl Store {
         let listing = inner.parts[part].listing;
         match (indexes, inner.objects.get_mut(&object.key)) {
             (Some(indexes), known) => {
-                let is_new = known.is_none_or(|entry| entry.object.version != object.version);
+                let known = known.map(|entry| entry.object.clone());
+                let is_new = known.as_ref().is_none_or(|known| known.version != object.version);
+                // After a restore, any object that differs may have been edited since, and so have a later version.
+                let has_gone_back = inner.parts[part].has_gone_back && is_new;
+                if let Some(known) = known.filter(|known| has_gone_back || object.is_older_than(known)) {
+                    inner.note_going_back(part, &known);
+                }
                 inner.insert(part, object.clone(), indexes, is_new.then_some(WatchEvent::Listed));
             }
             (None, known) => known.into_iter().for_each(|entry| entry.listing = listing),
@@ -250,6 +293,7 @@ impl Store {
     /// Removes what the listing lacked: no event reports an object that went during a gap.
     pub(crate) fn end_listing(&self, part: usize, version: u64, was_listed: impl Fn(&Key) -> bool) {
         let mut inner = self.inner.lock();
+        inner.parts[part].has_gone_back |= version != 0 && version < inner.parts[part].watermark;
         inner.parts[part].watermark = version;
         let listing = inner.parts[part].listing;
         let is_missing = |key: &Key| self.part_of(key) == Some(part) && !was_listed(key);
@@ -260,7 +304,13 @@ impl Store {
             .filter(|(key, entry)| is_missing(key) && (is_older(entry) || !self.selects(&entry.object)))
             .map(|(_, entry)| entry.object.clone())
             .collect();
-        gone.iter().for_each(|object| inner.remove(object));
+        for object in &gone {
+            if inner.parts[part].has_gone_back {
+                inner.note_going_back(part, object);
+            }
+            inner.remove(object);
+        }
+        inner.parts[part].has_gone_back = false;
         inner.deleting.retain(|_, (key, _)| !is_missing(key));
     }
 
@@ -312,6 +362,29 @@ impl Store {
         }
     }
 
+    /// Takes in a version that the server gave although we had a later one, and has the kind listed again.
+    pub(crate) fn went_back(&self, object: &Arc<Object>) {
+        let Some(part) = self.part_of(&object.key) else { return };
+        let later = |inner: &Inner| {
+            Some(inner.objects.get(&object.key)?.object.clone()).filter(|known| object.is_older_than(known))
+        };
+        let (mut inner, indexes) = self.lock_for(object, |inner| later(inner).is_some());
+        if let Some((indexes, known)) = indexes.zip(later(&inner)) {
+            inner.note_going_back(part, &known);
+            inner.insert(part, object.clone(), indexes, None);
+            drop(inner);
+            self.recheck.notify_waiters();
+        }
+    }
+
+    pub(super) fn has_gone_back(&self, part: usize) -> bool {
+        self.inner.lock().parts[part].has_gone_back
+    }
+
+    pub(super) fn set_gone_back(&self, part: usize) {
+        self.inner.lock().parts[part].has_gone_back = true;
+    }
+
     pub(crate) fn will_delete(&self, object: &Object) {
         let mut inner = self.inner.lock();
         if inner.objects.get(&object.key).is_some_and(|entry| entry.object.uid == object.uid) {
@@ -355,6 +428,11 @@ impl Inner {
         indexes.into_iter().for_each(|update| update());
         self.subscribers.lock().notify(old.as_deref(), Some(&object));
         self.notify_listeners(&Update::Present { object: &object, event, fresh: true });
+    }
+
+    fn note_going_back(&mut self, part: usize, known: &Arc<Object>) {
+        self.parts[part].has_gone_back = true;
+        self.notify_listeners(&Update::WentBack { object: known });
     }
 
     /// Call this for each version that a watch or a list reports.
@@ -403,61 +481,4 @@ impl Inner {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::object::{cached::Scanned, names::Names};
-    use k8s_openapi::api::core::v1::Pod;
-
-    fn pod(uid: &str, version: u64) -> Arc<Object> {
-        let json =
-            format!(r#"{{"metadata":{{"namespace":"ns","name":"a","uid":"{uid}","resourceVersion":"{version}"}}}}"#);
-        Arc::new(Scanned::new(&json).unwrap().into_object(&KindRef::of::<Pod>(), &Names::new("op").unwrap()))
-    }
-
-    fn store() -> (Arc<Store>, impl Fn() -> Option<u64>) {
-        let store = Store::new(KindRef::of::<Pod>(), Selector::default(), &[]);
-        (store.clone(), move || store.get(&Key::new(Some("ns"), "a")).map(|object| object.version))
-    }
-
-    #[test]
-    fn a_late_watch_does_not_undo_our_writes() {
-        let (store, version) = store();
-        store.written(&pod("new", 9));
-        store.observed(0, pod("old", 3), WatchEvent::Added);
-        store.observed(0, pod("old", 4), WatchEvent::Deleted);
-        assert_eq!(version(), Some(9));
-        store.deleted(&pod("new", 9));
-        store.observed(0, pod("new", 9), WatchEvent::Added);
-        assert_eq!(version(), None);
-    }
-
-    #[test]
-    fn a_late_reply_does_not_bring_back_what_the_watch_removed() {
-        let (store, version) = store();
-        store.observed(0, pod("u", 5), WatchEvent::Added);
-        store.observed(0, pod("u", 6), WatchEvent::Deleted);
-        store.written(&pod("u", 5));
-        assert_eq!(version(), None);
-    }
-
-    #[test]
-    fn a_store_lags_if_it_lacks_a_creation_an_edit_or_a_deletion() {
-        let (store, _) = store();
-        let listing = |version| HashMap::from([(Key::new(Some("ns"), "a"), version)]);
-        assert!(!store.has_reached(0, 9, &listing(5)));
-        store.observed(0, pod("u", 5), WatchEvent::Added);
-        let verdicts = [listing(5), listing(6), HashMap::new()].map(|listed| store.has_reached(0, 9, &listed));
-        assert_eq!(verdicts, [true, false, false]);
-    }
-
-    #[test]
-    fn a_listing_removes_what_went_but_not_what_we_made_since() {
-        let (store, version) = store();
-        for (written, kept) in [(5, None), (11, Some(11))] {
-            store.begin_listing(0);
-            store.written(&pod("u", written));
-            store.end_listing(0, 10, |_| false);
-            assert_eq!(version(), kept);
-        }
-    }
-}
+mod tests;

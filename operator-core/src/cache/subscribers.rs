@@ -6,9 +6,12 @@ use crate::object::{
 };
 use parking_lot::Mutex;
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     hash::Hash,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     task::Waker,
 };
 
@@ -23,6 +26,8 @@ pub(crate) enum Topic {
     Parent(String),
     /// A key of an index.
     Hashed(u64),
+    /// One of the store's watches has begun to work.
+    Usable,
 }
 
 /// One change: an object's UID with its new version, or with none when it went.
@@ -30,13 +35,16 @@ pub(crate) type ChangeId = (Arc<str>, Option<u64>);
 
 /// Collects the changes that concern one handler of one object.
 pub(crate) struct PendingChanges {
+    /// Subscribers are woken in this order, so that a simulated history can be replayed.
+    serial: u64,
     ids: Mutex<HashSet<ChangeId>>,
     waker: Waker,
 }
 
 impl PendingChanges {
     pub(crate) fn new(waker: Waker) -> Arc<Self> {
-        Arc::new(Self { ids: Mutex::default(), waker })
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Self { serial: NEXT.fetch_add(1, Ordering::Relaxed), ids: Mutex::default(), waker })
     }
 
     pub(crate) fn raise(&self, change: &ChangeId) {
@@ -65,17 +73,17 @@ impl PendingChanges {
 }
 
 #[derive(Default)]
-pub(crate) struct Subscribers(HashMap<Topic, HashMap<usize, Arc<PendingChanges>>>);
+pub(crate) struct Subscribers(HashMap<Topic, BTreeMap<u64, Arc<PendingChanges>>>);
 
 impl Subscribers {
     /// Returns whether the subscription is new.
     pub(crate) fn add(&mut self, topic: Topic, changes: &Arc<PendingChanges>) -> bool {
-        self.0.entry(topic).or_default().insert(Arc::as_ptr(changes).addr(), changes.clone()).is_none()
+        self.0.entry(topic).or_default().insert(changes.serial, changes.clone()).is_none()
     }
 
     pub(crate) fn remove(&mut self, topic: &Topic, changes: &Arc<PendingChanges>) {
         if let Some(readers) = self.0.get_mut(topic) {
-            readers.remove(&Arc::as_ptr(changes).addr());
+            readers.remove(&changes.serial);
             if readers.is_empty() {
                 self.0.remove(topic);
             }
@@ -85,7 +93,7 @@ impl Subscribers {
     pub(crate) fn raise(&self, topics: impl Iterator<Item = Topic>, change: &ChangeId) {
         topics
             .filter_map(|topic| self.0.get(&topic))
-            .flat_map(HashMap::values)
+            .flat_map(BTreeMap::values)
             .for_each(|changes| changes.raise(change));
     }
 
@@ -96,7 +104,7 @@ impl Subscribers {
         let namespace = object.key.namespace().map(|namespace| Topic::Namespace(namespace.into()));
         let itself = [Topic::Object(object.key.clone()), Topic::Uid(object.uid.clone())];
         let topics = [Topic::All].into_iter().chain(itself).chain(namespace).chain(parents);
-        let readers: Vec<_> = topics.filter_map(|topic| self.0.get(&topic)).flat_map(HashMap::values).collect();
+        let readers: Vec<_> = topics.filter_map(|topic| self.0.get(&topic)).flat_map(BTreeMap::values).collect();
         if readers.is_empty() {
             return;
         }

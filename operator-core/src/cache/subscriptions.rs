@@ -4,6 +4,7 @@ use super::{
     store::Store,
     subscribers::{PendingChanges, Subscribers, Topic},
 };
+use crate::error::{Error, Next, Result};
 use parking_lot::Mutex;
 use std::{
     sync::{
@@ -34,6 +35,14 @@ impl Subscriptions {
         if is_new {
             self.topics.lock().push((subscribers.clone(), topic));
         }
+    }
+
+    /// A wait that ends when `store` is usable for `namespace`, unless it is so now.
+    pub(crate) fn require(&self, store: &Store, namespace: Option<&str>) -> Result<()> {
+        if store.problem(namespace).is_some() {
+            self.subscribe(store, Topic::Usable);
+        }
+        store.problem(namespace).map_or(Ok(()), |problem| Err(Error::new(Next::Wait(None), problem)))
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -3,7 +3,12 @@
 //! kube's watcher would stop a whole kind at one object that does not decode, and retries a failing list without
 //! backoff. This one reads raw JSON.
 
-use super::{status::WatchStatus, store::Store};
+use super::{
+    continuity::{self, Continuity},
+    status::WatchStatus,
+    store::Store,
+    subscribers::Topic,
+};
 use crate::{
     client::{connection::Connection, discovery, error::ApiError, log_throttle::LogThrottle, objects::Objects},
     config::{handler::WatchEvent, settings::Backoff},
@@ -26,11 +31,16 @@ use tokio::time::{Instant, sleep, timeout};
 /// What a watch gets to deliver the events that are under way, before a new leader lists the kind afresh.
 const CATCH_UP_TIME: Duration = Duration::from_millis(200);
 
+/// A server that was away for less cannot have been restored.
+const SHORTEST_RESTORE: Duration = Duration::from_secs(2);
+
 /// What must be known of a kind before its objects may be handled.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Inspection {
     None,
     Subresources,
+    /// Also the defaults in its schema.
+    Defaults,
     /// Also that the CRD keeps the state in the status.
     StateField,
 }
@@ -49,6 +59,13 @@ enum Failure {
     Api(ApiError),
     PrunesState,
     SchemaUnpublished,
+}
+
+/// Where the next watch starts.
+struct Position {
+    version: String,
+    /// When the server itself ended the last watch, if it did.
+    ended: Option<Instant>,
 }
 
 /// What the log tells apart.
@@ -102,11 +119,16 @@ impl Watch {
     }
 
     fn set_health(&self, change: impl FnOnce(&mut WatchStatus)) {
+        let mut became_usable = false;
         self.store.health.send_if_modified(|parts| {
             let before = parts[self.part].clone();
             change(&mut parts[self.part]);
+            became_usable = !before.is_current() && parts[self.part].is_current();
             before != parts[self.part]
         });
+        if became_usable {
+            self.store.subscribers.lock().raise([Topic::Usable].into_iter(), &Default::default());
+        }
     }
 
     fn asked(&self) -> u32 {
@@ -125,14 +147,31 @@ impl Watch {
 
     async fn round(
         &self,
-        resume_at: &mut Option<String>,
+        resume_at: &mut Option<Position>,
         throttle: &mut LogThrottle<FailureSort>,
     ) -> Result<(), Failure> {
+        let ended = resume_at.as_mut().and_then(|position| position.ended.take());
         // The server ends a kind's watches when its CRD changes, so each new one is the time to look again.
         self.inspect().await?;
-        let version = match resume_at {
-            Some(version) => version,
-            None => resume_at.insert(self.list().await?),
+        let is_unbroken = ended.is_some_and(|ended| ended.elapsed() < SHORTEST_RESTORE);
+        let mut missing = Vec::new();
+        if let Some(version) = resume_at.as_ref().filter(|_| !is_unbroken).and_then(|at| at.version.parse().ok()) {
+            match continuity::check(self.objects(), &self.store, self.part, version).await? {
+                Continuity::Unbroken { missing: found } => missing = found,
+                Continuity::Changed => *resume_at = None,
+                Continuity::WentBack => self.store.set_gone_back(self.part),
+            }
+        }
+        if self.store.has_gone_back(self.part) {
+            tracing::warn!(
+                kind = self.store.kind.name(),
+                "the API server has gone back in time, as after a restore of etcd. The objects are listed again"
+            );
+            *resume_at = None;
+        }
+        let Position { version, ended } = match resume_at {
+            Some(position) => position,
+            None => resume_at.insert(Position { version: self.list().await?, ended: None }),
         };
         let label_selector = Some(self.store.selector.to_string()).filter(|selector| !selector.is_empty());
         let params = WatchParams { label_selector, ..WatchParams::default() };
@@ -150,10 +189,21 @@ impl Watch {
         if throttle.recover() {
             tracing::info!(kind = self.store.kind.name(), "the watch works again");
         }
+        let finalizer = &self.connection.names.finalizer;
         tokio::select! {
             biased;
             () = self.store.recheck.notified() => Ok(()),
-            ended = self.follow(body, version) => Ok(ended?),
+            is_clean = self.follow(body, version) => {
+                *ended = is_clean?.then(Instant::now);
+                Ok(())
+            }
+            has_gone_back = continuity::until_unexplained(&self.store, self.part, missing, finalizer) => {
+                if has_gone_back {
+                    self.store.set_gone_back(self.part);
+                }
+                *resume_at = None;
+                Ok(())
+            }
             () = self.until_behind() => {
                 *resume_at = None;
                 Ok(())
@@ -190,13 +240,21 @@ impl Watch {
         }
         let has_status = discovery::has_status_subresource(&self.connection, &self.store.kind).await?;
         self.set_health(|health| health.status_subresource = has_status);
-        if self.inspection < Inspection::StateField {
+        if self.inspection < Inspection::Defaults {
             return Ok(());
         }
-        match discovery::keeps_state(&self.connection, &self.store.kind, self.cluster_wide).await? {
-            Some(true) if has_status => Ok(()),
-            Some(_) => Err(Failure::PrunesState),
-            None => Err(Failure::SchemaUnpublished),
+        let is_own = self.inspection == Inspection::StateField;
+        let found = discovery::installed_crd(&self.connection, &self.store.kind, self.cluster_wide && is_own).await;
+        match found {
+            Ok(Some(crd)) if !is_own || crd.keeps_state && has_status => {
+                self.set_health(|health| health.defaults = Arc::new(crd.defaults));
+                Ok(())
+            }
+            // Without its defaults, a new one only causes a run too many.
+            _ if !is_own => Ok(()),
+            Ok(Some(_)) => Err(Failure::PrunesState),
+            Ok(None) => Err(Failure::SchemaUnpublished),
+            Err(error) => Err(error.into()),
         }
     }
 
@@ -216,16 +274,17 @@ impl Watch {
         Ok(version)
     }
 
-    /// Reads events until the stream ends or has been silent for too long.
-    async fn follow(&self, mut body: kube::client::Body, version: &mut String) -> Result<(), ApiError> {
+    /// Reads events until the stream ends or has been silent for too long. Returns whether the server ended it.
+    async fn follow(&self, mut body: kube::client::Body, version: &mut String) -> Result<bool, ApiError> {
         let mut partial = Vec::new();
-        while let Ok(Some(frame)) = timeout(self.silence_limit, body.frame()).await {
+        while let Ok(frame) = timeout(self.silence_limit, body.frame()).await {
             let frame = match frame {
-                Ok(frame) => frame,
+                None => return Ok(true),
+                Some(Ok(frame)) => frame,
                 // Whether this is an outage shows when the next request fails.
-                Err(error) => {
+                Some(Err(error)) => {
                     tracing::debug!("the watch broke: {}", ApiError::interrupted_body(&error));
-                    return Ok(());
+                    return Ok(false);
                 }
             };
             self.record_activity();
@@ -240,7 +299,7 @@ impl Watch {
                 }
             }
         }
-        Ok(())
+        Ok(false)
     }
 
     fn apply_event(&self, line: &[u8], version: &mut String) -> Result<(), ApiError> {

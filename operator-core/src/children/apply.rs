@@ -11,9 +11,12 @@ use crate::{
     error::{Error, Result},
     invoke::attempt::Attempt,
     object::{
+        bookkeeping::Bookkeeping,
         cached::{Key, Object},
         json,
+        kind::KindRef,
     },
+    writer::attempts::Target,
 };
 use serde_json::{Value, json};
 use std::{sync::Arc, time::Duration};
@@ -24,7 +27,7 @@ pub(crate) async fn apply(set: &ChildSet, key: &Key, child: Value, made_by: Made
     let body = &parent.body(&set.store.kind, key, child, Origin { made_by, handler: &handler.id }, options.protect);
     let wanted = Wanted { key, body, made_by, options, handler, handlers };
     if options.protect || !parent.can_own(key) {
-        add_parent_finalizer(attempt).await?;
+        add_parent_finalizer(attempt, &set.store.kind).await?;
     }
     let mut live = set.store.get(key);
     for _ in 0..MAX_TRIES {
@@ -64,7 +67,10 @@ pub(crate) async fn apply(set: &ChildSet, key: &Key, child: Value, made_by: Made
         let mut guarded = body.clone();
         json::fill(&mut guarded["metadata"], &preconditions);
         live = match (set.objects().apply(key, &guarded).await, live) {
-            (Ok(written), _) => return Ok(set.cache_own_write(written.object)),
+            (Ok(written), before) => {
+                attempt.writer.note_target(Target::Child(describe_write(set, before.as_deref(), &written.object)));
+                return Ok(set.cache_own_write(written.object));
+            }
             (Err(error), _) if error.is(409) => set.fetch(key).await?,
             (Err(error), Some(object)) if error.is(422) => repair::repair(set, &object, body, &error).await?,
             (Err(error), _) => return Err(set.failure(key, &error)),
@@ -73,9 +79,17 @@ pub(crate) async fn apply(set: &ChildSet, key: &Key, child: Value, made_by: Made
     Err(set.failure(key, &ApiError::Contended))
 }
 
+/// The child, with the first field that the write changed.
+fn describe_write(set: &ChildSet, before: Option<&Object>, after: &Object) -> String {
+    let values = before.and_then(|before| before.value().ok().zip(after.value().ok()));
+    let changes = values.map(|(old, new)| json::differences(&old, &new)).unwrap_or_default();
+    let field = changes.iter().find(|change| Bookkeeping::at(&change.path, |_| false).is_none());
+    field.map(|field| format!("{} of ", field.path.join("."))).unwrap_or_default() + &set.describe(&after.key)
+}
+
 /// Puts our finalizer on the parent, before a child exists that only we can remove.
-async fn add_parent_finalizer(attempt: &Attempt) -> Result<()> {
-    if !attempt.writer.track_children() {
+async fn add_parent_finalizer(attempt: &Attempt, kind: &KindRef) -> Result<()> {
+    if !attempt.writer.track_children(kind) {
         attempt.shared.new_children.iter().for_each(|flag| flag.raise());
         attempt.flush().await?;
     }

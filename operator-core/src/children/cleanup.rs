@@ -7,25 +7,48 @@ use crate::{
     context::{cluster::Cluster, kind::KindContext},
     object::{
         cached::Object,
-        json,
+        kind::KindRef,
         metadata::{Cascade, removing_finalizers},
     },
+    state::document::Document,
 };
-use serde_json::Value;
 use std::sync::Arc;
 
 const MAX_TRIES: usize = 10;
 
+/// The kinds of tracked children that another build of the operator made, and this one does not watch.
+pub(crate) fn other_kinds(context: &KindContext, document: &Document) -> Vec<KindRef> {
+    let kinds = document.kinds.iter().filter_map(|kind| KindRef::from_stored(kind));
+    kinds.filter(|kind| context.child_stores.iter().all(|store| store.kind.id() != kind.id())).collect()
+}
+
 /// For a parent whose delete handlers are done. Its children lose their protection, and some are deleted.
-pub(crate) async fn release_all(context: &KindContext, parent: &Value, cascade: Cascade) -> Result<(), ApiError> {
-    let parent = Parent::new(&context.config, parent);
+pub(crate) async fn release_all(
+    context: &KindContext,
+    object: &Object,
+    other_kinds: &[KindRef],
+    cascade: Cascade,
+) -> Result<(), ApiError> {
+    let value = object.value_within_limit().0;
+    let parent = Parent::new(&context.config, &value);
     // By UID, as a new parent of this name may have children already.
-    let selector = format!("{}={}", parent.names.parent_uid, json::text(&parent.object["metadata"]["uid"]));
-    for store in &context.child_stores {
+    let selector = format!("{}={}", parent.names.parent_uid, object.uid);
+    let unwatched = |kind: &KindRef| Store::new(kind.clone(), Default::default(), &context.cluster.scope.literal());
+    for store in &context.child_stores.iter().cloned().chain(other_kinds.iter().map(unwatched)).collect::<Vec<_>>() {
         // From the server, as the cache may lack a child whose creation was never confirmed.
         let (objects, mut children) = (context.cluster.objects(&store.kind), Vec::new());
-        for namespace in &store.namespaces {
-            objects.list(namespace.as_deref(), &selector, |child| children.push(child)).await?;
+        for namespace in store.namespaces.iter().map(Option::as_deref) {
+            match objects.list(namespace, &selector, |child| children.push(child)).await {
+                Ok(_) => {}
+                // Its objects went with their CRD.
+                Err(error) if error.is(404) => {}
+                // A namespace that was deleted took our Role with it. It must not hold the parents of all others.
+                Err(error) if error.is(403) && is_elsewhere_and_unseen(store, namespace, object) => {
+                    let message = format!("any child in that namespace is left behind: {error}");
+                    context.warn(object, "ChildKept", namespace.unwrap_or_default(), &message);
+                }
+                Err(error) => return Err(error),
+            }
         }
         for child in children {
             let delete = goes_with_parent(&parent, &child.key, &child.value()?, cascade);
@@ -33,6 +56,11 @@ pub(crate) async fn release_all(context: &KindContext, parent: &Value, cascade: 
         }
     }
     Ok(())
+}
+
+/// Whether `namespace` is not the parent's, and the cache has never had its children.
+fn is_elsewhere_and_unseen(store: &Store, namespace: Option<&str>, parent: &Object) -> bool {
+    namespace.is_some() && namespace != parent.key.namespace() && !store.is_usable(namespace)
 }
 
 /// Takes our protection off `child`. With `delete` it also deletes it, unless its ownership changes meanwhile.

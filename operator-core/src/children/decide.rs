@@ -62,7 +62,7 @@ pub(crate) fn decide(parent: &Parent<'_>, wanted: &Wanted<'_>, live: Option<&Val
         Verdict::Keep => {}
         other => return other,
     }
-    if is_going(parent, live) {
+    if is_terminating_unprotected(parent, live) {
         return Verdict::AwaitDeletion;
     }
     let is_kept_by = |origin: &Origin<'_>, handler: &HandlerConfig| origin.is_by(handler) && handler.returns_children;
@@ -117,7 +117,8 @@ pub(crate) fn decide_on_leftover(
     options: ChildOptions,
 ) -> PruneVerdict {
     let origin = Origin::of(live, parent.names);
-    if !origin.is_some_and(|origin| origin.made_by == MadeBy::Child && origin.is_by(handler)) || is_going(parent, live)
+    if !origin.is_some_and(|origin| origin.made_by == MadeBy::Child && origin.is_by(handler))
+        || is_terminating_unprotected(parent, live)
     {
         PruneVerdict::Leave
     } else if holds_data(kind) && !options.delete_data {
@@ -133,7 +134,7 @@ pub(crate) fn goes_with_parent(parent: &Parent<'_>, key: &Key, live: &Value, cas
 }
 
 /// It is being deleted, and our protection does not hold it.
-fn is_going(parent: &Parent<'_>, live: &Value) -> bool {
+fn is_terminating_unprotected(parent: &Parent<'_>, live: &Value) -> bool {
     is_terminating(live) && !has_finalizer(live, &parent.names.protection)
 }
 

@@ -108,7 +108,7 @@ impl<'a> Parent<'a> {
         parent_label(self.kind, &Key::new(self.namespace(), self.meta("name")))
     }
 
-    /// Whether an owner reference can reach this parent from the child's place.
+    /// Whether an owner reference to this parent is valid in the child's namespace.
     pub(crate) fn can_own(&self, child: &Key) -> bool {
         self.namespace().is_none() || self.namespace() == child.namespace()
     }

@@ -82,6 +82,7 @@ impl ChildSet {
                 self.describe(&key)
             )));
         }
+        self.attempt.subscriptions.require(&self.store, key.namespace())?;
         Ok(key)
     }
 

@@ -51,7 +51,10 @@ async fn list(context: &KindContext) -> Result<ByOwner, ApiError> {
                     by_owner.entry(json::text(&owner["uid"]).to_owned()).or_default().push((at, child.key.clone()));
                 }
             };
-            context.cluster.objects(&kind).list(namespace.as_deref(), &unlabelled, note).await?;
+            match context.cluster.objects(&kind).list(namespace.as_deref(), &unlabelled, note).await {
+                Err(error) if error.is(404) => {}
+                listed => drop(listed?),
+            }
         }
     }
     Ok(by_owner)

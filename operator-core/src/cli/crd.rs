@@ -28,6 +28,7 @@ pub(super) fn definitions(
     own_namespace: &str,
 ) -> Result<Vec<serde_json::Value>, OperatorError> {
     let mut definitions = definition.definitions()?;
+    definition.crds.iter().filter_map(|crd| crd.status_warning()).for_each(|warning| tracing::warn!("{warning}"));
     #[cfg(feature = "webhooks")]
     deploy::add_conversion(&definition.webhooks, own_namespace, &mut definitions);
     Ok(definitions)

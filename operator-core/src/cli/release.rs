@@ -5,10 +5,17 @@ use crate::{
     client::{error::ApiError, objects::Endpoint},
     error::{OperatorError, fatal},
     manager::definition::OperatorDefinition,
-    object::{cached::Key, kind::KindRef, metadata::removing_finalizers},
+    object::{
+        cached::{Key, Object},
+        kind::KindRef,
+        metadata::removing_finalizers,
+    },
+    plan::load::load,
+    time,
 };
 use clap::Args;
 use serde_json::Value;
+use std::{collections::BTreeSet, sync::Arc};
 
 const MAX_TRIES: usize = 10;
 
@@ -42,6 +49,9 @@ impl Release {
                 kinds.push(KindRef { metadata_only: true, ..kind.clone() });
             }
         }
+        if self.all && self.what.is_none() {
+            add_tracked_kinds(&cluster, &mut kinds, self.namespace.as_deref()).await;
+        }
         let (kind, name) = match self.what.as_deref().map(|what| (what, what.split_once('/'))) {
             None => (None, None),
             Some((_, Some((kind, name)))) => (Some(cluster.kind(&kinds, kind).await?), Some(name)),
@@ -58,7 +68,7 @@ impl Release {
                 Some(name) => vec![cluster.object(kind, namespace, name).await?],
                 None => match cluster.list(kind, namespace).await {
                     Ok(listed) => {
-                        listed.iter().filter_map(|object| Some((object.key.clone(), object.value().ok()?))).collect()
+                        listed.iter().map(|object| (object.key.clone(), object.value_within_limit().0)).collect()
                     }
                     Err(error) if error.is(404) => Vec::new(),
                     Err(error) => return Err(fatal!("cannot list {}: {error}", kind.id())),
@@ -101,5 +111,23 @@ impl Release {
             }
         }
         Err(ApiError::Contended)
+    }
+}
+
+/// Adds the kinds of the children that another build of the operator has protected. Their parents' state names them.
+async fn add_tracked_kinds(cluster: &Connected, kinds: &mut Vec<KindRef>, namespace: Option<&str>) {
+    for config in &cluster.handled {
+        let mut tracked = BTreeSet::new();
+        let note = |parent: Arc<Object>| {
+            let loaded = load(config, &parent.value_within_limit().0, Default::default(), time::now());
+            tracked.extend(loaded.into_iter().flat_map(|loaded| loaded.document.kinds));
+        };
+        // The release itself reports a kind that cannot be listed.
+        let _ = cluster.objects(&config.kind).list(namespace.filter(|_| config.kind.namespaced), "", note).await;
+        for kind in tracked.iter().filter_map(|kind| KindRef::from_stored(kind)) {
+            if kinds.iter().all(|known| known.id() != kind.id()) {
+                kinds.push(KindRef { metadata_only: true, ..kind });
+            }
+        }
     }
 }

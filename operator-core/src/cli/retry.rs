@@ -38,7 +38,7 @@ impl RetryCommand {
         if let Some(id) = self.id.as_ref().filter(|id| !ids().any(|known| known == *id)) {
             return Err(fatal!("{kind} has no handler {id:?}. Its handlers are: {}", listing(ids())));
         }
-        let (request, said) = match (load(&kind_config, &object, None, time::now()), self.as_new) {
+        let (request, said) = match (load(&kind_config, &object, Default::default(), time::now()), self.as_new) {
             (Err(problem), false) => return Err(fatal!("{kind} {key} is parked: {problem}")),
             (Ok(_), true) => {
                 return Err(fatal!(

@@ -1,15 +1,20 @@
 //! The client, with the deadline, the limit and the fresh credentials that kube's own lacks.
 
-use super::{error::ApiError, limiter::RequestLimiter, write_fence::WriteFence};
+use super::{
+    error::ApiError,
+    kubeconfig::{build, configure, infer},
+    limiter::RequestLimiter,
+    write_fence::WriteFence,
+};
 use crate::{
     config::settings::Settings,
-    error::{OperatorError, describe, fatal},
+    error::{OperatorError, fatal},
     metrics::Metrics,
     object::names::Names,
     time,
 };
 use bytes::Bytes;
-use http::{HeaderValue, Method, Request, Response, header};
+use http::{Method, Request, Response, header};
 use http_body_util::BodyExt;
 use kube::{Client, Config, client::Body, core::Status};
 use parking_lot::RwLock;
@@ -40,8 +45,6 @@ pub(crate) struct Connection {
     shared: Arc<SharedClient>,
     /// Without one, writes are always allowed.
     write_fence: Option<Arc<WriteFence>>,
-    /// What handlers get in place of the bare client.
-    guarded: Option<Client>,
 }
 
 /// What a connection shares with those made from it.
@@ -93,6 +96,34 @@ fn is_fenced(method: &Method, write_fence: Option<&WriteFence>) -> bool {
     !method.is_safe() && write_fence.is_some_and(|write_fence| !write_fence.is_valid())
 }
 
+/// A 429 means that nothing was done, so any request may be sent again.
+async fn send_for_user(
+    shared: Arc<SharedClient>,
+    write_fence: Option<Arc<WriteFence>>,
+    request: Request<Body>,
+) -> kube::Result<Response<Body>> {
+    const TRIES: usize = 6;
+    const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+    let ((head, mut body), mut tries) = (request.into_parts(), 1..TRIES);
+    loop {
+        if is_fenced(&head.method, write_fence.as_deref()) {
+            return Err(kube::Error::Service(ApiError::NotLeading.into()));
+        }
+        let copy = body.try_clone();
+        let response = shared.send(Request::from_parts(head.clone(), body)).await?;
+        // An eviction that a disruption budget forbids gets a 429 too, and its caller has to see that.
+        let is_throttled = response.status() == 429 && !head.uri.path().ends_with("/eviction");
+        let pause = retry_after(&response).filter(|pause| is_throttled && *pause <= LONGEST_PAUSE);
+        let Some(((pause, copy), _)) = pause.zip(copy).zip(tries.next()) else { return Ok(response) };
+        tokio::time::sleep(pause).await;
+        body = copy;
+    }
+}
+
+fn retry_after(response: &Response<Body>) -> Option<Duration> {
+    response.headers().get(header::RETRY_AFTER)?.to_str().ok()?.parse().ok().map(Duration::from_secs)
+}
+
 pub(crate) struct Reply {
     pub(crate) body: Bytes,
     pub(crate) warnings: Vec<String>,
@@ -118,39 +149,21 @@ impl Connection {
             Access::Context(context) => configure(infer(Some(context)).await?, &names).await?,
         };
         let shared = SharedClient::new(client, config, settings.concurrency);
-        Ok(Arc::new(Self { names, timeout: settings.request_timeout, shared, write_fence: None, guarded: None }))
+        Ok(Arc::new(Self { names, timeout: settings.request_timeout, shared, write_fence: None }))
     }
 
     /// The same, with a client that lives on the current runtime. A client that the user gave us has to be shared.
     pub(crate) async fn with_own_sockets(self: &Arc<Self>) -> Result<Arc<Self>, OperatorError> {
         let Some(config) = &self.shared.config else { return Ok(self.clone()) };
         let shared = SharedClient::new(build(config.clone()).await?, Some(config.clone()), 1);
-        let other = Self { names: self.names.clone(), timeout: self.timeout, shared, write_fence: None, guarded: None };
+        let other = Self { names: self.names.clone(), timeout: self.timeout, shared, write_fence: None };
         self.metrics().into_iter().for_each(|metrics| other.measure(metrics));
         Ok(Arc::new(other))
     }
 
     /// The connection for handlers. It sends no write while the write fence is closed, and neither does its client.
     pub(crate) fn with_write_fence(&self, write_fence: Option<Arc<WriteFence>>) -> Arc<Self> {
-        let (shared, checked) = (self.shared.clone(), write_fence.clone());
-        let service = tower::service_fn(move |request: Request<Body>| {
-            let (shared, write_fence) = (shared.clone(), checked.clone());
-            async move {
-                if is_fenced(request.method(), write_fence.as_deref()) {
-                    return Err(kube::Error::Service(ApiError::NotLeading.into()));
-                }
-                shared.send(request).await
-            }
-        });
-        let is_needed = write_fence.is_some() || self.metrics().is_some();
-        let guarded = is_needed.then(|| Client::new(service, self.client().default_namespace()));
-        Arc::new(Self {
-            names: self.names.clone(),
-            timeout: self.timeout,
-            shared: self.shared.clone(),
-            write_fence,
-            guarded,
-        })
+        Arc::new(Self { names: self.names.clone(), timeout: self.timeout, shared: self.shared.clone(), write_fence })
     }
 
     pub(crate) fn may_act(&self) -> bool {
@@ -181,8 +194,25 @@ impl Connection {
         }
     }
 
+    pub(crate) fn default_namespace(&self) -> String {
+        self.shared.client.read().default_namespace().to_owned()
+    }
+
+    /// A client for users' code. It obeys the write fence, is counted in the metrics, and retries after a 429.
     pub(crate) fn client(&self) -> Client {
-        self.guarded.clone().unwrap_or_else(|| self.shared.client.read().clone())
+        self.client_with(|_| {})
+    }
+
+    /// The same. `note_write` is called with the path of each request that may change something.
+    pub(crate) fn client_with(&self, note_write: impl Fn(&str) + Send + 'static) -> Client {
+        let (shared, write_fence) = (self.shared.clone(), self.write_fence.clone());
+        let service = tower::service_fn(move |request: Request<Body>| {
+            if !request.method().is_safe() {
+                note_write(request.uri().path());
+            }
+            send_for_user(shared.clone(), write_fence.clone(), request)
+        });
+        Client::new(service, self.default_namespace())
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<T, ApiError> {
@@ -193,6 +223,20 @@ impl Connection {
     pub(crate) async fn send(&self, request: Request<Vec<u8>>) -> Result<Reply, ApiError> {
         // Boxed, or each async fn above this one would hold and copy the whole exchange.
         self.shared.limiter.run(Box::pin(self.send_at_once(request))).await
+    }
+
+    /// For a reply that may be long. It times out only when nothing arrives.
+    pub(crate) async fn download(&self, request: Request<Vec<u8>>) -> Result<Reply, ApiError> {
+        let exchange = async {
+            let (mut body, mut bytes) = (self.within(self.timeout, self.open(request)).await?.into_body(), Vec::new());
+            let stalled = |_| ApiError::Interrupted(format!("nothing came for {}", time::show(self.timeout)));
+            while let Some(frame) = tokio::time::timeout(self.timeout, body.frame()).await.map_err(stalled)? {
+                let frame = frame.map_err(|error| ApiError::interrupted_body(&error))?;
+                bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+            }
+            Ok(Reply { body: bytes.into(), warnings: Vec::new() })
+        };
+        self.shared.limiter.run(Box::pin(exchange)).await
     }
 
     /// Skips the limiter: the Lease must be renewed however busy the handlers are.
@@ -233,9 +277,7 @@ impl Connection {
             if response.status().is_success() {
                 return Ok(response);
             }
-            let pause =
-                response.headers().get(header::RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
-            let pause = Duration::from_secs(pause.unwrap_or(1));
+            let pause = retry_after(&response).unwrap_or(Duration::from_secs(1));
             let text = collect(response.into_body()).await?;
             // Neither answer means that anything was done, so even a creation may be sent again.
             match code {
@@ -269,74 +311,13 @@ pub(super) async fn collect(body: Body) -> Result<Bytes, ApiError> {
     Ok(body.collect().await.map_err(|error| ApiError::interrupted_body(&error))?.to_bytes())
 }
 
-async fn infer(context: Option<String>) -> Result<Config, OperatorError> {
-    let options = kube::config::KubeConfigOptions { context, ..Default::default() };
-    let problem = match Config::from_kubeconfig(&options).await {
-        Ok(config) => return Ok(config),
-        Err(problem) => problem,
-    };
-    // A broken kubeconfig must not send the operator to the cluster that it happens to run in.
-    let is_absent = match &problem {
-        kube::config::KubeconfigError::FindPath => true,
-        kube::config::KubeconfigError::ReadConfig(error, _) => error.kind() == std::io::ErrorKind::NotFound,
-        _ => false,
-    };
-    // The later lines of a YAML error quote the file, tokens and all.
-    let problem = describe(&problem).lines().next().unwrap_or_default().to_owned();
-    if let Some(context) = &options.context {
-        return Err(fatal!(
-            "the context {context:?} cannot be used: {problem}. Choose one of `kubectl config get-contexts`"
-        ));
-    }
-    if !is_absent {
-        return Err(fatal!(
-            "the kubeconfig cannot be used: {problem}. Correct the file, or point KUBECONFIG at another"
-        ));
-    }
-    Config::incluster().map_err(|_| {
-        fatal!(
-            "no cluster is configured: {problem}. Point KUBECONFIG at a kubeconfig, or use the `dev` command for a \
-             local cluster"
-        )
-    })
-}
-
-async fn configure(mut config: Config, names: &Names) -> Result<(Client, Option<Config>), OperatorError> {
-    // kube would repeat a POST after a 504, and could block one call for minutes.
-    config.default_retry = false;
-    let agent = format!("{} operator-core/{}", names.operator, env!("CARGO_PKG_VERSION"));
-    config.headers.extend(HeaderValue::try_from(agent).map(|agent| (header::USER_AGENT, agent)));
-    Ok((build(config.clone()).await?, Some(config)))
-}
-
-async fn build(config: Config) -> Result<Client, OperatorError> {
-    choose_tls_provider();
-    // Exec plugins run synchronously.
-    let built = tokio::task::spawn_blocking(|| Client::try_from(config)).await;
-    let problem = match built {
-        Ok(Ok(client)) => return Ok(client),
-        Ok(Err(error)) => match ApiError::unanswered(&error) {
-            ApiError::Unanswered(reason) => reason,
-            refused => refused.to_string(),
-        },
-        Err(error) => error.to_string(),
-    };
-    Err(fatal!("the kubeconfig cannot be used: {problem}. Check its certificates and credentials"))
-}
-
-/// With two providers compiled in, rustls panics unless one is chosen. An earlier choice stands.
-#[allow(deprecated, reason = "ring is what kube builds with")]
-pub(crate) fn choose_tls_provider() {
-    let _ = rustls::crypto::ring::default_provider().install_default();
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::client::write_fence::Deadline;
 
     #[tokio::test(start_paused = true)]
-    async fn without_the_mandate_no_write_is_sent_by_us_or_by_a_handlers_client() {
+    async fn behind_a_closed_fence_no_write_is_sent_by_us_or_by_a_handlers_client() {
         let seen = Arc::new(parking_lot::Mutex::new(Vec::new()));
         let noted = seen.clone();
         let server = tower::service_fn(move |request: Request<Body>| {

@@ -1,7 +1,7 @@
 //! What the server says about a kind: whether it serves it, and whether it would keep our state.
 
 use super::{connection::Connection, error::ApiError};
-use crate::object::{json, kind::KindRef};
+use crate::object::{defaults::Defaults, json, kind::KindRef};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResource, APIResourceList};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
@@ -25,14 +25,21 @@ pub(crate) async fn has_status_subresource(connection: &Connection, kind: &KindR
     Ok(serves(&format!("{}/status", kind.resource.plural)))
 }
 
-/// Whether the installed CRD keeps `status.<operator>`. `None` if the server will not tell yet.
+/// What matters of an installed CRD.
+pub(crate) struct InstalledCrd {
+    /// Whether it keeps `status.<operator>`.
+    pub(crate) keeps_state: bool,
+    pub(crate) defaults: Defaults,
+}
+
+/// `None` if the server will not tell yet.
 ///
 /// An operator with only a Role cannot read CRDs, but everyone may read the schemas that the server publishes.
-pub(crate) async fn keeps_state(
+pub(crate) async fn installed_crd(
     connection: &Connection,
     kind: &KindRef,
     cluster_wide: bool,
-) -> Result<Option<bool>, ApiError> {
+) -> Result<Option<InstalledCrd>, ApiError> {
     let keeps = |schema: &Value| {
         let status = &schema["properties"]["status"];
         let keeps_unknown = |schema: &Value| schema["x-kubernetes-preserve-unknown-fields"] == true;
@@ -46,14 +53,18 @@ pub(crate) async fn keeps_state(
         {
             Ok(crd) => {
                 let matters = |version: &&Value| version["storage"] == true || version["name"] == kind.resource.version;
-                let mut versions = json::items(&crd["spec"]["versions"]).iter().filter(matters);
-                return Ok(Some(versions.all(|version| keeps(&version["schema"]["openAPIV3Schema"]))));
+                let versions = json::items(&crd["spec"]["versions"]).iter().filter(matters);
+                let schemas: Vec<_> = versions.map(|version| &version["schema"]["openAPIV3Schema"]).collect();
+                // The server fills in the defaults of the stored version too.
+                let defaults = schemas.iter().fold(Defaults::default(), |all, schema| all.and(&Defaults::of(schema)));
+                return Ok(Some(InstalledCrd { keeps_state: schemas.into_iter().all(keeps), defaults }));
             }
             Err(error) if error.is(403) => {}
             Err(error) => return Err(error),
         }
     }
-    Ok(published_schema(connection, kind).await?.as_ref().map(keeps))
+    let schema = published_schema(connection, kind).await?;
+    Ok(schema.map(|schema| InstalledCrd { keeps_state: keeps(&schema), defaults: Defaults::of(&schema) }))
 }
 
 async fn published_schema(connection: &Connection, kind: &KindRef) -> Result<Option<Value>, ApiError> {

@@ -13,13 +13,15 @@ use std::time::Duration;
 pub(crate) enum ApiError {
     #[error("the API server answered {}: {}", .0.code, shorten(.0.message.trim(), MESSAGE_LIMIT))]
     Refused(Box<Status>),
-    /// The request may have been carried out all the same. That holds for the next two as well.
+    /// The request may have been carried out all the same. That holds for the next three as well.
     #[error("no answer from the API server: {0}")]
     Unanswered(String),
     #[error("the request to the API server timed out after {}", time::show(*.0))]
     TimedOut(Duration),
     #[error("the API server's reply {0}")]
     BadReply(String),
+    #[error("the API server's reply broke off: {0}")]
+    Interrupted(String),
     #[error(transparent)]
     Unparsable(#[from] ParseError),
     /// Every try met a conflict.
@@ -47,7 +49,7 @@ impl ApiError {
 
     /// For a response whose body did not arrive whole.
     pub(crate) fn interrupted_body(error: &kube::Error) -> Self {
-        Self::BadReply(format!("broke off: {}", describe(error)))
+        Self::Interrupted(describe(error))
     }
 
     /// The HTTP code that the server answered with.
@@ -63,6 +65,14 @@ impl ApiError {
     pub(crate) fn has_cause(&self, reason: &str) -> bool {
         let Self::Refused(status) = self else { return false };
         status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.reason == reason)
+    }
+
+    /// Whether a `test` of a JSON Patch failed. The server gives no cause for that, as it does for an invalid object.
+    pub(crate) fn is_failed_test(&self) -> bool {
+        let Self::Refused(status) = self else { return false };
+        status.code == 422
+            && status.details.iter().all(|details| details.causes.is_empty())
+            && !status.message.contains("admission webhook")
     }
 
     /// Whether something is wrong with what was to be sent, so that sending it again cannot help.

@@ -5,6 +5,7 @@ pub(crate) mod discovery;
 pub(crate) mod discovery_cache;
 pub(crate) mod error;
 pub(crate) mod events;
+pub(crate) mod kubeconfig;
 pub(crate) mod limiter;
 pub(crate) mod log_throttle;
 pub(crate) mod objects;

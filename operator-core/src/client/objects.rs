@@ -15,9 +15,13 @@ use kube::core::{
 };
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
+use tokio::time::Instant;
 
 const PAGE_SIZE: u32 = 500;
+/// What a page should stay within. It is held in memory, and the server cuts a request off after a minute.
+const PAGE_BYTES: usize = 16 << 20;
+const PAGE_TIME: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Objects<'a> {
@@ -86,7 +90,15 @@ impl Objects<'_> {
         let (request, names) = (self.request(namespace), &self.connection.names);
         loop {
             let page = if self.kind.metadata_only { request.list_metadata(&params) } else { request.list(&params) };
-            let reply = self.connection.send(page?).await?;
+            let (began, size) = (Instant::now(), params.limit.unwrap_or(PAGE_SIZE));
+            let reply = match self.connection.download(page?).await {
+                Err(error) if size > 1 && (matches!(error, ApiError::Interrupted(_)) || error.is(504)) => {
+                    params.limit = Some(size.div_ceil(8));
+                    continue;
+                }
+                reply => reply?,
+            };
+            params.limit = Some(next_page_size(size, reply.body.len(), began.elapsed()));
             let page: Page<'_> = serde_json::from_str(reply.text()?)?;
             // The texts first, side by side: as newer versions replace them, they leave one hole and not many small ones.
             let texts = page.items.iter().flatten().map(|item| Ok(Scanned::new(item.get())?.compact(self.kind, names)));
@@ -111,12 +123,33 @@ impl Objects<'_> {
         patch: &Value,
         dry_run: bool,
     ) -> Result<Written, ApiError> {
+        self.send(self.merge_request(key, endpoint, patch, dry_run)?).await
+    }
+
+    pub(crate) async fn json_patch(
+        &self,
+        key: &Key,
+        endpoint: Endpoint,
+        operations: &Value,
+        dry_run: bool,
+    ) -> Result<Written, ApiError> {
+        let mut request = self.merge_request(key, endpoint, operations, dry_run)?;
+        request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json-patch+json"));
+        self.send(request).await
+    }
+
+    fn merge_request(
+        &self,
+        key: &Key,
+        endpoint: Endpoint,
+        patch: &Value,
+        dry_run: bool,
+    ) -> Result<http::Request<Vec<u8>>, ApiError> {
         let (request, params, patch) = (self.request(key.namespace()), self.patch_params(dry_run), Patch::Merge(patch));
-        self.send(match endpoint {
+        Ok(match endpoint {
             Endpoint::Main => request.patch(key.name(), &params, &patch)?,
             Endpoint::Status => request.patch_subresource("status", key.name(), &params, &patch)?,
         })
-        .await
     }
 
     pub(crate) async fn apply(&self, key: &Key, body: &Value) -> Result<Written, ApiError> {
@@ -144,8 +177,28 @@ impl Objects<'_> {
     }
 }
 
+/// After a page of `size` objects that had this many `bytes`, and `took` this long.
+fn next_page_size(size: u32, bytes: usize, took: Duration) -> u32 {
+    let load = (bytes as f64 / PAGE_BYTES as f64).max(took.div_duration_f64(PAGE_TIME));
+    ((f64::from(size) / load.max(0.5)) as u32).clamp(1, PAGE_SIZE)
+}
+
 /// Reads warnings of the form `299 - "unknown field \"status.size\""`.
 fn pruned_fields(reply: &Reply) -> Vec<String> {
     let field = |warning: &String| Some(warning.split_once("unknown field ")?.1.trim_matches(['\\', '"']).to_owned());
     reply.warnings.iter().filter_map(field).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pages_shrink_when_they_are_large_or_slow_and_grow_back() {
+        for (size, mebibytes, seconds, next) in
+            [(500, 1, 1, 500), (500, 80, 1, 100), (500, 1, 30, 250), (100, 1, 1, 200), (1, 1, 50, 1)]
+        {
+            assert_eq!(next_page_size(size, mebibytes << 20, Duration::from_secs(seconds)), next);
+        }
+    }
 }

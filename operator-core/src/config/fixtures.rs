@@ -70,6 +70,7 @@ pub(crate) fn kind_config(handlers: impl IntoIterator<Item = HandlerConfig>) -> 
         names: Arc::new(Names::new("op").unwrap()),
         handlers: handlers.into_iter().map(Arc::new).collect(),
         owned: None,
+        defaults: Default::default(),
         in_memory: false,
         marked_sensitive: false,
         select: Default::default(),

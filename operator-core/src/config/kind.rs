@@ -2,11 +2,11 @@
 
 use super::handler::{HandlerConfig, On};
 use crate::{
-    object::{bookkeeping::OwnedStatus, kind::KindRef, names::Names, selector::Selector},
+    object::{bookkeeping::OwnedStatus, defaults::Defaults, json, kind::KindRef, names::Names, selector::Selector},
     state::kopf::Kopf,
 };
 use serde_json::Value;
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 pub(crate) struct KindConfig {
     pub(crate) kind: KindRef,
@@ -14,6 +14,8 @@ pub(crate) struct KindConfig {
     /// In the order in which they run.
     pub(crate) handlers: Vec<Arc<HandlerConfig>>,
     pub(crate) owned: Option<OwnedStatus>,
+    /// Those of the Rust type, if it is a `#[crd]`.
+    pub(crate) defaults: Defaults,
     pub(crate) in_memory: bool,
     /// Set by `.sensitive::<K>()`.
     pub(crate) marked_sensitive: bool,
@@ -53,7 +55,16 @@ impl KindConfig {
         self.marked_sensitive || self.kind.is_secret() && !path.starts_with("metadata")
     }
 
-    /// Whether an unchanged generation proves that nobody edited the spec. Some built-in kinds never count theirs.
+    /// The annotation that holds the state of `object`. The Deployment controller overwrites a ReplicaSet's
+    /// annotations with its Deployment's, so each ReplicaSet has a key that no other object has.
+    pub(crate) fn state_key(&self, object: &Value) -> Cow<'_, str> {
+        match self.kind.resource.group == "apps" && self.kind.name() == "ReplicaSet" {
+            true => format!("{}.{:.8}", self.names.state, json::text(&object["metadata"]["uid"])).into(),
+            false => self.names.state.as_str().into(),
+        }
+    }
+
+    /// Whether each edit of the spec raises the generation. Some built-in kinds never count theirs.
     pub(crate) fn trusts_generation(&self) -> bool {
         self.kind.resource.group.contains('.')
     }
@@ -69,7 +80,7 @@ impl KindConfig {
     }
 
     /// Whether the operator may put its finalizer on objects of this kind.
-    pub(crate) fn may_hold(&self) -> bool {
+    pub(crate) fn may_add_finalizer(&self) -> bool {
         !self.in_memory
             && self
                 .handlers

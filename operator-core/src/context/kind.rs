@@ -9,9 +9,10 @@ use super::{
     warnings::{WarnOnce, Warnings},
 };
 use crate::{
-    cache::{store::Store, subscribers::Topic},
+    cache::{store::Store, subscribers::Topic, subscriptions::Subscriptions},
     client::events::Event,
     config::kind::KindConfig,
+    error::Result,
     object::{
         cached::{Key, Object},
         metadata::parent_label,
@@ -46,6 +47,12 @@ impl KindContext {
             }
         }
         Arc::new(Self { config, cluster, store, child_stores, shutdown, warnings: Warnings::default() })
+    }
+
+    /// A wait, if a store that the handler needs for this object does not work.
+    pub(crate) fn check_stores(&self, handler: usize, key: &Key, subscriptions: &Subscriptions) -> Result<()> {
+        let mut needed = self.cluster.stores.needed_by(&self.config.handlers[handler].needs, key.namespace());
+        needed.try_for_each(|(store, namespace)| subscriptions.require(store, namespace))
     }
 
     pub(crate) fn span(&self, key: &Key) -> Span {

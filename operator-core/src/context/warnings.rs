@@ -11,7 +11,10 @@ use std::{
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum WarnOnce {
     Blocking,
+    EventsDropped,
+    EventsMissed,
     Pruned,
+    RemovedChildFunction,
     Skipped,
     StatusAlone,
 }

@@ -57,7 +57,8 @@ impl Departed {
             Err(error) if error.is_retried() => self.memory.retry_later(&error, RELEASE, worker.context(), &self.last),
             Ok(false) | Err(_) => {}
         }
-        let is_waiting = self.reason == Some(Reason::Deleted) && self.memory.health == Health::Waiting;
+        let is_waiting =
+            self.reason == Some(Reason::Deleted) && (self.memory.health == Health::Waiting || self.memory.owes_event());
         if self.memory.wake_at.is_some() || self.memory.has_tasks() || is_waiting {
             Departure::Pending(self)
         } else {
@@ -71,7 +72,7 @@ impl Departed {
         let (config, store) = (&context.config, &context.store);
         if self.reason != Some(Reason::Deleted) {
             // To a watch, leaving its selector looks just like a deletion.
-            if !store.selector.is_empty() && (config.cleans_up() || config.observes() || config.may_hold()) {
+            if !store.selector.is_empty() && (config.cleans_up() || config.observes() || config.may_add_finalizer()) {
                 let found = context.cluster.objects(&store.kind).get(&self.last.key).await;
                 let found =
                     found.map_err(|error| WriteError::Request { error, is_sensitive: config.is_sensitive() })?;
@@ -82,7 +83,7 @@ impl Departed {
                     }
                     Some(live) => {
                         self.reason = Some(Reason::LeftSelector);
-                        return release(worker, memory, live).await.map(|()| false);
+                        return stop_managing(worker, memory, live).await.map(|()| false);
                     }
                     // It was deleted outside our scope, so the cleanup is not ours.
                     None if self.reason.is_some() => return Ok(false),
@@ -91,8 +92,15 @@ impl Departed {
             }
             (self.reason, memory.health) = (Some(Reason::Deleted), Health::Succeeded);
             on_event::deliver(worker, memory, &self.last, WatchEvent::Deleted).await;
+        } else {
+            on_event::deliver_missed(worker, memory, &self.last, WatchEvent::Deleted).await;
         }
-        if config.cleans_up() {
+        if config.cleans_up() && memory.saved.has_gone_back() {
+            // Nobody asked for its deletion, and whoever restored the cluster may be about to apply it again.
+            tracing::warn!(
+                "it is gone with a restore of the cluster, so no cleanup runs, and what it made outside stays"
+            );
+        } else if config.cleans_up() {
             reconcile(worker, memory, &self.last, Presence::Gone).await;
         }
         Ok(false)
@@ -103,7 +111,7 @@ const RELEASE: &str = "cannot release the object";
 
 /// For an object that is still in the cache, but whose namespace has lost the labels of `--namespace-labels`.
 pub(super) async fn leave_namespace(worker: &Worker<'_>, memory: &mut ObjectMemory, object: &Arc<Object>) {
-    match release(worker, memory, object.clone()).await {
+    match stop_managing(worker, memory, object.clone()).await {
         Err(error) if error.is_retried() => memory.retry_later(&error, RELEASE, worker.context(), object),
         Ok(()) if memory.wake_at.is_some() => {}
         // Its tasks ask for a reconcile as they end, and must not run beside their successors.
@@ -113,7 +121,11 @@ pub(super) async fn leave_namespace(worker: &Worker<'_>, memory: &mut ObjectMemo
 }
 
 /// Ends this operator's work on an object that exists outside its scope. There is no cleanup.
-async fn release(worker: &Worker<'_>, memory: &mut ObjectMemory, mut object: Arc<Object>) -> Result<(), WriteError> {
+async fn stop_managing(
+    worker: &Worker<'_>,
+    memory: &mut ObjectMemory,
+    mut object: Arc<Object>,
+) -> Result<(), WriteError> {
     memory.wake_at = None;
     memory.stop_tasks();
     on_event::deliver(worker, memory, &object, WatchEvent::Unmatched).await;
@@ -121,9 +133,9 @@ async fn release(worker: &Worker<'_>, memory: &mut ObjectMemory, mut object: Arc
     memory.is_orphaning |= object.orphaning || context.store.cascade(&object) == Some(Cascade::Orphan);
     if memory.is_orphaning
         && !memory.has_unstored_work()
-        && has_finalizer(&object.value()?, &context.config.names.finalizer)
+        && has_finalizer(&object.value_within_limit().0, &context.config.names.finalizer)
     {
-        let (writer, _) = ObjectWriter::open(context, object.clone(), Presence::Here, &mut memory.saved)?;
+        let (writer, _) = ObjectWriter::open(context, object.clone(), Presence::Here, &mut memory.saved);
         memory.extras().unstored = Some(writer);
     }
     if let Some(writer) = memory.extras.as_ref().and_then(|extras| extras.unstored.clone()) {

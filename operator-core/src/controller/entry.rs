@@ -3,24 +3,36 @@
 
 use super::{
     handlers::{Handlers, Worker},
+    loops::Round,
     memories::{Memories, Queued},
     memory::ObjectMemory,
+    on_event,
     queue::{HasQueueState, Lane, Queue, QueueState},
 };
-use crate::object::{
-    cached::{Key, Object},
-    conditions::Health,
+use crate::{
+    config::handler::WatchEvent,
+    object::{
+        cached::{Key, Object},
+        conditions::Health,
+    },
 };
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     mem::take,
     sync::{Arc, Weak},
     task::Wake,
+    time::Duration,
 };
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
+
+/// How many watch events of one object wait for its `#[on_event]` handlers.
+const MAX_EVENTS: usize = 100;
+/// After this much time on events, the object's other handlers get to run.
+const EVENT_TIME: Duration = Duration::from_secs(1);
 
 /// The entries of one kind.
 pub(super) struct Entries {
@@ -49,7 +61,9 @@ pub(super) enum Notification {
 
 #[derive(Default)]
 struct Inbox {
-    queued: Vec<Queued>,
+    queued: VecDeque<Queued>,
+    /// The last version whose event was dropped, until a worker has warned of that.
+    dropped: Option<Arc<Object>>,
     /// The next worker must reconcile, and not only deliver events.
     is_stale: bool,
     is_closed: bool,
@@ -63,6 +77,7 @@ struct Inbox {
 #[derive(Default)]
 struct Running {
     interrupt: CancellationToken,
+    removed: CancellationToken,
     newest: Option<Arc<Object>>,
     is_woken: bool,
 }
@@ -78,7 +93,9 @@ impl Entries {
             Some(entry) => entry,
             None => {
                 // The object's own key lies amid memory that its next version frees, and would keep that in pieces.
-                let (key, (queue_state, inbox)) = (Key::new(key.namespace(), key.name()), Default::default());
+                let (key, inbox) = (Key::new(key.namespace(), key.name()), Default::default());
+                let queue_state =
+                    QueueState::new(&self.handlers.context.config.kind.id(), key.namespace().unwrap_or_default());
                 let entry = ObjectEntry { entries: Arc::downgrade(self), key: key.clone(), queue_state, inbox };
                 by_key.entry(key).or_insert(Arc::new(entry))
             }
@@ -139,16 +156,36 @@ impl Inbox {
             }
             (Notification::Version(_) | Notification::Recheck, _) => {}
             (Notification::Queued(queued @ Queued::Event(..)), _) => {
-                self.queued.push(queued);
+                self.queued.push_back(queued);
+                self.trim();
                 return true;
             }
             (Notification::Queued(removed), running) => {
-                running.iter().for_each(|running| running.interrupt.cancel());
-                self.queued.push(removed);
+                running.iter().for_each(|running| running.removed.cancel());
+                self.queued.push_back(removed);
             }
         }
         self.is_stale = true;
         true
+    }
+
+    /// Until when an object whose handlers are in a loop must wait.
+    fn loop_pause(&self, object: Option<&Arc<Object>>) -> Option<Timestamp> {
+        let (memory, object) = self.memories.current.as_ref().zip(object)?;
+        memory.loops.pause_until(object).filter(|_| memory.uid == object.uid)
+    }
+
+    /// Drops the oldest modifications beyond the limit. The handlers still get the newest version, and each deletion.
+    fn trim(&mut self) {
+        let is_droppable =
+            |queued: &Queued| matches!(queued, Queued::Event(_, WatchEvent::Modified | WatchEvent::Listed));
+        while self.queued.len() > MAX_EVENTS
+            && let Some(at) = self.queued.range(..self.queued.len() - 1).position(is_droppable)
+        {
+            if let Some(Queued::Event(object, _)) = self.queued.remove(at) {
+                self.dropped = Some(object);
+            }
+        }
     }
 }
 
@@ -193,26 +230,53 @@ impl ObjectEntry {
     /// Does all that the entry calls for. Returns when it is due again, even if nothing changes.
     pub(crate) async fn process(self: &Arc<Self>) -> Option<Timestamp> {
         let entries = self.entries.upgrade()?;
-        let (context, interrupt) = (&entries.handlers.context, CancellationToken::new());
-        let _work = context.shutdown.track();
-        let (queued, is_stale, mut memories) = {
+        let (context, removed) = (&entries.handlers.context, CancellationToken::new());
+        let (_work, interrupt, found) = (context.shutdown.track(), removed.child_token(), context.store.get(&self.key));
+        let (count, is_stale, dropped, mut memories) = {
             let mut inbox = Some(self.inbox.lock()).filter(|inbox| !inbox.is_closed)?;
-            inbox.running = Some(Box::new(Running { interrupt: interrupt.clone(), ..Running::default() }));
-            (take(&mut inbox.queued), take(&mut inbox.is_stale), take(&mut inbox.memories))
+            if let Some(until) = inbox.loop_pause(found.as_ref()).filter(|_| !context.shutdown.is_stopping()) {
+                return Some(until);
+            }
+            let (interrupt, removed) = (interrupt.clone(), removed.clone());
+            inbox.running = Some(Box::new(Running { interrupt, removed, ..Running::default() }));
+            (inbox.queued.len(), take(&mut inbox.is_stale), inbox.dropped.take(), take(&mut inbox.memories))
         };
-        let worker = Worker { handlers: &entries.handlers, waker: self.clone().into(), interrupt };
+        let round = Mutex::new(Round::begin(memories.current.as_ref().and_then(|memory| memory.wake_at)));
+        let worker = Worker { handlers: &entries.handlers, waker: self.clone().into(), interrupt, removed, round };
         let work = async {
+            dropped.iter().for_each(|object| on_event::warn_of_overflow(context, object));
             memories.process_departed(&worker, is_stale).await;
-            for queued in queued {
+            let began = Instant::now();
+            for _ in (0..count).take_while(|_| began.elapsed() < EVENT_TIME) {
+                let Some(queued) = self.inbox.lock().queued.pop_front() else { break };
                 memories.process_queued(&worker, queued).await;
             }
             let object = context.store.get(&self.key);
-            // A removal that has come meanwhile must be dealt with first, and has queued the entry again.
-            let is_removed = self.inbox.lock().queued.iter().any(|queued| matches!(queued, Queued::Removed { .. }));
-            if is_removed { None } else { memories.process_current(&worker, object, is_stale).await }
+            if self.requeue_if_behind(&entries) {
+                None
+            } else {
+                memories.process_current(&worker, object, is_stale).await
+            }
         };
         let reconciled = work.instrument(context.span(&self.key)).await;
+        if let Some((memory, found)) = memories.current.as_mut().zip(found) {
+            memory.loops.note(worker.round.into_inner(), context, found);
+        }
         self.finish(&entries, memories, reconciled)
+    }
+
+    /// Queues the entry again if its inbox is not empty. Returns whether a removal or a restore waits there, which
+    /// must be dealt with before the object is reconciled.
+    fn requeue_if_behind(self: &Arc<Self>, entries: &Entries) -> bool {
+        let mut inbox = self.inbox.lock();
+        if inbox.queued.is_empty() {
+            inbox.queued = VecDeque::new();
+            return false;
+        }
+        let is_overtaken = inbox.queued.iter().any(|queued| !matches!(queued, Queued::Event(..)));
+        inbox.is_stale |= is_overtaken;
+        entries.push(self, Lane::Changed);
+        is_overtaken
     }
 
     /// Call this if [`process`](Self::process) has panicked. The object's memory is lost, as in a crash.
@@ -237,9 +301,10 @@ impl ObjectEntry {
             return None;
         }
         let is_unseen = |newest: Arc<Object>| reconciled.is_none_or(|reconciled| !reconciled.has_same_text(&newest));
+        let lane = if newest.as_ref().is_some_and(|newest| newest.terminating) { Lane::Deleted } else { Lane::Changed };
         if newest.is_some_and(is_unseen) || is_woken && memories.all().any(ObjectMemory::has_unseen_changes) {
             inbox.is_stale = true;
-            entries.push(self, Lane::Changed);
+            entries.push(self, lane);
         }
         // Notifications come in under both locks, so none is lost between this check and the removal.
         if health.is_none() && !self.queue_state.is_pushed() {

@@ -18,10 +18,10 @@ use std::sync::Arc;
 pub(super) fn is_missing(memory: &ObjectMemory, writer: &ObjectWriter, plan: &Plan) -> bool {
     let Snapshot { view, presence, tracks_children, .. } = writer.snapshot();
     let is_wanted = !view.kind_config.in_memory && (plan.needs_finalizer || tracks_children);
-    // In a fight with a client that strips it, it waits for the backoff, unless a handler is due.
+    // If another client keeps removing it, back off before adding it again, unless a handler is due.
     let can_wait = || {
         let is_paused = memory.extras.as_ref().is_some_and(|extras| extras.wipes.pause_until(time::now()).is_some());
-        is_paused && plan.due().next().is_none() && !memory.saved.was_held()
+        is_paused && plan.due().next().is_none() && !memory.saved.had_finalizer()
     };
     is_wanted && presence == Presence::Here && !view.is_terminating() && !view.has_own_finalizer() && !can_wait()
 }
@@ -33,16 +33,17 @@ pub(super) async fn remove_if_unneeded(
     plan: &Plan,
 ) -> Result<(), WriteError> {
     let (context, now) = (writer.context(), writer.snapshot());
-    let is_going = now.presence == Presence::Gone || now.view.is_terminating();
-    if plan.needs_finalizer || is_going && memory.has_tasks() {
+    let is_deleted = now.presence == Presence::Gone || now.view.is_terminating();
+    if plan.needs_finalizer || is_deleted && memory.has_tasks() {
         return Ok(());
     }
     if now.tracks_children {
-        if is_going {
+        let others = writer.read_document(|document| cleanup::other_kinds(context, document));
+        if is_deleted {
             // The watch asks for another reconcile when it reports the deletion.
             let Some(cascade) = cascade(context, &now) else { return Ok(()) };
-            cleanup::release_all(context, &now.view.object, cascade).await.map_err(|error| writer.failed(error))?;
-        } else if may_have_children(context, &now.object, plan) {
+            cleanup::release_all(context, &now.object, &others, cascade).await.map_err(|error| writer.failed(error))?;
+        } else if !others.is_empty() || may_have_children(context, &now.object, plan) {
             return Ok(());
         }
         writer.untrack_children();
@@ -62,12 +63,12 @@ pub(super) async fn remove_for_scope(context: &Arc<KindContext>, object: Arc<Obj
     if object.terminating || context.config.in_memory {
         return Ok(true);
     }
-    let writer = ObjectWriter::edits_only(context, object, Presence::Here)?;
+    let writer = ObjectWriter::edits_only(context, object, Presence::Here);
     if writer.view().has_own_finalizer() {
         writer.set_finalizer(false).await?;
-    } else if context.config.may_hold() {
+    } else if context.config.may_add_finalizer() {
         // A write whose reply was lost may have put it on.
-        return Ok(!has_finalizer(&writer.fetch().await?.value()?, &context.config.names.finalizer));
+        return Ok(!has_finalizer(&writer.fetch().await?.value_within_limit().0, &context.config.names.finalizer));
     }
     Ok(!writer.view().has_own_finalizer())
 }
@@ -83,5 +84,6 @@ fn cascade(context: &KindContext, now: &Snapshot) -> Option<Cascade> {
 
 fn may_have_children(context: &KindContext, object: &Object, plan: &Plan) -> bool {
     let is_matched = plan.matches.iter().any(|matches| matches.any());
-    is_matched && !context.child_stores.is_empty() || !context.children_of(&object.key).is_empty()
+    let is_unknown = context.child_stores.iter().any(|store| !store.is_usable(None));
+    is_matched && !context.child_stores.is_empty() || is_unknown || !context.children_of(&object.key).is_empty()
 }

@@ -1,6 +1,6 @@
 //! One kind's handlers, and what a worker needs to call them.
 
-use super::{memory::ObjectMemory, task::acquire};
+use super::{loops::Round, memory::ObjectMemory, task::acquire};
 use crate::{
     cache::subscriptions::Subscriptions,
     children::unlabelled::UnlabelledChildren,
@@ -9,6 +9,7 @@ use crate::{
     plan::job::{Job, Outcome},
     writer::object_writer::ObjectWriter,
 };
+use parking_lot::Mutex;
 use std::{sync::Arc, task::Waker};
 use tokio_util::sync::CancellationToken;
 
@@ -32,6 +33,9 @@ pub(super) struct Worker<'a> {
     pub(super) waker: Waker,
     /// Fires when the object is being deleted, or has left the cache.
     pub(super) interrupt: CancellationToken,
+    /// Fires only when it has left the cache.
+    pub(super) removed: CancellationToken,
+    pub(super) round: Mutex<Round>,
 }
 
 impl Worker<'_> {
@@ -49,7 +53,10 @@ impl Worker<'_> {
         let (handler, code) = (&self.context().config.handlers[job.handler], &self.handlers.code[job.handler]);
         let (subscriptions, shared) = (Subscriptions::new(self.waker.clone()), memory.shared_for(handler, &self.waker));
         let _lock = acquire(memory.lock_for(job.handler, handler)).await;
-        let call = Call { writer, code, job, subscriptions: subscriptions.clone(), shared, interrupt: &self.interrupt };
-        (call.run().await, subscriptions)
+        let (interrupt, removed) = (&self.interrupt, &self.removed);
+        let outcome =
+            Call { writer, code, job, subscriptions: subscriptions.clone(), shared, interrupt, removed }.run().await;
+        self.round.lock().add(job.handler, writer.take_targets());
+        (outcome, subscriptions)
     }
 }

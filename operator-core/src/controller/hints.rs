@@ -2,9 +2,10 @@
 
 use super::memory::ObjectMemory;
 use crate::{
+    children::ownership::{MadeBy, Origin},
     config::handler::On,
     context::{kind::KindContext, warnings::WarnOnce},
-    object::{cached::Object, conditions::Health},
+    object::{cached::Object, conditions::Health, json},
     writer::object_writer::ObjectWriter,
 };
 use std::{
@@ -27,6 +28,32 @@ pub(super) fn report_parked(
     }
     if !problems.is_empty() {
         (memory.extras().parked, memory.health) = (problems, Health::Parked);
+    }
+}
+
+/// Says once for each `#[child]` function which this build lacks that its objects stay.
+pub(super) fn warn_of_removed_child_functions(writer: &ObjectWriter) {
+    let (context, object) = (writer.context(), writer.object());
+    let config = &context.config;
+    let is_removed = |id: &str| {
+        !config.handlers.iter().any(|handler| handler.ids().any(|own| own == id))
+            && !config.retired.iter().any(|own| own == id)
+    };
+    let mut removed = writer.read_document(|document| document.makers.0.clone());
+    // A parent may have no state.
+    for child in context.children_of(&object.key).iter().filter_map(|child| child.value().ok()) {
+        let origin = Origin::of(&child, &config.names).filter(|origin| origin.made_by == MadeBy::Child);
+        removed.extend(origin.map(|origin| (origin.handler.to_owned(), json::text(&child["kind"]).to_owned())));
+    }
+    for (id, kind) in
+        removed.iter().filter(|(id, _)| is_removed(id) && context.warnings.is_first(WarnOnce::RemovedChildFunction, id))
+    {
+        let message = format!(
+            "this build lacks the #[child] function {id}, so the {kind} that it made for this and other objects stay \
+             until their parents go, and nothing keeps them up. If it was renamed, add `was = \"{id}\"`. Otherwise \
+             delete them if you like, and add `.retired([\"{id}\"])` to the operator"
+        );
+        context.warn(&object, "ChildKept", id, &message);
     }
 }
 

@@ -18,6 +18,8 @@ use crate::{
         conditions::Health,
     },
 };
+use futures::future::join_all;
+use parking_lot::Mutex;
 use std::{collections::HashMap, sync::Arc};
 use tokio::time::timeout;
 
@@ -34,18 +36,13 @@ impl Controller {
         Arc::new(Self { observes: context.config.observes(), context, entries })
     }
 
-    /// Waits until its stores and those in `read` are full, queues every object, and goes on until it is dropped.
+    /// Queues the objects of each namespace as its caches fill, and goes on until it is dropped.
     ///
-    /// `memories` are from an earlier controller of this kind.
-    pub(crate) async fn run(
-        self: Arc<Self>,
-        read: Vec<Arc<Store>>,
-        mut memories: HashMap<Key, ObjectMemory>,
-        started: impl FnOnce(),
-    ) {
-        let KindContext { config, cluster, store, child_stores, .. } = &*self.context;
-        for store in read.iter().chain(child_stores).chain(&cluster.stores.namespaces).chain([store]) {
-            store.until_usable().await;
+    /// `memories` are from an earlier controller of this kind. `started` is called once all caches are full.
+    pub(crate) async fn run(self: Arc<Self>, memories: HashMap<Key, ObjectMemory>, started: impl FnOnce()) {
+        let KindContext { config, cluster, store, .. } = &*self.context;
+        if let Some(namespaces) = &cluster.stores.namespaces {
+            namespaces.until_usable(None).await;
         }
         if config.owned.as_ref().is_some_and(|owned| !owned.takes_ready) {
             tracing::warn!(
@@ -54,20 +51,67 @@ impl Controller {
                  `Vec<Condition>`, or give the field another name"
             );
         }
-        let mut status = store.health.subscribe();
-        store.listen(&self, |object| {
-            self.notify(object, Lane::Listed, Notification::AtStart(object.clone(), memories.remove(&object.key)));
-            self.notify_event_handlers(object, Lane::Listed, WatchEvent::Listed);
-        });
-        drop(memories);
         let namespace_listener = Arc::new(NamespaceListener(self.entries.clone()));
         cluster.stores.namespaces.iter().for_each(|namespaces| namespaces.listen(&namespace_listener, |_| {}));
         let _warners = ChildDeletionWarner::listen(&self.context);
-        started();
-        while status.changed().await.is_ok() {
-            if store.is_usable() {
-                // A reconcile that found the kind paused has not asked for another.
-                self.entries.recheck(|_| true);
+        let memories = Mutex::new(memories);
+        let begin = store.namespaces.iter().map(|namespace| self.begin(namespace.as_deref(), &memories));
+        let all_begun = async {
+            let listeners = join_all(begin).await;
+            *memories.lock() = HashMap::new();
+            for store in self.needed() {
+                store.until_usable(None).await;
+            }
+            started();
+            listeners
+        };
+        // A reconcile that found its own kind paused, or its children's cache empty, has not asked for another.
+        let stores = self.context.child_stores.iter().chain([store]);
+        let rechecks = join_all(stores.map(|store| self.recheck_when_usable_again(store)));
+        let _listeners = tokio::join!(all_begun, rechecks);
+    }
+
+    fn needed(&self) -> Vec<&Arc<Store>> {
+        let KindContext { config, cluster, .. } = &*self.context;
+        let needed = config.handlers.iter().flat_map(|handler| cluster.stores.needed_by(&handler.needs, None));
+        needed.map(|(store, _)| store).collect()
+    }
+
+    /// Queues the objects of one watch. A cache that cannot be filled holds up only the handlers that read it.
+    async fn begin(
+        self: &Arc<Self>,
+        namespace: Option<&str>,
+        memories: &Mutex<HashMap<Key, ObjectMemory>>,
+    ) -> Arc<WatchListener> {
+        for store in self.needed() {
+            store.until_usable_or_failing().await;
+        }
+        self.context.store.until_usable(namespace).await;
+        let listener = Arc::new(WatchListener { controller: self.clone(), namespace: namespace.map(str::to_owned) });
+        self.context.store.listen(&listener, |object| {
+            if listener.covers(object) {
+                let memory = memories.lock().remove(&object.key);
+                let lane = if object.terminating { Lane::Deleted } else { Lane::Listed };
+                self.notify(object, lane, Notification::AtStart(object.clone(), memory));
+                self.notify_event_handlers(object, Lane::Listed, WatchEvent::Listed);
+            }
+        });
+        listener
+    }
+
+    async fn recheck_when_usable_again(&self, store: &Store) {
+        let mut status = store.health.subscribe();
+        let mut has_failed = vec![false; store.namespaces.len()];
+        loop {
+            let parts = status.borrow_and_update().clone();
+            for ((part, has_failed), namespace) in parts.iter().zip(&mut has_failed).zip(&store.namespaces) {
+                *has_failed |= part.problem.is_some();
+                if part.is_current() && std::mem::take(has_failed) {
+                    self.entries.recheck(|key| key.namespace().zip(namespace.as_deref()).is_none_or(|(a, b)| a == b));
+                }
+            }
+            if status.changed().await.is_err() {
+                return;
             }
         }
     }
@@ -116,25 +160,48 @@ impl Controller {
     }
 }
 
-impl Listener for Controller {
+/// Tells the controller about the objects of one watch.
+struct WatchListener {
+    controller: Arc<Controller>,
+    namespace: Option<String>,
+}
+
+impl WatchListener {
+    fn covers(&self, object: &Object) -> bool {
+        self.namespace.is_none() || self.namespace.as_deref() == object.key.namespace()
+    }
+}
+
+impl Listener for WatchListener {
     fn update(self: Arc<Self>, update: &Update<'_>) {
+        let (Update::Present { object, .. }
+        | Update::Removed { object, .. }
+        | Update::WentBack { object }
+        | Update::Cascade { object }) = *update;
+        if !self.covers(object) {
+            return;
+        }
+        let notify = |lane, notification| self.controller.notify(object, lane, notification);
         match *update {
-            Update::Present { object, event, fresh } => {
+            Update::Present { event, fresh, .. } => {
                 let lane = match event {
+                    _ if object.terminating => Lane::Deleted,
                     Some(WatchEvent::Listed) => Lane::Listed,
                     Some(WatchEvent::Added) => Lane::Added,
                     _ => Lane::Changed,
                 };
-                event.into_iter().for_each(|event| self.notify_event_handlers(object, lane, event));
+                event.into_iter().for_each(|event| self.controller.notify_event_handlers(object, lane, event));
                 if fresh {
-                    self.notify(object, lane, Notification::Version(object.clone()));
+                    notify(lane, Notification::Version(object.clone()));
                 }
             }
-            Update::Removed { object, orphaned, .. } => {
-                let removed = Queued::Removed { last: object.clone(), is_orphaning: orphaned };
-                self.notify(object, Lane::Changed, Notification::Queued(removed));
+            Update::Removed { orphaned: is_orphaning, .. } => {
+                notify(Lane::Deleted, Notification::Queued(Queued::Removed { last: object.clone(), is_orphaning }));
             }
-            Update::Cascade { object } => self.notify(object, Lane::Changed, Notification::Recheck),
+            Update::WentBack { .. } => {
+                notify(Lane::Changed, Notification::Queued(Queued::WentBack(object.uid.clone())))
+            }
+            Update::Cascade { .. } => notify(Lane::Deleted, Notification::Recheck),
         }
     }
 }

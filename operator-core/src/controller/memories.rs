@@ -19,6 +19,8 @@ pub(super) enum Queued {
         last: Arc<Object>,
         is_orphaning: bool,
     },
+    /// The server has lost versions of the object with this UID, or the whole object.
+    WentBack(Arc<str>),
 }
 
 #[derive(Default)]
@@ -32,8 +34,7 @@ impl Memories {
         self.current.iter().chain(self.departed.iter().map(|departed| &departed.memory))
     }
 
-    /// Goes on with the memory of an object that left the cache and is back. With a second one, it would be cleaned up
-    /// twice, once on an old version.
+    /// Reuses the memory of an object that left the cache and is back, so that its cleanup runs only once.
     fn resume_if_departed(&mut self, object: &Object) {
         if let Some(at) = self.departed.iter().position(|departed| departed.is_back_as(object)) {
             let departed = self.departed.remove(at);
@@ -66,6 +67,9 @@ impl Memories {
                     on_event::deliver(worker, memory, &object, event).await;
                 }
             }
+            Queued::WentBack(uid) => {
+                self.current.iter_mut().filter(|memory| memory.uid == uid).for_each(ObjectMemory::note_going_back);
+            }
             Queued::Removed { last, is_orphaning } => {
                 self.resume_if_departed(&last);
                 let known = self.current.take_if(|memory| memory.uid == last.uid);
@@ -94,6 +98,7 @@ impl Memories {
         }
         if worker.context().cluster.is_in_scope(&object.key) {
             memory.was_in_scope = true;
+            on_event::deliver_missed(worker, memory, &object, WatchEvent::Listed).await;
             return reconcile(worker, memory, &object, Presence::Here).await;
         }
         if memory.was_in_scope {

@@ -1,6 +1,6 @@
 //! What is kept in memory for one object between reconciles.
 
-use super::{background::BackgroundTasks, task::HandlerLock, wipes::WipeBackoff};
+use super::{background::BackgroundTasks, loops::LoopDetector, task::HandlerLock, wipes::WipeBackoff};
 use crate::{
     cache::subscriptions::{Subscriptions, WakeFlag},
     config::{
@@ -23,12 +23,14 @@ pub(crate) struct ObjectMemory {
     pub(super) wake_at: Option<Timestamp>,
     pub(super) saved: SavedState,
     pub(super) was_in_scope: bool,
+    pub(super) was_reconciled: bool,
     /// It was deleted with `--cascade=orphan`, which the cache no longer knows.
     pub(super) is_orphaning: bool,
     /// The server has said that it is gone, and the watch has yet to.
     pub(super) seems_gone: bool,
     /// Hashes of the essence and the status, to notice a change of the status alone.
     pub(super) hashes: Option<(u32, u32)>,
+    pub(super) loops: LoopDetector,
     /// Boxed, because most objects at rest need none of it.
     pub(super) extras: Option<Box<Extras>>,
 }
@@ -51,6 +53,8 @@ pub(super) struct Extras {
     pub(super) parked: Vec<String>,
     /// The event handlers whose filters the object last passed.
     pub(super) observed_by: Vec<usize>,
+    /// The event handlers that missed an event because a cache of theirs did not work, and what will wake them.
+    pub(super) missed_events: Vec<(usize, Arc<Subscriptions>)>,
     /// The versions that each event handler wrote itself.
     pub(super) own_versions: Vec<(usize, u64)>,
 }
@@ -63,9 +67,11 @@ impl ObjectMemory {
             wake_at: None,
             saved: SavedState::new(was_there_at_start),
             was_in_scope: false,
+            was_reconciled: false,
             is_orphaning: false,
             seems_gone: false,
             hashes: None,
+            loops: LoopDetector::default(),
             extras: None,
         }
     }
@@ -81,6 +87,16 @@ impl ObjectMemory {
             memory.extras().shared.memos = Some(memos);
         }
         memory
+    }
+
+    /// Drops the work that builds on versions which the server has lost. Timers and daemons start again.
+    pub(super) fn note_going_back(&mut self) {
+        if let Some(writer) = self.take_unstored() {
+            writer.close(&mut self.saved);
+        }
+        self.saved.note_going_back();
+        self.forget_failed_writes();
+        self.stop_tasks();
     }
 
     pub(super) fn extras(&mut self) -> &mut Extras {
@@ -106,6 +122,11 @@ impl ObjectMemory {
             locks.push((index, HandlerLock::default()));
         }
         locks.iter().find(|(known, _)| *known == index).map(|(_, lock)| lock.clone())
+    }
+
+    /// Whether an event handler that knows of the object has missed an event.
+    pub(super) fn owes_event(&self) -> bool {
+        self.extras.iter().any(|extras| extras.missed_events.iter().any(|(at, _)| extras.observed_by.contains(at)))
     }
 
     pub(super) fn is_due(&self) -> bool {
@@ -144,7 +165,8 @@ impl ObjectMemory {
     pub(super) fn has_unseen_changes(&self) -> bool {
         let Some(extras) = &self.extras else { return false };
         let has_new_children = extras.shared.new_children.as_ref().is_some_and(|flag| flag.is_raised());
-        has_new_children || extras.tasks.has_unseen_changes() || self.woken().next().is_some()
+        let can_catch_up = extras.missed_events.iter().any(|(_, subscriptions)| subscriptions.changes.is_raised());
+        has_new_children || can_catch_up || extras.tasks.has_unseen_changes() || self.woken().next().is_some()
     }
 
     /// Reports `problem`, and sets the time of the next try.
@@ -176,6 +198,7 @@ impl Extras {
             tasks,
             parked,
             observed_by,
+            missed_events,
             own_versions,
         } = self;
         unstored.is_none()
@@ -184,6 +207,7 @@ impl Extras {
             && shared.memos.is_none()
             && shared.new_children.is_none()
             && tasks.is_empty()
+            && missed_events.is_empty()
             && subscriptions.len() + handler_locks.len() + parked.len() + observed_by.len() + own_versions.len() == 0
     }
 }

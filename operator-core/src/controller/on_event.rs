@@ -2,7 +2,9 @@
 
 use super::{handlers::Worker, hints, memory::ObjectMemory};
 use crate::{
+    cache::subscriptions::Subscriptions,
     config::handler::{Cause, HandlerConfig, On, WatchEvent},
+    context::{kind::KindContext, warnings::WarnOnce},
     object::{cached::Object, conditions::Health},
     plan::{
         filters::{self, Matches},
@@ -15,15 +17,53 @@ use crate::{
 use std::sync::Arc;
 
 pub(super) async fn deliver(worker: &Worker<'_>, memory: &mut ObjectMemory, object: &Arc<Object>, event: WatchEvent) {
+    deliver_to(|_| true, worker, memory, object, event).await;
+}
+
+/// For the handlers that could not run for a time: one event stands for all that they missed.
+pub(super) async fn deliver_missed(
+    worker: &Worker<'_>,
+    memory: &mut ObjectMemory,
+    object: &Arc<Object>,
+    event: WatchEvent,
+) {
+    let missed: Vec<_> = memory.extras.iter().flat_map(|extras| &extras.missed_events).map(|(at, _)| *at).collect();
+    deliver_to(|index| missed.contains(&index), worker, memory, object, event).await;
+}
+
+pub(super) fn warn_of_overflow(context: &KindContext, object: &Object) {
+    if context.warnings.is_first(WarnOnce::EventsDropped, &object.uid) {
+        let message = "it changes faster than its #[on_event] handlers run, so they skip versions, but not the newest. \
+                       Make them quicker, or use #[on_update], which merges changes";
+        context.warn(object, "EventsSkipped", "", message);
+    }
+}
+
+async fn deliver_to(
+    is_meant: impl Fn(usize) -> bool,
+    worker: &Worker<'_>,
+    memory: &mut ObjectMemory,
+    object: &Arc<Object>,
+    event: WatchEvent,
+) {
     let context = worker.context();
     let presence = if event == WatchEvent::Deleted { Presence::Gone } else { Presence::Here };
-    let handlers = context.config.handlers.iter().enumerate();
+    let handlers = context.config.handlers.iter().enumerate().filter(|(index, _)| is_meant(*index));
     for (index, handler) in handlers.filter(|(_, handler)| handler.has(On::is_event) && !context.shutdown.is_stopping())
     {
-        let writer = match ObjectWriter::edits_only(context, object.clone(), presence) {
-            Ok(writer) => writer,
-            Err(error) => return hints::report_parked(context, memory, object, vec![error.to_string()]),
-        };
+        memory.extras().missed_events.retain(|(other, _)| *other != index);
+        let subscriptions = Subscriptions::new(worker.waker.clone());
+        if let Err(problem) = context.check_stores(index, &object.key, &subscriptions) {
+            if context.warnings.is_first(WarnOnce::EventsMissed, &handler.id) {
+                context.handler_span(&object.key, index).in_scope(|| tracing::warn!("it gets no events: {problem}"));
+            }
+            memory.extras().missed_events.push((index, subscriptions));
+            continue;
+        }
+        let writer = ObjectWriter::edits_only(context, object.clone(), presence);
+        if let Some(error) = writer.snapshot().too_deep {
+            return hints::report_parked(context, memory, object, vec![error.to_string()]);
+        }
         let own_versions = &mut memory.extras().own_versions;
         let is_own_write = event == WatchEvent::Modified && own_versions.contains(&(index, object.version));
         own_versions.retain(|(other, version)| *other != index || *version > object.version);

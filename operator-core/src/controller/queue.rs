@@ -1,10 +1,12 @@
 //! Decides which object is worked on next. Each waits at most once, and is with at most one worker.
 
+use super::shares::{Class, Share, Usage, Waiting};
 use crate::metrics::QueueMetrics;
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::Histogram;
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::BTreeMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     pin::pin,
     sync::Arc,
 };
@@ -13,16 +15,17 @@ use tokio::{sync::Notify, time::Instant};
 /// Workers take from the lanes in turn, so an edit overtakes a backlog and the backlog still drains.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Lane {
+    Deleted,
     Changed,
     Timer,
     Added,
     Listed,
 }
 
-const LANES: usize = 4;
+const LANES: usize = 5;
 /// People wait for their edits, so that lane comes up four times as often as each of the others.
-const LANE_ORDER: [Lane; 7] =
-    [Lane::Changed, Lane::Changed, Lane::Changed, Lane::Changed, Lane::Timer, Lane::Added, Lane::Listed];
+const LANE_ORDER: [Lane; 8] =
+    [Lane::Changed, Lane::Changed, Lane::Changed, Lane::Changed, Lane::Timer, Lane::Added, Lane::Listed, Lane::Deleted];
 
 pub(crate) trait HasQueueState {
     fn queue_state(&self) -> &QueueState;
@@ -33,6 +36,12 @@ pub(crate) trait HasQueueState {
 pub(crate) struct QueueState(Mutex<Position>);
 
 impl QueueState {
+    pub(crate) fn new(kind: &str, namespace: &str) -> Self {
+        let hash = |text: &str| BuildHasherDefault::<DefaultHasher>::default().hash_one(text) as u32;
+        let share = Share { class: Class { kind: hash(kind), is_deletion: false }, namespace: hash(namespace) };
+        Self(Mutex::new(Position { share, ..Position::default() }))
+    }
+
     /// Whether the item has been pushed since a worker last took it.
     pub(crate) fn is_pushed(&self) -> bool {
         self.0.lock().lane.is_some()
@@ -44,9 +53,17 @@ struct Position {
     /// Where it waits, or will wait once its worker is done.
     lane: Option<Lane>,
     working: bool,
+    /// What its present or last work counts towards.
+    share: Share,
     timer: Option<Instant>,
     /// When it began to wait or to be worked on, if there are metrics.
     since: Option<Instant>,
+}
+
+impl Position {
+    fn share_in(&self, lane: Lane) -> Share {
+        Share { class: Class { is_deletion: lane == Lane::Deleted, ..self.share.class }, ..self.share }
+    }
 }
 
 pub(crate) struct Queue<T> {
@@ -58,23 +75,23 @@ pub(crate) struct Queue<T> {
 
 struct State<T> {
     /// An item that moved to a quicker lane leaves a stale entry behind, which is skipped.
-    lanes: [VecDeque<Arc<T>>; LANES],
+    lanes: [Waiting<Arc<T>>; LANES],
     next_lane: usize,
     /// By time, and then by the item's address.
     timers: BTreeMap<(Instant, usize), Arc<T>>,
     waiting: usize,
-    working: usize,
+    usage: Usage,
     is_closed: bool,
 }
 
 impl<T: HasQueueState> Queue<T> {
-    pub(crate) fn new(metrics: Option<QueueMetrics>) -> Self {
+    pub(crate) fn new(workers: usize, metrics: Option<QueueMetrics>) -> Self {
         let state = State {
             lanes: Default::default(),
             next_lane: 0,
             timers: BTreeMap::new(),
             waiting: 0,
-            working: 0,
+            usage: Usage::new(workers),
             is_closed: false,
         };
         Self { state: Mutex::new(state), pushed: Notify::new(), timer_moved: Notify::new(), metrics }
@@ -91,7 +108,7 @@ impl<T: HasQueueState> Queue<T> {
             metrics.adds.inc();
         }
         metrics.depth.set(state.waiting as i64);
-        metrics.active.set(state.working as i64);
+        metrics.active.set(state.usage.working() as i64);
     }
 
     pub(crate) fn push(&self, item: &Arc<T>, lane: Lane) {
@@ -106,7 +123,7 @@ impl<T: HasQueueState> Queue<T> {
                 state.waiting += 1;
                 self.measure(&state, &mut position, |_| None);
             }
-            state.lanes[lane as usize].push_back(item.clone());
+            state.lanes[lane as usize].push(position.share_in(lane), item.clone());
             self.pushed.notify_one();
         }
     }
@@ -123,16 +140,17 @@ impl<T: HasQueueState> Queue<T> {
     }
 
     fn pop(&self) -> Option<Arc<T>> {
-        let mut state = self.state.lock();
+        let state = &mut *self.state.lock();
         for _ in LANE_ORDER {
             let lane = LANE_ORDER[state.next_lane];
             state.next_lane = (state.next_lane + 1) % LANE_ORDER.len();
-            while let Some(item) = state.lanes[lane as usize].pop_front() {
+            while let Some((share, item)) = state.lanes[lane as usize].pop(&state.usage) {
                 let mut position = item.queue_state().0.lock();
                 if position.lane == Some(lane) && !position.working {
-                    (position.lane, position.working) = (None, true);
-                    (state.waiting, state.working) = (state.waiting - 1, state.working + 1);
-                    self.measure(&state, &mut position, |metrics| Some(&metrics.waits));
+                    (position.lane, position.working, position.share) = (None, true, share);
+                    state.waiting -= 1;
+                    state.usage.take(share);
+                    self.measure(state, &mut position, |metrics| Some(&metrics.waits));
                     if state.waiting > 0 {
                         // This worker may have used up the wake-up that was meant for another item.
                         self.pushed.notify_one();
@@ -145,13 +163,13 @@ impl<T: HasQueueState> Queue<T> {
         None
     }
 
-    /// Hands an item back. `alarm` replaces its earlier one.
+    /// Hands an item back. `timer` replaces its earlier one.
     pub(crate) fn done(&self, item: &Arc<T>, timer: Option<Instant>) {
         let mut state = self.state.lock();
         let mut position = item.queue_state().0.lock();
         let address = Arc::as_ptr(item).addr();
         position.working = false;
-        state.working -= 1;
+        state.usage.give_back(position.share);
         if state.is_closed {
             return;
         }
@@ -166,7 +184,7 @@ impl<T: HasQueueState> Queue<T> {
         }
         if let Some(lane) = position.lane {
             state.waiting += 1;
-            state.lanes[lane as usize].push_back(item.clone());
+            state.lanes[lane as usize].push(position.share_in(lane), item.clone());
             self.pushed.notify_one();
         }
         self.measure(&state, &mut position, |metrics| Some(&metrics.work_durations));
@@ -190,7 +208,7 @@ impl<T: HasQueueState> Queue<T> {
     /// How many items wait, and how many are with a worker.
     pub(crate) fn load(&self) -> (usize, usize) {
         let state = self.state.lock();
-        (state.waiting, state.working)
+        (state.waiting, state.usage.working())
     }
 
     /// Drops every item, and takes no more.
@@ -221,7 +239,7 @@ mod tests {
     }
 
     fn items() -> (Queue<Item>, Vec<Arc<Item>>) {
-        (Queue::new(None), many(0..4).collect())
+        (Queue::new(100, None), many(0..4).collect())
     }
 
     fn many(numbers: std::ops::Range<u8>) -> impl Iterator<Item = Arc<Item>> {
@@ -230,7 +248,7 @@ mod tests {
 
     #[test]
     fn edits_overtake_the_backlog_without_starving_it() {
-        let (queue, items) = (Queue::new(None), many(0..8).collect::<Vec<_>>());
+        let (queue, items) = (Queue::new(100, None), many(0..8).collect::<Vec<_>>());
         items.iter().for_each(|item| queue.push(item, Lane::Listed));
         items[2..].iter().for_each(|item| queue.push(item, Lane::Changed));
         let order: Vec<_> = std::iter::from_fn(|| queue.pop()).map(|item| item.0).collect();
@@ -239,7 +257,7 @@ mod tests {
 
     #[test]
     fn steady_edits_do_not_pile_up_behind_a_backlog_whose_objects_come_twice() {
-        let (queue, mut edits) = (Queue::new(None), many(100..200));
+        let (queue, mut edits) = (Queue::new(100, None), many(100..200));
         many(0..100).for_each(|item| queue.push(&item, Lane::Listed));
         let mut written = std::collections::HashSet::new();
         while let Some(item) = queue.pop() {
@@ -269,7 +287,7 @@ mod tests {
     async fn waiting_and_working_are_measured_apart() {
         let (all, (_, items)) = (crate::metrics::Metrics::new("op"), items());
         let metrics = &all.queue;
-        let queue = Queue::new(Some(metrics.clone()));
+        let queue = Queue::new(4, Some(metrics.clone()));
         queue.push(&items[0], Lane::Listed);
         tokio::time::advance(Duration::from_secs(2)).await;
         items[..3].iter().for_each(|item| queue.push(item, Lane::Changed));

@@ -16,7 +16,7 @@ use crate::{
     writer::{
         error::WriteError,
         object_writer::ObjectWriter,
-        transaction::{Snapshot, Surroundings},
+        transaction::{PlanContext, Snapshot},
     },
 };
 use std::sync::Arc;
@@ -34,10 +34,10 @@ pub(super) async fn reconcile(
     if memory.wake_at.is_some() {
         return None;
     }
-    let (writer, is_resumed) = open(context, memory, object, presence)?;
+    let (writer, is_resumed) = open(context, memory, object, presence);
 
     let work = async {
-        if let Some(error) = writer.parked() {
+        if let Some(error) = writer.load_error() {
             memory.stop_tasks();
             hints::report_parked(context, memory, object, vec![error.to_string()]);
             return writer.flush().await;
@@ -76,6 +76,9 @@ pub(super) async fn reconcile(
             plan = make_plan(memory, &writer);
             writer.flush().await?;
         }
+        if !std::mem::replace(&mut memory.was_reconciled, true) {
+            hints::warn_of_removed_child_functions(&writer);
+        }
         let may_call = may_call(worker, memory, &writer);
         // The last write may have met a version that has lost the finalizer.
         let lacks_finalizer = finalizer::is_missing(memory, &writer, &plan);
@@ -102,15 +105,13 @@ fn open(
     memory: &mut ObjectMemory,
     object: &Arc<Object>,
     presence: Presence,
-) -> Option<(Arc<ObjectWriter>, bool)> {
+) -> (Arc<ObjectWriter>, bool) {
     match memory.take_unstored() {
-        Some(writer) if presence == Presence::Here => return Some((writer, true)),
+        Some(writer) if presence == Presence::Here => return (writer, true),
         Some(writer) => writer.close(&mut memory.saved),
         None => {}
     }
-    let opened = ObjectWriter::open(context, object.clone(), presence, &mut memory.saved);
-    let (writer, wiped) =
-        opened.map_err(|error| hints::report_parked(context, memory, object, vec![error.to_string()])).ok()?;
+    let (writer, wiped) = ObjectWriter::open(context, object.clone(), presence, &mut memory.saved);
     if memory.is_orphaning {
         writer.orphan_children();
     }
@@ -118,7 +119,7 @@ fn open(
     if is_wiped && memory.extras().wipes.note(context, object) && wiped.state {
         writer.defer_restoring_state();
     }
-    Some((writer, false))
+    (writer, false)
 }
 
 fn close(memory: &mut ObjectMemory, writer: Arc<ObjectWriter>, result: Result<(), WriteError>) -> Arc<Object> {
@@ -136,7 +137,7 @@ fn close(memory: &mut ObjectMemory, writer: Arc<ObjectWriter>, result: Result<()
             memory.seems_gone = result.is_err();
             memory.forget_failed_writes();
         }
-        // The next reconcile finds it parked, and says so.
+        // The next reconcile finds it parked and says so, or starts from the version that it went back to.
         Err(_) => memory.wake_at = Some(time::now()),
     }
     writer.close(&mut memory.saved);
@@ -151,8 +152,9 @@ fn make_plan(memory: &mut ObjectMemory, writer: &ObjectWriter) -> Plan {
     let announced = memory.extras.as_ref().and_then(|extras| extras.shared.new_children.as_ref());
     // The flag covers a child that is yet to be made, and the cache one from before a restart.
     let has_unrecorded_children = announced.is_some_and(|flag| flag.take()) || needs_tracking(writer, &children);
-    let plan = writer.plan(Surroundings {
+    let plan = writer.plan(PlanContext {
         has_children: !children.is_empty(),
+        installed_defaults: context.store.installed_defaults(),
         has_unrecorded_children,
         woken: memory.woken().collect(),
         background: memory.extras.as_mut().map(|extras| extras.tasks.take_results()).unwrap_or_default(),
@@ -177,8 +179,10 @@ fn needs_tracking(writer: &ObjectWriter, children: &[Arc<Object>]) -> bool {
 fn may_call(worker: &Worker<'_>, memory: &ObjectMemory, writer: &ObjectWriter) -> bool {
     let (context, Snapshot { object, presence, .. }) = (worker.context(), writer.snapshot());
     let is_gone = presence == Presence::Gone;
-    let is_cached =
-        || context.store.is_usable() && context.store.get(&object.key).is_some_and(|cached| cached.uid == object.uid);
+    let is_cached = || {
+        context.store.is_usable(object.key.namespace())
+            && context.store.get(&object.key).is_some_and(|cached| cached.uid == object.uid)
+    };
     // After the interrupt, only a deletion that the plan has seen may go on.
     let is_interrupted = !object.terminating && worker.interrupt.is_cancelled();
     // The cleanup waits for timers and daemons, which ask for a reconcile as they end.

@@ -78,15 +78,15 @@ struct Control {
     /// Woken when the object has changed, or the task was re-armed.
     waiter: ChangeWaiter,
     last_result: Mutex<Option<Option<Progress>>>,
-    is_rearmed: AtomicBool,
+    is_retry_requested: AtomicBool,
     has_ended: AtomicBool,
 }
 
 impl Task {
     pub(super) fn spawn(config: TaskConfig) -> Self {
-        let (shutdown, (last_result, is_rearmed, has_ended)) = (&config.context.shutdown, Default::default());
+        let (shutdown, (last_result, is_retry_requested, has_ended)) = (&config.context.shutdown, Default::default());
         let (stop, waiter) = (shutdown.stopping.child_token(), ChangeWaiter::new());
-        let control = Arc::new(Control { stop, waiter, last_result, is_rearmed, has_ended });
+        let control = Arc::new(Control { stop, waiter, last_result, is_retry_requested, has_ended });
         let task = Self { handler: config.handler, trigger: config.trigger, control: control.clone() };
         let runner = Runner { _work: shutdown.track(), config, control };
         tokio::spawn(async move { runner.run().await });
@@ -107,7 +107,7 @@ impl Task {
     }
 
     pub(super) fn make_due(&self) {
-        self.control.is_rearmed.store(true, Ordering::SeqCst);
+        self.control.is_retry_requested.store(true, Ordering::SeqCst);
         self.control.waiter.wake();
     }
 }
@@ -232,7 +232,7 @@ impl Runner {
         if is_edited {
             state.history.edited = now;
         }
-        if self.control.is_rearmed.swap(false, Ordering::SeqCst) {
+        if self.control.is_retry_requested.swap(false, Ordering::SeqCst) {
             state
                 .record
                 .runs_mut()
@@ -278,13 +278,13 @@ impl Runner {
     async fn run_once(&self, state: &mut RunnerState, due: Timestamp) {
         let (context, id, stop) = (self.context(), &self.handler().id, &self.control.stop);
         let ready = async {
-            context.store.until_usable().await;
+            context.store.until_usable(self.config.key.namespace()).await;
             acquire(self.config.lock.clone()).await
         };
         let Some(_lock) = stop.run_until_cancelled(ready).await else { return };
         let Some((object, _, matches)) = self.newest() else { return stop.cancel() };
         let mut document = Document::new(&object.uid);
-        let Ok(writer) = ObjectWriter::edits_only(context, object, Presence::Here) else { return stop.cancel() };
+        let writer = ObjectWriter::edits_only(context, object, Presence::Here);
         // A retry belongs to the run that was due earlier.
         let due = state.history.last.filter(|_| state.record.run.is_some()).map_or(due, |(due, _)| due);
         *document.record(id) = take(&mut state.record);
@@ -322,7 +322,8 @@ impl Runner {
 
     async fn call(&self, writer: &Arc<ObjectWriter>, job: &Job, awaited: &ChangeWaiter) -> Outcome {
         let (subscriptions, shared) = (awaited.subscriptions.clone(), self.config.shared.clone());
-        Call { writer, code: &self.config.code, job, subscriptions, shared, interrupt: &self.control.stop }.run().await
+        let stop = &self.control.stop;
+        Call { writer, code: &self.config.code, job, subscriptions, shared, interrupt: stop, removed: stop }.run().await
     }
 
     /// Never returns.

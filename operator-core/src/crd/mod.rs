@@ -3,6 +3,7 @@
 #[cfg(feature = "cli")]
 pub(crate) mod compare;
 mod schema;
+mod seed;
 #[cfg(any(feature = "cli", feature = "testing"))]
 pub(crate) mod yaml;
 
@@ -12,6 +13,7 @@ use crate::{
     object::{
         bookkeeping::OwnedStatus,
         conditions::{self, Condition, Health},
+        defaults::Defaults,
         digest::to_value,
         json,
         kind::{Kind, KindRef},
@@ -85,6 +87,25 @@ impl Crd {
             required_status: required.map(|(field, value)| (field.clone(), value.clone())).collect(),
             takes_ready: decodes_with("conditions", Some(conditions::with(&Value::Null, &ready, time::now()))),
         })
+    }
+
+    /// What to tell the author, if the server would refuse the status that the operator starts an object with.
+    pub(crate) fn status_warning(&self) -> Option<String> {
+        let schema = schema::structural(&(self.schema)()).ok()?;
+        let refused = seed::refused(&schema["properties"]["status"], &self.default_status, "status");
+        (!refused.is_empty()).then(|| {
+            format!(
+                "the default status of {} breaks its own schema at {}, so no progress can be stored until a handler \
+                 sets that. Make the field an `Option`, or give it a valid default",
+                self.kind.name(),
+                listing(refused)
+            )
+        })
+    }
+
+    /// A type that has no schema has none. That is reported where its CRD is made.
+    pub(crate) fn defaults(&self) -> Defaults {
+        schema::structural(&(self.schema)()).map(|schema| Defaults::of(&schema)).unwrap_or_default()
     }
 
     /// This version's entry in the CRD. `handlers` are those of the kind.

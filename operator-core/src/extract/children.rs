@@ -117,6 +117,9 @@ impl<T: Kind + Serialize> Children<T> {
 
     fn read(&self, topic: &Topic) -> Result<Vec<T>> {
         let ChildSet { attempt, store, namespace, .. } = &self.set;
+        // Only a parent that tracks children can have any outside its own namespace.
+        let own = attempt.object.key.namespace().filter(|_| !attempt.writer.snapshot().tracks_children);
+        attempt.subscriptions.require(store, namespace.as_deref().or(own))?;
         let mut found = attempt.read(store, topic);
         found.retain(|child| {
             namespace.is_none() || !store.kind.namespaced || child.key.namespace() == namespace.as_deref()

@@ -1,16 +1,22 @@
 //! kube's own `Client` and `Api` as extractors.
 
 use super::{Extract, Invocation};
-use crate::error::Result;
+use crate::{error::Result, writer::attempts::Target};
 use kube::{
     Api, Client, Resource,
     core::{ClusterResourceScope, NamespaceResourceScope},
 };
+use std::sync::Arc;
 
 #[diagnostic::do_not_recommend]
 impl<K> Extract<K> for Client {
     fn extract(invocation: &Invocation<K>) -> Result<Self> {
-        Ok(invocation.attempt.context().cluster.connection.client())
+        // The handler may keep the client for longer than its attempt.
+        let writer = Arc::downgrade(&invocation.attempt.writer);
+        let note = move |path: &str| {
+            writer.upgrade().iter().for_each(|writer| writer.note_target(Target::Request(path.into())))
+        };
+        Ok(invocation.attempt.context().cluster.connection.client_with(note))
     }
 }
 

@@ -66,7 +66,7 @@ impl<K: Kind, T: Serialize + 'static> Path<K, T> {
 impl<K: Kind + Serialize> Path<K, Value> {
     /// A path by its JSON names, like `spec.size` or `metadata.labels["app"]`. It is meant for `DynamicObject`.
     pub fn named(text: &str) -> Self {
-        let keys = parse(text);
+        let keys = json::parse_path(text);
         let problem = keys
             .is_none()
             .then(|| format!("{text:?} is not a path; write it like spec.size or metadata.labels[\"app\"]"));
@@ -75,22 +75,6 @@ impl<K: Kind + Serialize> Path<K, Value> {
         path.problems.extend(problem);
         path
     }
-}
-
-pub(crate) fn parse(mut text: &str) -> Option<Vec<String>> {
-    let mut keys = Vec::new();
-    while !text.is_empty() {
-        let (key, rest) = match text.strip_prefix("[\"") {
-            Some(quoted) => quoted.split_once("\"]")?,
-            None => {
-                let plain = if keys.is_empty() { text } else { text.strip_prefix('.')? };
-                plain.split_at(plain.find(['.', '[', ']', '"', ' ']).unwrap_or(plain.len()))
-            }
-        };
-        keys.push(Some(key).filter(|key| !key.is_empty())?.to_owned());
-        text = rest;
-    }
-    Some(keys)
 }
 
 /// A condition for [`Path::from`] or [`Path::to`].
@@ -129,18 +113,5 @@ impl<T: 'static> Is<T> {
             Ok(Wanted::Passes(Arc::new(move |value| Ok(T::deserialize(value).map_or(true, |value| test(&value)))))),
             PhantomData,
         )
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::parse;
-
-    #[test]
-    fn named_paths_take_dots_and_quoted_keys() {
-        assert_eq!(parse(r#"metadata.labels["a.b/c"].x"#).unwrap(), ["metadata", "labels", "a.b/c", "x"]);
-        for text in ["a..b", ".a", "a.", "a[0]", "a[\"b", "a b"] {
-            assert_eq!(parse(text), None, "{text}");
-        }
     }
 }

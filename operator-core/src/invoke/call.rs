@@ -10,7 +10,10 @@ use crate::{
     context::warnings::WarnOnce,
     error::{Error, Result, catch_panic_async},
     object::metadata::parent_label,
-    plan::job::{Job, Outcome},
+    plan::{
+        input::Presence,
+        job::{Job, Outcome},
+    },
     state::document::Purpose,
     time,
     writer::object_writer::ObjectWriter,
@@ -34,6 +37,8 @@ pub(crate) struct Call<'a> {
     pub(crate) shared: ObjectShared,
     /// Fires when the object is being deleted, or no longer calls for the handler.
     pub(crate) interrupt: &'a CancellationToken,
+    /// Fires when the object has left the cache.
+    pub(crate) removed: &'a CancellationToken,
 }
 
 impl Call<'_> {
@@ -41,13 +46,21 @@ impl Call<'_> {
         let (writer, job, began) = (self.writer, self.job, Instant::now());
         let (context, object) = (writer.context(), writer.object());
         let span = context.handler_span(&object.key, job.handler);
+        // Pruning calls no function, and takes up each child that a cache gets later.
+        if !job.is_hook
+            && !job.prunes_all()
+            && let Err(wait) = context.check_stores(job.handler, &object.key, &self.subscriptions)
+        {
+            let run = writer.begin(job, Default::default(), self.subscriptions);
+            return span.in_scope(|| writer.end(run.id, Some(Err(wait)), None));
+        }
         let outcome = self.attempt().instrument(span).await;
         context.notify_observers(&object, job, outcome, began.elapsed());
         outcome
     }
 
     async fn attempt(self) -> Outcome {
-        let Self { writer, code, job, subscriptions, shared, interrupt } = self;
+        let Self { writer, code, job, subscriptions, shared, interrupt, removed } = self;
         let (context, object, view) = (writer.context(), writer.object(), writer.view());
         let handler = &context.config.handlers[job.handler];
         let decoded = view.typed(&handler.decoder).map_err(Error::permanent);
@@ -68,7 +81,7 @@ impl Call<'_> {
         let hook = code.hooks[attempt.job.trigger].as_ref().filter(|_| attempt.job.is_hook);
         let function = hook.unwrap_or(&code.function);
         let work = catch_panic_async(policy.limit(async { function(attempt.clone()).await }));
-        supervise(&attempt, work, interrupt).await
+        supervise(&attempt, work, interrupt, removed).await
     }
 }
 
@@ -77,6 +90,7 @@ async fn supervise(
     attempt: &Attempt,
     work: impl Future<Output = Result<()>>,
     interrupt: &CancellationToken,
+    removed: &CancellationToken,
 ) -> Outcome {
     let context = attempt.context();
     let mut work = Box::pin(context.cluster.while_leading(warn_if_blocking(attempt, work)));
@@ -100,7 +114,7 @@ async fn supervise(
             result = work => Some(result),
             () = refused.notified(), if !attempt.handler().blocking => Some(Ok(())),
             () = context.shutdown.aborting.cancelled() => None,
-            () = until_grace_is_over(attempt, interrupt) => None,
+            () = until_grace_is_over(attempt, interrupt, removed) => None,
         };
         if result.is_none() {
             attempt.stop.cancel();
@@ -141,17 +155,22 @@ async fn warn_if_blocking<T>(attempt: &Attempt, work: impl Future<Output = T>) -
 }
 
 /// Fires `Stop` at the interrupt, and returns when the handler has had its time to end.
-async fn until_grace_is_over(attempt: &Attempt, interrupt: &CancellationToken) {
+async fn until_grace_is_over(attempt: &Attempt, interrupt: &CancellationToken, removed: &CancellationToken) {
     // A handler that began on an object that was already being deleted is part of its cleanup.
-    if attempt.job.purpose == Purpose::Delete || attempt.view.is_terminating() {
-        return std::future::pending().await;
+    let is_cleanup = attempt.job.purpose == Purpose::Delete || attempt.view.is_terminating();
+    match is_cleanup {
+        false => interrupt.cancelled().await,
+        // If it goes all the same, someone has removed our finalizer to skip the cleanup.
+        true if attempt.view.is_held() && attempt.writer.snapshot().presence == Presence::Here => {
+            removed.cancelled().await
+        }
+        true => std::future::pending().await,
     }
-    interrupt.cancelled().await;
     attempt.stop.cancel();
     let grace = attempt.trigger().on.background().and_then(|background| background.grace);
     tokio::time::sleep(grace.unwrap_or(attempt.context().cluster.settings.deletion_grace)).await;
     let HandlerConfig { id, blocking, .. } = attempt.handler();
-    if *blocking {
+    if *blocking && !is_cleanup {
         // A thread cannot be cancelled, and a cleanup beside it could miss what it goes on to make.
         let message =
             format!("{id} is a plain fn and still at work, so the cleanup waits for it. Have it check `Stop`");

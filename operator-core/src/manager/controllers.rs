@@ -6,8 +6,7 @@ use super::{
 };
 use crate::{
     cache::store::Store,
-    config::kind::KindConfig,
-    context::{cluster::Cluster, kind::KindContext, shutdown::Shutdown, stores::Stores},
+    context::{cluster::Cluster, kind::KindContext, shutdown::Shutdown},
     controller::{entry::ObjectEntry, kind::Controller, memory::ObjectMemory, queue::Queue},
     object::cached::Key,
 };
@@ -42,7 +41,10 @@ impl Drop for Starting {
 
 impl ControllerSet {
     pub(super) fn new(definition: Arc<OperatorDefinition>, watches: Watches, cluster: Arc<Cluster>) -> Arc<Self> {
-        let queue = Arc::new(Queue::new(cluster.connection.metrics().map(|metrics| metrics.queue.clone())));
+        let queue = Arc::new(Queue::new(
+            cluster.settings.concurrency,
+            cluster.connection.metrics().map(|metrics| metrics.queue.clone()),
+        ));
         let (shutdown, controllers, starting) = Default::default();
         Arc::new(Self { definition, watches, cluster, shutdown, queue, controllers, starting })
     }
@@ -71,24 +73,10 @@ impl ControllerSet {
         store: Arc<Store>,
         memories: HashMap<Key, ObjectMemory>,
     ) -> (Arc<Controller>, impl Future<Output = ()> + use<>) {
-        let read = self.stores_read_by(&kind.kind_config);
         let context = KindContext::new(kind.kind_config, self.cluster.clone(), store, self.shutdown.child());
         let (controller, starting) = (Controller::new(context, kind.code, &self.queue), self.starting());
         self.controllers.lock().push(controller.clone());
-        (controller.clone(), controller.run(read, memories, move || drop(starting)))
-    }
-
-    /// The stores behind the caches and indexes that the kind's handlers take.
-    fn stores_read_by(&self, config: &KindConfig) -> Vec<Arc<Store>> {
-        let needs = || config.handlers.iter().map(|handler| &handler.needs);
-        let caches =
-            needs().flat_map(|needs| &needs.caches).filter_map(|kind| Stores::find(&self.cluster.stores.caches, kind));
-        let is_read = |table| needs().flat_map(|needs| &needs.indexes).any(|(read, _)| *read == table);
-        let indexes = self.definition.indexes.iter().filter(|(index, _)| is_read(index.table));
-        caches
-            .chain(indexes.filter_map(|(_, config)| self.watches.find(&config.kind, &Default::default())))
-            .cloned()
-            .collect()
+        (controller.clone(), controller.run(memories, move || drop(starting)))
     }
 
     pub(super) fn remove(&self, controller: &Arc<Controller>) {

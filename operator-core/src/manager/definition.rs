@@ -204,6 +204,7 @@ impl OperatorDefinition {
             names: self.names.clone(),
             handlers: handlers.iter().map(|handler| Arc::new(handler.config.clone())).collect(),
             owned: crd.map(Crd::owned).transpose()?,
+            defaults: crd.map(Crd::defaults).unwrap_or_default(),
             in_memory: options.in_memory,
             marked_sensitive: options.sensitive,
             select: options.select,

@@ -32,7 +32,7 @@ impl Leadership {
         if election.standalone {
             return Ok(Self { elector: None, runtime });
         }
-        let own_namespace = connection.client().default_namespace().to_owned();
+        let own_namespace = connection.default_namespace();
         let mut lease = LeaseRef::new(
             election,
             &definition.names.operator,
@@ -59,7 +59,7 @@ impl Leadership {
         connection.with_write_fence(self.election_status().map(|election_status| election_status.write_fence.clone()))
     }
 
-    /// Calls `begin` for each period of leadership, until `shutdown`. `stores` are those that outlive those periods.
+    /// Calls `start_workers` for each period of leadership, until `shutdown`. `stores` are those that outlive those periods.
     pub(super) async fn run(
         self,
         stores: &[Arc<Store>],

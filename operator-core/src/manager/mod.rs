@@ -41,6 +41,7 @@ pub(crate) async fn run(
 ) -> Result<(), OperatorError> {
     let server = serving::listen(&mut definition).await?;
     definition.check_is_not_empty()?;
+    definition.crds.iter().filter_map(|crd| crd.status_warning()).for_each(|warning| tracing::warn!("{warning}"));
     provisions::check_states_and_indexes(&definition)?;
     let mut shutdown = std::pin::pin!(shutdown);
     let manager = tokio::select! {
@@ -79,7 +80,7 @@ impl Manager {
     ) -> Result<(), OperatorError> {
         let Self { definition, global, leadership, webhooks } = self;
         let connection = &global.connection;
-        let grants = Permissions::of(&definition, connection.client().default_namespace()).grants;
+        let grants = Permissions::of(&definition, &connection.default_namespace()).grants;
         let _review =
             AbortOnDropHandle::new(tokio::spawn(access_review::report_missing_permissions(connection.clone(), grants)));
         let recorder = definition.options.settings.events.then(Arc::<EventRecorder>::default);
@@ -88,7 +89,7 @@ impl Manager {
         let (watches, has_led) = (Watches::new(&definition), CancellationToken::new());
         let _indexes = Indexing::start(&definition, &watches, &global, &recorder);
         let _watching = watches.start(&definition, connection, has_led.clone());
-        webhooks.set_dependencies(&definition, &watches, &global);
+        webhooks.set_dependencies(&watches, &global);
         let cluster = definition.cluster(leadership.fenced(connection), &global, &watches, recorder.clone());
         if let Some(server) = server {
             server.report_on(serving::sources(&definition, &global, &watches, monitor, leadership.election_status()));

@@ -43,7 +43,9 @@ pub(super) fn sources(
     let (lasting, monitor) = (watches.stores.all.clone(), monitor.clone());
     let stores = move || monitor.stores().unwrap_or_else(|| lasting.clone());
     let probes = definition.at(Phase::Probe).map(|handler| (handler.id.clone(), probe(handler, global))).collect();
-    HealthSources { stores: Box::new(stores), probes, election_status, stall_limit }
+    let has_webhooks = definition.has_webhooks();
+    let indexed = watches.stores.indexes.iter().map(|(_, store)| store.clone()).collect();
+    HealthSources { stores: Box::new(stores), probes, election_status, has_webhooks, indexed, stall_limit }
 }
 
 fn probe(handler: &GlobalHandler, global: &Global) -> Probe {

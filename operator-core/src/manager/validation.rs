@@ -13,9 +13,8 @@ use crate::{
         id::id_problem,
         index::AnyIndex,
         object::ObjectHandler,
-        path,
     },
-    object::bookkeeping::Bookkeeping,
+    object::{bookkeeping::Bookkeeping, json},
     plan::filters::Matches,
 };
 
@@ -182,7 +181,7 @@ fn is_hidden(path: &str, kind_config: &KindConfig) -> bool {
         "observed_generation" => "observedGeneration".into(),
         _ => key,
     };
-    let keys: Vec<_> = path::parse(path).into_iter().flatten().map(in_json).collect();
+    let keys: Vec<_> = json::parse_path(path).into_iter().flatten().map(in_json).collect();
     match Bookkeeping::at(&keys, |_| false) {
         None | Some(Bookkeeping::Generation | Bookkeeping::Finalizers | Bookkeeping::Conditions) => false,
         Some(Bookkeeping::ObservedGeneration) => kind_config.owned.is_some(),

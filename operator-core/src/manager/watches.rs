@@ -28,7 +28,7 @@ pub(crate) struct Watches {
 /// What the server may leave out of a handled kind's watch.
 pub(crate) fn server_selector(definition: &OperatorDefinition, kind_config: &KindConfig) -> Selector {
     // An object that leaves a selector unseen would keep our finalizer and miss its cleanup.
-    let is_safe = !kind_config.may_hold()
+    let is_safe = !kind_config.may_add_finalizer()
         && !kind_config
             .handlers
             .iter()
@@ -76,7 +76,10 @@ impl Watches {
             .filter_map(|kind| Some((kind.clone(), serving(&whole(kind), &labelled)?)))
             .collect();
         let namespaces = namespaces.and_then(|kind| serving(&kind, &unselected));
-        Self { stores: Stores { caches, children, all: watches.stores.all, namespaces } }
+        let indexes = definition.indexes.iter();
+        let indexes =
+            indexes.filter_map(|(index, config)| Some((index.table, serving(&config.kind, &unselected)?))).collect();
+        Self { stores: Stores { caches, children, indexes, all: watches.stores.all, namespaces } }
     }
 
     /// A store of whole objects also serves those who want only the metadata.
@@ -91,7 +94,7 @@ impl Watches {
 
     /// Begins when this process first leads, or once this looks like a standby. Dropping the task ends the watches.
     ///
-    /// A list from before the Lease was won has to be checked by a second one, which a free Lease can spare.
+    /// A list from before the Lease was acquired must be checked by a second one, so a free Lease is acquired first.
     pub(super) fn start(
         &self,
         definition: &Arc<OperatorDefinition>,
@@ -133,9 +136,11 @@ pub(super) fn follow(
     kind_config: Option<&KindConfig>,
     tasks: &mut JoinSet<()>,
 ) {
-    let inspection = match kind_config.map(KindConfig::state_location) {
+    let has_baselines = |config: &KindConfig| config.handlers.iter().any(|handler| handler.watched().next().is_some());
+    let inspection = match kind_config {
         None => Inspection::None,
-        Some(StateLocation::Status) => Inspection::StateField,
+        Some(config) if config.state_location() == StateLocation::Status => Inspection::StateField,
+        Some(config) if config.trusts_generation() && has_baselines(config) => Inspection::Defaults,
         Some(_) => Inspection::Subresources,
     };
     for part in 0..store.namespaces.len() {

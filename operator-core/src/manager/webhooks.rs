@@ -22,13 +22,10 @@ impl Webhooks {
     }
 
     /// Hands over the start-up handlers' states and the indexes, once those follow their stores.
-    pub(super) fn set_dependencies(&self, definition: &OperatorDefinition, watches: &Watches, global: &Global) {
+    pub(super) fn set_dependencies(&self, watches: &Watches, global: &Global) {
         #[cfg(feature = "webhooks")]
         if let Some(serving) = &self.serving {
-            let indexes = definition.indexes.iter().filter_map(|(index, kind_config)| {
-                Some((index.table, watches.find(&kind_config.kind, &Default::default())?.clone()))
-            });
-            serving.set_dependencies(Dependencies { global: global.clone(), indexes: indexes.collect() });
+            serving.set_dependencies(Dependencies { global: global.clone(), indexes: watches.stores.indexes.clone() });
         }
     }
 

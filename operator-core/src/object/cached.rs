@@ -37,6 +37,7 @@ pub(crate) struct Object {
     pub(crate) terminating: bool,
     /// Deleted with `--cascade=orphan`. The garbage collector soon removes the sign of that.
     pub(crate) orphaning: bool,
+    pub(crate) state_manager: StateManager,
     /// For our children, the value of the parent label.
     pub(crate) parent: Option<Box<str>>,
     json: Box<str>,
@@ -52,6 +53,7 @@ pub(crate) struct Scanned<'a> {
 pub(crate) struct Compacted<'a> {
     json: Box<str>,
     parent: Option<Box<str>>,
+    state_manager: StateManager,
     metadata: Metadata<'a>,
 }
 
@@ -114,13 +116,20 @@ impl<'a> Scanned<'a> {
             let (version, kind) = (Value::from(&*kind.resource.api_version), Value::from(kind.name()));
             (types, front) = (format!(r#"{{"apiVersion":{version},"kind":{kind},"#), members);
         }
-        Compacted { json: [&types, front, &fields, back].concat().into(), parent, metadata: self.head.metadata }
+        let state_manager =
+            metadata.managed_fields.map(|managed| StateManager::of(managed.get(), names)).unwrap_or_default();
+        Compacted {
+            json: [&types, front, &fields, back].concat().into(),
+            parent,
+            state_manager,
+            metadata: self.head.metadata,
+        }
     }
 }
 
 impl Compacted<'_> {
     pub(crate) fn into_object(self) -> Object {
-        let Self { json, parent, metadata } = self;
+        let Self { json, parent, state_manager, metadata } = self;
         let terminating = metadata.deletion_timestamp.is_some();
         Object {
             key: Key::new(metadata.namespace, &metadata.name),
@@ -128,8 +137,44 @@ impl Compacted<'_> {
             version: metadata.resource_version.parse().unwrap_or(0),
             terminating,
             orphaning: terminating && metadata.finalizers.is_some_and(|list| list.get().contains("\"orphan\"")),
+            state_manager,
             parent,
             json,
+        }
+    }
+}
+
+/// Who last wrote the operator's state on an object.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum StateManager {
+    Operator,
+    Other,
+    /// It has no state, or no `managedFields`.
+    #[default]
+    Unknown,
+}
+
+impl StateManager {
+    /// Whoever changes a field takes it from the field manager that had it.
+    pub(crate) fn of(managed_fields: &str, names: &Names) -> Self {
+        #[derive(Deserialize)]
+        struct Entry<'a> {
+            #[serde(borrow, default)]
+            manager: Cow<'a, str>,
+            #[serde(rename = "fieldsV1")]
+            fields: Option<&'a RawValue>,
+        }
+        let Some(key) = [&names.state, &names.managed_state].into_iter().find(|key| managed_fields.contains(*key))
+        else {
+            return Self::Unknown;
+        };
+        let is_ours = |entry: &Entry<'_>| {
+            entry.manager == names.operator && entry.fields.is_some_and(|fields| fields.get().contains(key))
+        };
+        match serde_json::from_str::<Vec<_>>(managed_fields) {
+            Ok(entries) if entries.iter().any(is_ours) => Self::Operator,
+            Ok(_) => Self::Other,
+            Err(_) => Self::Unknown,
         }
     }
 }
@@ -150,8 +195,31 @@ impl Object {
         serde_json::from_str(&self.json).map_err(|error| ParseError(error.to_string()))
     }
 
+    /// The object with null for what is nested too deeply, and the error that says so.
+    pub(crate) fn value_within_limit(&self) -> (Value, Option<ParseError>) {
+        // Each level scans the text again, so a part that is too deep is given up soon.
+        fn shallow(json: &str, levels: u8) -> Value {
+            let inner =
+                |part: &RawValue| serde_json::from_str(part.get()).unwrap_or_else(|_| shallow(part.get(), levels - 1));
+            match json.as_bytes().first().filter(|_| levels > 0) {
+                Some(b'{') => {
+                    let members: HashMap<String, &RawValue> = serde_json::from_str(json).unwrap_or_default();
+                    members.into_iter().map(|(key, part)| (key, inner(part))).collect()
+                }
+                Some(b'[') => serde_json::from_str::<Vec<_>>(json).unwrap_or_default().into_iter().map(inner).collect(),
+                _ => Value::Null,
+            }
+        }
+        self.value().map_or_else(|error| (shallow(&self.json, 8), Some(error)), |value| (value, None))
+    }
+
     pub(crate) fn has_same_text(&self, other: &Self) -> bool {
         self.json == other.json
+    }
+
+    /// False where the versions cannot be compared.
+    pub(crate) fn is_older_than(&self, other: &Self) -> bool {
+        self.version != 0 && self.version < other.version
     }
 
     pub(crate) fn is_newer_than(&self, other: &Self) -> bool {

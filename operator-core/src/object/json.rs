@@ -30,6 +30,23 @@ fn as_map(value: &mut Value) -> &mut Map<String, Value> {
     }
 }
 
+/// The keys of a path like `spec.size` or `metadata.labels["app"]`.
+pub(crate) fn parse_path(mut text: &str) -> Option<Vec<String>> {
+    let mut keys = Vec::new();
+    while !text.is_empty() {
+        let (key, rest) = match text.strip_prefix("[\"") {
+            Some(quoted) => quoted.split_once("\"]")?,
+            None => {
+                let plain = if keys.is_empty() { text } else { text.strip_prefix('.')? };
+                plain.split_at(plain.find(['.', '[', ']', '"', ' ']).unwrap_or(plain.len()))
+            }
+        };
+        keys.push(Some(key).filter(|key| !key.is_empty())?.to_owned());
+        text = rest;
+    }
+    Some(keys)
+}
+
 pub(crate) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
@@ -252,5 +269,13 @@ pub(crate) mod tests {
         let after = json!({"list": [{"name": "c"}, {"name": "b", "n": 2}]});
         let edits = typed_edit(&raw, &before, &after);
         assert_eq!(edits[0].new, Some(json!([{"name": "c"}, {"name": "b", "n": 2, "extra": "y"}])));
+    }
+
+    #[test]
+    fn named_paths_take_dots_and_quoted_keys() {
+        assert_eq!(parse_path(r#"metadata.labels["a.b/c"].x"#).unwrap(), ["metadata", "labels", "a.b/c", "x"]);
+        for text in ["a..b", ".a", "a.", "a[0]", "a[\"b", "a b"] {
+            assert_eq!(parse_path(text), None, "{text}");
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Kinds of objects: the Rust types, and what the engine needs to know of them without the type.
 
 use super::json;
+use super::names::is_dns_label;
 use crate::{
     error::{Error, Result},
     text::shorten,
@@ -54,6 +55,22 @@ pub(crate) struct KindRef {
 impl KindRef {
     pub(crate) fn of<K: Kind<DynamicType = ()>>() -> Self {
         Self::with::<K>(&())
+    }
+
+    /// All that it takes to list the kind, as the state stores it: `apps/v1 Deployment deployments Namespaced`.
+    pub(crate) fn to_stored(&self) -> String {
+        let ApiResource { api_version, kind, plural, .. } = &self.resource;
+        format!("{api_version} {kind} {plural} {}", if self.namespaced { "Namespaced" } else { "Cluster" })
+    }
+
+    pub(crate) fn from_stored(text: &str) -> Option<Self> {
+        let [api_version, kind, plural, scope] = text.split(' ').collect::<Vec<_>>()[..] else { return None };
+        // The words go into a URL, and users can write annotations.
+        let is_name = |name: &str| name.split('.').all(is_dns_label);
+        (api_version.splitn(2, '/').all(is_name) && is_name(plural)).then_some(())?;
+        let version = api_version.parse::<kube::core::GroupVersion>().ok()?;
+        let resource = ApiResource::from_gvk_with_plural(&version.with_kind(kind), plural);
+        Some(Self { resource, namespaced: scope == "Namespaced", metadata_only: false })
     }
 
     /// `None` for `DynamicObject`.

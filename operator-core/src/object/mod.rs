@@ -3,6 +3,7 @@
 pub(crate) mod bookkeeping;
 pub(crate) mod cached;
 pub(crate) mod conditions;
+pub(crate) mod defaults;
 pub(crate) mod digest;
 pub(crate) mod json;
 pub(crate) mod kind;

@@ -13,6 +13,8 @@ pub(crate) struct Names {
     /// The finalizer on protected children.
     pub(crate) protection: String,
     pub(crate) state: String,
+    /// The status field that holds the state, as the text of `managedFields` spells it.
+    pub(crate) managed_state: String,
     pub(crate) retry: String,
     /// On a child: a label for the parent's kind, namespace and name, which outlives a restore.
     pub(crate) parent: String,
@@ -40,6 +42,7 @@ impl Names {
             finalizer: format!("{operator}/finalizer"),
             protection: format!("{operator}/protection"),
             state: key("state"),
+            managed_state: format!("\"f:{operator}\""),
             retry: key("retry"),
             parent: key("parent"),
             parent_uid: key("parent-uid"),
@@ -65,5 +68,6 @@ pub(crate) fn is_sdk_key(key: &str) -> bool {
 
 /// Whether an annotation is the state of any operator built on this SDK.
 pub(crate) fn is_state_key(key: &str) -> bool {
-    key.split_once('/').is_some_and(|(_, name)| name.strip_prefix(MARK) == Some("state"))
+    key.split_once('/')
+        .is_some_and(|(_, name)| name.strip_prefix(MARK).is_some_and(|name| name.split('.').next() == Some("state")))
 }

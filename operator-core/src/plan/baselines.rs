@@ -3,14 +3,16 @@
 use super::{
     error::PlanError,
     filters::Matches,
+    input::PlanInput,
     view::{Input, View},
 };
 use crate::{
     config::handler::{HandlerConfig, On, Wanted, Watched},
     error::catch_panic,
-    object::digest::digest,
+    object::{digest::digest, json},
     state::document::{Baseline, Record, Uncompared},
 };
+use serde_json::Value;
 use std::sync::LazyLock;
 
 /// Each path once, and the essence if a `Diff` needs its old value.
@@ -24,20 +26,26 @@ pub(super) fn followed(handler: &HandlerConfig) -> impl Iterator<Item = &Watched
 pub(super) fn baseline(view: &View, handler: &HandlerConfig, path: &str, input: &Input) -> Baseline {
     let value = input.value.as_ref().filter(|_| handler.keeps_value(path)).cloned();
     let private = value.is_some() && view.kind_config.hides(path);
-    Baseline { digest: input.digest.clone(), generation: Uncompared(view.generation), value, private }
+    Baseline {
+        digest: input.digest.clone(),
+        generation: Uncompared(view.generation),
+        value,
+        private,
+        unknown: Default::default(),
+    }
 }
 
 /// Brings the baselines up to date where no run is called for, and returns the triggers that call for one.
 ///
 /// `is_claimed` lets an update trigger take its first baseline although its selectors do not match.
 pub(super) fn fired(
-    view: &View,
+    planned: &PlanInput<'_>,
     handler: &HandlerConfig,
     matches: Matches,
     is_claimed: bool,
     record: &mut Record,
 ) -> Result<Vec<usize>, PlanError> {
-    let mut fired = Vec::new();
+    let (view, mut fired) = (planned.view, Vec::new());
     for watched in followed(handler) {
         let path = &watched.path;
         let on_path = || {
@@ -68,7 +76,7 @@ pub(super) fn fired(
             seen => seen.unwrap_or(&nothing),
         };
         let is_half_done = record.run.as_ref().is_some_and(|run| run.fired.contains(path));
-        let is_unchanged = seen.digest == input.digest || is_new_default(view, watched, seen, &input);
+        let is_unchanged = seen.digest == input.digest || is_new_default(planned, watched, seen, &input);
         let mut accepting = Vec::new();
         for (at, trigger) in on_path().filter(|(at, _)| matches.passes(*at) && (is_half_done || !is_unchanged)) {
             if accepts(view, &trigger.from, &seen.digest, seen.value.as_ref())?
@@ -85,7 +93,8 @@ pub(super) fn fired(
         let is_noted =
             record.seen.contains_key(path) || is_matched && view.generation.is_some() && watched.starts_with("spec");
         if is_rejected || is_unchanged && is_noted {
-            record.seen.insert(path.clone(), current());
+            let unknown = if seen.digest == input.digest { seen.unknown.clone() } else { Default::default() };
+            record.seen.insert(path.clone(), Baseline { unknown, ..current() });
         }
         fired.extend(accepting);
     }
@@ -93,22 +102,36 @@ pub(super) fn fired(
     Ok(fired)
 }
 
-/// A spec that differs under the same generation was not edited: its CRD got a new default.
-fn is_new_default(view: &View, watched: &Watched, seen: &Baseline, input: &Input) -> bool {
-    let beside_spec = |digest: &'_ str| digest.split_once('.').map(|(_, rest)| rest.to_owned());
-    let only_spec_differs = watched.starts_with("spec")
-        || watched.path.is_empty() && beside_spec(&seen.digest) == beside_spec(&input.digest);
-    view.generation.is_some() && seen.generation.0 == view.generation && only_spec_differs
+/// Whether the value has only gained defaults. An equal generation alone does not show that: a newer Rust type can see
+/// an edit that the last one was blind to, and a conversion can drop a field.
+fn is_new_default(planned: &PlanInput<'_>, watched: &Watched, seen: &Baseline, input: &Input) -> bool {
+    let view = planned.view;
+    let defaults = match view.generation.zip(seen.generation.0) {
+        None => return false,
+        Some((now, then)) if now == then => view.kind_config.defaults.and(planned.installed_defaults),
+        // Someone has edited the spec, but cannot have set what only the Rust type fills in.
+        Some(_) => view.kind_config.defaults.absent_from(&view.object),
+    };
+    if watched.path.is_empty() {
+        let Some(((old, old_rest), (_, rest))) = seen.digest.split_once('.').zip(input.digest.split_once('.')) else {
+            return false;
+        };
+        let is_old = |spec: &Value| digest(view.uid(), spec) == old;
+        return old_rest == rest && defaults.account_for(&["spec".into()], &view.object["spec"], is_old);
+    }
+    let is_old = |value: &Value| match value {
+        Value::Null => seen.digest.is_empty(),
+        value => digest(view.uid(), value) == seen.digest,
+    };
+    let found = json::parse_path(&watched.path).zip(input.value.as_ref());
+    found.is_some_and(|(path, value)| defaults.account_for(&path, value, is_old))
 }
 
-fn accepts(
-    view: &View,
-    wanted: &Option<Wanted>,
-    found: &str,
-    value: Option<&serde_json::Value>,
-) -> Result<bool, PlanError> {
+fn accepts(view: &View, wanted: &Option<Wanted>, found: &str, value: Option<&Value>) -> Result<bool, PlanError> {
     Ok(match (wanted, value) {
         (None, _) => true,
+        // Any of several values may have been the last that the handler completed.
+        _ if found == Baseline::UNKNOWN => true,
         (Some(Wanted::Absent), _) => found.is_empty(),
         (Some(Wanted::Equal(wanted)), _) => digest(view.uid(), wanted) == found,
         (Some(Wanted::Passes(test)), Some(value)) => catch_panic(|| test(value))

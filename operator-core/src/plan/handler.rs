@@ -99,7 +99,7 @@ impl HandlerPlanner<'_> {
             let is_free = input.presence == Presence::Here && !unfinished.is_some_and(Purpose::outlives_process);
             return Ok(resume(true).filter(|_| is_free));
         }
-        let fired = baselines::fired(input.view, handler, self.matches, self.is_claimed, record)?;
+        let fired = baselines::fired(input, handler, self.matches, self.is_claimed, record)?;
         let creation = self.first(|on| matches!(on, On::Create)).filter(|_| !record.created);
         if let Some(unknown_creator) =
             self.unknown_creator.filter(|_| creation.is_some() && unfinished != Some(Purpose::Create))
@@ -142,7 +142,8 @@ impl HandlerPlanner<'_> {
     /// Whether a level-triggered handler has anything new to look at.
     fn has_new_input(&self, memory: &HandlerMemory) -> bool {
         if self.first(On::is_level).is_none() {
-            return self.handler.has(|on| matches!(on, On::Child(_))) && memory.level.as_deref() != Some(UNMATCHED);
+            return self.handler.has(|on| matches!(on, On::Child(_)))
+                && (memory.woken || memory.level.as_deref() != Some(UNMATCHED));
         }
         memory.woken
             || memory.again_at.is_some_and(|at| at <= self.input.now)

@@ -1,6 +1,7 @@
 //! What to do for an object: a pure function of the object, its state, the handlers and the time.
 
 mod baselines;
+mod builds;
 pub(crate) mod error;
 pub(crate) mod filters;
 mod handler;
@@ -15,10 +16,7 @@ pub(crate) mod view;
 pub(crate) mod volatile;
 
 use crate::{
-    config::{
-        handler::{HandlerConfig, On},
-        kind::KindConfig,
-    },
+    config::handler::{HandlerConfig, On},
     object::conditions::Health,
     state::{
         document::{Document, Progress, Purpose, Record, State},
@@ -62,8 +60,11 @@ pub(crate) struct Background {
 /// Also updates `document` and `volatile` wherever that needs no handler, as for a change that a filter rejects.
 pub(crate) fn plan(input: &PlanInput<'_>, document: &mut Document, volatile: &mut VolatileState) -> Plan {
     let (view, config) = (input.view, &*input.view.kind_config);
-    let filtered: Vec<_> =
-        config.handlers.iter().map(|handler| filters::matches(view, handler, input.states)).collect();
+    let filter = |handler: &Arc<HandlerConfig>| match input.too_deep.filter(|_| input.is_alive()) {
+        Some(error) => Err(PlanError::Undecodable(error.to_string())),
+        None => filters::matches(view, handler, input.states),
+    };
+    let filtered: Vec<_> = config.handlers.iter().map(filter).collect();
     let matches: Vec<_> = filtered.iter().map(|filtered| filtered.clone().unwrap_or_default()).collect();
     let any_matches = |is_sort: &dyn Fn(&On) -> bool| {
         config.handlers.iter().zip(&matches).any(|(handler, matches)| {
@@ -71,7 +72,7 @@ pub(crate) fn plan(input: &PlanInput<'_>, document: &mut Document, volatile: &mu
         })
     };
 
-    follow_renames(config, document);
+    builds::follow_renames(config, document);
     let retried = carry_out_retry(input, document, volatile);
     document.held |= view.is_terminating() && view.is_held();
     let is_held = input.presence == Presence::Here && view.is_held();
@@ -90,16 +91,15 @@ pub(crate) fn plan(input: &PlanInput<'_>, document: &mut Document, volatile: &mu
     // An object of our own kind shows in its status that it is parked, so it is written to although nothing matches.
     document.unclaimed &= config.owned.is_none() || filtered.iter().all(Result::is_ok);
 
-    let is_known = |id: &String| config.handlers.iter().any(|handler| handler.id == *id) || config.retired.contains(id);
-    let unknown_creator =
-        document.handlers.iter().find(|(id, record)| record.created && !is_known(id)).map(|(id, _)| id.clone());
-    let (unknown_creator, is_claimed) = (unknown_creator.as_deref(), !document.unclaimed);
+    let (unknown_creator, is_claimed) = (builds::unknown_creator(config, document), !document.unclaimed);
     let mut statuses = Vec::with_capacity(filtered.len());
     for (index, (handler, filtered)) in config.handlers.iter().zip(filtered).enumerate() {
         statuses.push(match filtered {
             _ if !handler.has(|on| !on.is_event()) => HandlerStatus::Idle { again_at: None },
             Err(error) => HandlerStatus::Parked(error),
             Ok(matches) => {
+                let unknown_creator =
+                    unknown_creator.as_deref().filter(|_| !handler.ids().any(|id| document.uncreated.0.contains(id)));
                 let planner =
                     HandlerPlanner { input, index, handler, matches, is_claimed, owes_cleanup, unknown_creator };
                 let mut blank = Record::default();
@@ -112,6 +112,7 @@ pub(crate) fn plan(input: &PlanInput<'_>, document: &mut Document, volatile: &mu
         });
     }
     document.handlers.retain(|_, record| *record != Default::default());
+    builds::describe_handlers(config, &matches, document);
     order::hold_back(config, &mut statuses);
 
     let is_busy = statuses.iter().any(|status| matches!(status, HandlerStatus::Due(_)));
@@ -155,20 +156,6 @@ fn background(
         }
     }
     wanted
-}
-
-fn follow_renames(config: &KindConfig, document: &mut Document) {
-    for handler in &config.handlers {
-        for old in &handler.was {
-            if let Some(record) = document.handlers.remove(old) {
-                // A parked handler may have a record already, but with nothing in it that a run made.
-                let current = document.record(&handler.id);
-                if !current.created && current.runs == 0 {
-                    *current = record;
-                }
-            }
-        }
-    }
 }
 
 /// Returns the handlers that a new request names.

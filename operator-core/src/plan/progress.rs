@@ -72,6 +72,7 @@ pub(crate) fn begin<'a>(
             memory.level = Some(view.whole().to_owned());
         }
     }
+    record.was.0.clone_from(&handler.was);
     let runs = record.runs;
     let run = record.run_for(job.purpose).get_or_insert_with(|| new_run(view, handler, job.purpose, runs, now));
     run.fired.extend(job.fired.iter().cloned());

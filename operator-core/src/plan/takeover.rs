@@ -73,11 +73,7 @@ fn take_baselines(handler: &HandlerConfig, handled: Option<&View>, record: &mut 
     for watched in followed(handler) {
         let known =
             handled.and_then(|view| Some(baseline(view, handler, &watched.path, &*view.input(handler, watched).ok()?)));
-        // A digest that nothing matches: the handler runs, with an unknown old value.
-        record.seen.insert(
-            watched.path.clone(),
-            known.unwrap_or(Baseline { digest: "unknown".into(), ..Baseline::default() }),
-        );
+        record.seen.insert(watched.path.clone(), known.unwrap_or_else(Baseline::unknown));
     }
 }
 

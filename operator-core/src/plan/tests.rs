@@ -3,6 +3,7 @@ use crate::{
     config::{
         fixtures::{handler, kind_config, size, widget},
         handler::Watched,
+        kind::KindConfig,
         settings::Settings,
     },
     object::selector::Selector,
@@ -27,8 +28,16 @@ impl Bench {
     fn plan(&mut self, object: &Value) -> (Plan, Arc<View>) {
         let (view, backoff) = (View::new(&self.config, Arc::new(object.clone()), true), Settings::default().backoff);
         let (states, now) = (&Default::default(), Timestamp::UNIX_EPOCH);
-        let input =
-            PlanInput { view: &view, presence: Presence::Here, has_children: false, states, backoff: &backoff, now };
+        let input = PlanInput {
+            view: &view,
+            presence: Presence::Here,
+            too_deep: None,
+            has_children: false,
+            installed_defaults: &Default::default(),
+            states,
+            backoff: &backoff,
+            now,
+        };
         (plan(&input, &mut self.document, &mut self.volatile), view.clone())
     }
 

@@ -28,6 +28,13 @@ impl VolatileState {
         Self { was_there_at_start, ..Self::default() }
     }
 
+    /// Makes the level-triggered handlers due, as at a start. The resume handlers stay done.
+    pub(crate) fn forget_runs(&mut self) {
+        self.memory
+            .iter_mut()
+            .for_each(|(_, memory)| *memory = HandlerMemory { resumed: memory.resumed, ..Default::default() });
+    }
+
     pub(crate) fn get(&self, handler: usize) -> HandlerMemory {
         self.memory.iter().find(|(known, _)| *known == handler).map(|(_, memory)| memory.clone()).unwrap_or_default()
     }

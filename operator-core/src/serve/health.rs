@@ -23,6 +23,10 @@ pub(crate) struct HealthSources {
     pub(crate) stores: Box<dyn Fn() -> Vec<Arc<Store>> + Send + Sync>,
     pub(crate) probes: Vec<(String, Probe)>,
     pub(crate) election_status: Option<Arc<ElectionStatus>>,
+    /// An unready pod leaves their Service, so then only what keeps them from working makes it unready.
+    pub(crate) has_webhooks: bool,
+    /// The stores behind the indexes, which webhooks can read.
+    pub(crate) indexed: Vec<Arc<Store>>,
     /// How long a watch may do nothing before it counts as stuck.
     pub(crate) stall_limit: Duration,
 }
@@ -53,7 +57,13 @@ pub(super) async fn check(
     problems.extend(stores.iter().flat_map(|store| watch_problems(store)));
     problems
         .extend(sources.election_status.as_ref().and_then(|election_status| election_status.problem.lock().clone()));
-    let is_ok = if which == Check::Liveness { is_alive } else { problems.is_empty() };
+    let is_filling =
+        |store: &Arc<Store>| store.health.borrow().iter().any(|part| !part.usable && part.problem.is_none());
+    let is_ok = match which {
+        Check::Liveness => is_alive,
+        Check::Readiness if sources.has_webhooks => is_alive && !sources.indexed.iter().any(is_filling),
+        Check::Readiness => problems.is_empty(),
+    };
     let role = match &sources.election_status {
         None => "standalone",
         Some(election_status) if election_status.write_fence.is_valid() => "leader",
@@ -123,6 +133,8 @@ mod tests {
                 stores: Box::new(move || stores.clone()),
                 probes: Vec::new(),
                 election_status: None,
+                has_webhooks: false,
+                indexed: Vec::new(),
                 stall_limit,
             },
             store,
@@ -144,6 +156,16 @@ mod tests {
         assert_eq!(verdicts(Some(&sources)).await, (true, true));
         tokio::time::advance(Duration::from_secs(61)).await;
         assert_eq!(verdicts(Some(&sources)).await, (false, false));
+    }
+
+    #[tokio::test]
+    async fn a_failing_watch_leaves_webhooks_in_their_service_and_is_named() {
+        let (mut sources, store) = sources();
+        (sources.has_webhooks, sources.indexed) = (true, vec![store.clone()]);
+        assert_eq!(verdicts(Some(&sources)).await, (true, false));
+        store.health.send_modify(|parts| parts[0].problem = Some("no CRD".into()));
+        let (is_ok, body) = check(Some(&sources), Check::Readiness, &Mutex::default()).await;
+        assert_eq!((is_ok, &body["problems"]), (true, &json!(["no CRD"])));
     }
 
     #[tokio::test]

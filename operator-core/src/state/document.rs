@@ -23,6 +23,9 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+/// The members that a newer build has stored. They are kept for it.
+pub(crate) type Unknown = BTreeMap<String, Value>;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Document {
     v: u64,
@@ -47,6 +50,17 @@ pub(crate) struct Document {
     pub(crate) retried: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) handlers: BTreeMap<String, Record>,
+    /// The kinds of the children that `children` is about, for a build that does not make them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) kinds: BTreeSet<String>,
+    /// The `#[child]` functions that have matched, by id, with the kind that they return.
+    #[serde(default, skip_serializing_if = "Uncompared::is_empty")]
+    pub(crate) makers: Uncompared<BTreeMap<String, String>>,
+    /// The create handlers that the last build had and that had not finished. None of them is a new name of another.
+    #[serde(default, skip_serializing_if = "Uncompared::is_empty")]
+    pub(crate) uncreated: Uncompared<BTreeSet<String>>,
+    #[serde(flatten)]
+    pub(crate) unknown: Unknown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -75,6 +89,11 @@ pub(crate) struct Record {
     /// The error that `errors = ignore` passed over in the last run.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) ignored: String,
+    /// The handler's earlier ids, under which an older build looks for this record.
+    #[serde(skip_serializing_if = "Uncompared::is_empty")]
+    pub(crate) was: Uncompared<Vec<String>>,
+    #[serde(flatten)]
+    pub(crate) unknown: Unknown,
 }
 
 /// The value that a handler last completed.
@@ -85,13 +104,24 @@ pub(crate) struct Baseline {
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) digest: String,
     /// The newest generation at which the value was this one.
-    #[serde(rename = "gen", skip_serializing_if = "Uncompared::is_none")]
+    #[serde(rename = "gen", skip_serializing_if = "Uncompared::is_empty")]
     pub(crate) generation: Uncompared<Option<i64>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) value: Option<Value>,
     /// The value stays in memory.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) private: bool,
+    #[serde(flatten)]
+    pub(crate) unknown: Unknown,
+}
+
+impl Baseline {
+    pub(crate) const UNKNOWN: &str = "unknown";
+
+    /// No value matches it, so the handler runs, with an unknown old value.
+    pub(crate) fn unknown() -> Self {
+        Self { digest: Self::UNKNOWN.into(), ..Self::default() }
+    }
 }
 
 /// Work that has begun and not succeeded.
@@ -149,11 +179,20 @@ pub(crate) struct Progress {
     pub(crate) next: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) message: String,
+    #[serde(flatten)]
+    pub(crate) unknown: Unknown,
 }
 
 impl Progress {
     pub(crate) fn new(started: Timestamp) -> Self {
-        Self { state: State::Running, started, failures: 0, next: None, message: String::new() }
+        Self {
+            state: State::Running,
+            started,
+            failures: 0,
+            next: None,
+            message: String::new(),
+            unknown: Unknown::new(),
+        }
     }
 }
 
@@ -184,9 +223,9 @@ impl<T> PartialEq for Uncompared<T> {
     }
 }
 
-impl<T> Uncompared<Option<T>> {
-    fn is_none(&self) -> bool {
-        self.0.is_none()
+impl<T: Default + PartialEq> Uncompared<T> {
+    fn is_empty(&self) -> bool {
+        is_default(&self.0)
     }
 }
 
@@ -235,7 +274,7 @@ impl Document {
 
     /// Whether there is nothing to remember.
     pub(crate) fn is_blank(&self) -> bool {
-        self.handlers.is_empty() && !self.children && !self.held
+        self.handlers.is_empty() && !self.children && !self.held && self.unknown.is_empty()
     }
 
     /// The document less what concerns only this process, and less old values beyond the limits.

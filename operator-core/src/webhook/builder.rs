@@ -97,6 +97,7 @@ impl<K: Kind<DynamicType = ()>> Webhook<K> {
             operations: vec![Operation::Create, Operation::Update],
             subresource: String::new(),
             ignores_failures: false,
+            covers_system: false,
             has_side_effects: false,
             timeout: Duration::from_secs(10),
             function: Arc::new(function),
@@ -128,6 +129,13 @@ impl<K: Kind<DynamicType = ()>> Webhook<K> {
     /// Lets requests through while the operator is down or too slow. An `Err` still denies.
     pub fn ignore_failures(mut self) -> Self {
         self.admitter.ignores_failures = true;
+        self
+    }
+
+    /// Also covers `kube-system`, `kube-node-lease`, and the operator's own Lease. While the operator is down,
+    /// that can keep the cluster and the operator from recovering.
+    pub fn system_namespaces(mut self) -> Self {
+        self.admitter.covers_system = true;
         self
     }
 

@@ -22,6 +22,8 @@ const NOT_A_RELEASE: &str = "!(request.operation == 'UPDATE' && has(oldObject.me
     && ['labels', 'annotations', 'ownerReferences'].all(key, object.metadata[?key] == oldObject.metadata[?key]) \
     && size(object) == size(oldObject) && object.all(key, key == 'metadata' || object[?key] == oldObject[?key]))";
 
+const NOT_THE_SYSTEM: &str = "!(request.namespace in ['kube-system', 'kube-node-lease'])";
+
 /// How the API server reaches the operator.
 #[derive(Clone)]
 pub(super) struct Route {
@@ -117,7 +119,11 @@ fn conditions(
         let object = "(object == null ? oldObject : object)";
         format!(" || {object}.metadata.?labels[?{}].orValue('') != {}", quoted(key), quoted(value))
     };
+    // One that lets requests through while the operator is down locks nothing out, and neither does an own kind.
+    let spares_system = !admitter.covers_system && !admitter.ignores_failures && !is_custom && kind.namespaced;
     let conditions = [
+        ("not-the-system", spares_system.then(|| NOT_THE_SYSTEM.to_owned())),
+        ("not-our-lease", (spares_system && kind.id() == "leases.coordination.k8s.io").then(|| not_our_lease(catalog))),
         ("served-namespace", catalog.scope.as_cel("request.namespace").filter(|_| kind.namespaced)),
         ("not-a-release", admitter.operations.contains(&Operation::Update).then(|| NOT_A_RELEASE.to_owned())),
         (
@@ -132,6 +138,12 @@ fn conditions(
         ),
     ];
     conditions.into_iter().filter_map(|(name, cel)| Some(json!({"name": name, "expression": cel?}))).collect()
+}
+
+/// The Lease can be anywhere and have any name, but it always has our annotation.
+fn not_our_lease(catalog: &Catalog) -> String {
+    let key = Value::from(&*catalog.names.priority);
+    format!("[object, oldObject].all(lease, lease == null || !lease.metadata.?annotations[?{key}].hasValue())")
 }
 
 /// The labels of the ConfigMaps that one configuration's echo denies.

@@ -62,6 +62,7 @@ pub(super) struct Admitter {
     /// Empty for the object itself.
     pub(super) subresource: String,
     pub(super) ignores_failures: bool,
+    pub(super) covers_system: bool,
     pub(super) has_side_effects: bool,
     pub(super) timeout: Duration,
     pub(super) function: Arc<Admit>,

@@ -25,7 +25,7 @@ pub(crate) async fn until_in_effect(
     connection: &Connection,
     wanted: bool,
 ) -> Result<(), OperatorError> {
-    let maps = Request::new(format!("/api/v1/namespaces/{}/configmaps", connection.client().default_namespace()));
+    let maps = Request::new(format!("/api/v1/namespaces/{}/configmaps", &connection.default_namespace()));
     let (began, params) = (Instant::now(), PostParams { dry_run: true, field_manager: None });
     for role in catalog.roles() {
         let map = json!({"metadata": {"generateName": "echo-", "labels": echo_labels(catalog, role)}});

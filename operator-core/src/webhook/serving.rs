@@ -38,7 +38,7 @@ impl Serving {
         let listener = TcpListener::bind(wanted).await.map_err(unheard)?;
         let address = listener.local_addr().map_err(unheard)?;
         let url = options.url.clone().or_else(|| options.local.as_ref().map(|_| format!("https://{address}")));
-        let route = Route { namespace: connection.client().default_namespace().to_owned(), url };
+        let route = Route { namespace: connection.default_namespace(), url };
 
         let identity = Arc::new(Identity::new().ok_or_else(|| fatal!("rustls has no crypto provider; install one"))?);
         let mut rotation = Rotation::new(catalog.clone(), connection.clone(), identity.clone(), route);

@@ -52,7 +52,7 @@ impl WebhookState {
         let dependencies = dependencies.map_err(|_| Error::retry("the operator is stopping; try again"))?;
         for (table, store) in &dependencies.indexes {
             if needs.indexes.iter().any(|(needed, _)| needed == table) {
-                store.until_usable().await;
+                store.until_usable(None).await;
             }
         }
         Ok(dependencies.global)

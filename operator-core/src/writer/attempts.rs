@@ -14,7 +14,7 @@ use std::{collections::BTreeMap, sync::Arc};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct AttemptId(pub(super) usize);
 
-/// The time and the chance that a transaction needs, which its caller supplies.
+/// The current time and the retry jitter, which a transaction's caller supplies.
 #[derive(Clone, Copy)]
 pub(super) struct Now {
     pub(super) time: Timestamp,
@@ -88,4 +88,15 @@ pub(super) fn with_refusal(refusal: String, own: Option<Error>) -> Error {
         Some(own) if own.to_string().contains(&refusal) => own,
         Some(own) => Error::new(own.next, format_args!("{own}; also, {refusal}")),
     }
+}
+
+/// Something that an attempt wrote to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Target {
+    /// A field of the object itself.
+    Field(Vec<String>),
+    /// A child, or one of its fields, as a message names it.
+    Child(String),
+    /// The path of a request of the handler's own client.
+    Request(String),
 }

@@ -4,7 +4,7 @@ use super::attempts::AttemptId;
 use crate::{
     client::objects::Endpoint,
     object::{
-        cached::{Object, ParseError},
+        cached::Object,
         conditions,
         json::{self, Difference},
     },
@@ -37,9 +37,8 @@ pub(super) struct Clash {
 }
 
 impl Draft {
-    pub(super) fn new(object: Arc<Object>) -> Result<Self, ParseError> {
-        let base = Arc::new(object.value()?);
-        Ok(Self { object, current: base.clone(), base, edits: Vec::new(), staged: 0 })
+    pub(super) fn new(object: Arc<Object>, base: Arc<Value>) -> Self {
+        Self { object, current: base.clone(), base, edits: Vec::new(), staged: 0 }
     }
 
     pub(super) fn stage(&mut self, attempt: AttemptId, changes: Vec<Difference>) -> Vec<Clash> {

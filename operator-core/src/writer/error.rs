@@ -1,14 +1,14 @@
 //! Why an object's staged writes are not stored.
 
-use crate::{client::error::ApiError, error::Error, object::cached::ParseError, plan::error::LoadError};
+use crate::{client::error::ApiError, error::Error, plan::error::LoadError};
 use std::time::Duration;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum WriteError {
     #[error("the object is gone")]
     Gone,
-    #[error(transparent)]
-    Unparsable(#[from] ParseError),
+    #[error("the object has gone back to an earlier version, as after a restore")]
+    WentBack,
     /// The state on the object can no longer be read, so it must not be overwritten.
     #[error(transparent)]
     Unreadable(#[from] LoadError),

@@ -1,6 +1,7 @@
 //! From staged edits to the fewest requests that store them.
 
 pub(crate) mod attempts;
+mod contended;
 mod draft;
 pub(crate) mod error;
 mod notices;

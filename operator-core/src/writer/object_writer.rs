@@ -1,13 +1,13 @@
 //! The only way to a [`Transaction`]: it takes the lock, supplies the time, sends the writes and reports the notices.
 
 use super::{
-    attempts::{AttemptId, Begun, Now},
+    attempts::{AttemptId, Begun, Now, Target},
     error::WriteError,
     notices::report,
-    patch::FlushScope,
+    patch::{FlushScope, Write},
     retry::WriteRetry,
     saved::SavedState,
-    transaction::{Snapshot, Surroundings, Transaction, Wiped, writes::Prepared},
+    transaction::{PlanContext, Snapshot, Transaction, Wiped, writes::Prepared},
 };
 use crate::{
     cache::subscriptions::Subscriptions,
@@ -18,11 +18,7 @@ use crate::{
     config::{kind::StateLocation, policy::Policy, settings::Backoff},
     context::{cluster::Cluster, kind::KindContext},
     error::Result,
-    object::{
-        cached::{Object, ParseError},
-        json::Difference,
-        metadata::Cascade,
-    },
+    object::{cached::Object, json::Difference, kind::KindRef, metadata::Cascade},
     plan::{
         Plan,
         error::LoadError,
@@ -36,7 +32,7 @@ use crate::{
 use jiff::Timestamp;
 use parking_lot::{Mutex, ReentrantMutex};
 use serde_json::Value;
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, pin::pin, sync::Arc, time::Duration};
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, sleep_until},
@@ -46,8 +42,10 @@ use tokio_util::sync::CancellationToken;
 /// How long staged writes wait for the reconcile to end, before they go out by themselves.
 const FLUSH_DELAY: Duration = Duration::from_millis(100);
 const MAX_CONFLICTS: usize = 10;
-/// A daemon's writer lives long, and has no use for the list.
-const MAX_VERSIONS: usize = 64;
+/// After this many conflicts in a row, the object counts as contended.
+const CONTENDED: usize = 2;
+/// For the versions and the targets. A daemon's writer lives long, and has no use for them.
+const MAX_NOTED: usize = 64;
 
 pub(crate) struct ObjectWriter {
     context: Arc<KindContext>,
@@ -66,6 +64,9 @@ struct Locked {
     subscriptions: Vec<Arc<Subscriptions>>,
     /// The versions that our writes made.
     versions: Vec<u64>,
+    targets: BTreeSet<Target>,
+    /// Writes guarded by the version do not get through, so they are guarded by the fields that they change.
+    is_contended: bool,
 }
 
 impl ObjectWriter {
@@ -75,23 +76,26 @@ impl ObjectWriter {
         object: Arc<Object>,
         presence: Presence,
         saved: &mut SavedState,
-    ) -> Result<(Arc<Self>, Wiped), ParseError> {
-        let writer = Self::edits_only(context, object, presence)?;
+    ) -> (Arc<Self>, Wiped) {
+        let writer = Self::edits_only(context, object, presence);
         let wiped = writer.update(|transaction, now| transaction.load(saved, now));
-        Ok((writer, wiped))
+        (writer, wiped)
     }
 
     /// A writer that stores what handlers stage, and no state.
-    pub(crate) fn edits_only(
-        context: &Arc<KindContext>,
-        object: Arc<Object>,
-        presence: Presence,
-    ) -> Result<Arc<Self>, ParseError> {
+    pub(crate) fn edits_only(context: &Arc<KindContext>, object: Arc<Object>, presence: Presence) -> Arc<Self> {
         let Cluster { states, settings, .. } = &*context.cluster;
-        let transaction = Transaction::edits_only(&context.config, states, settings.backoff, object, presence)?;
-        let locked = Locked { transaction, dirty_since: None, subscriptions: Vec::new(), versions: Vec::new() };
+        let transaction = Transaction::edits_only(&context.config, states, settings.backoff, object, presence);
+        let locked = Locked {
+            transaction,
+            dirty_since: None,
+            subscriptions: Vec::new(),
+            versions: Vec::new(),
+            targets: BTreeSet::new(),
+            is_contended: false,
+        };
         let (editing, sending, staged) = Default::default();
-        Ok(Arc::new(Self { context: context.clone(), locked: Mutex::new(locked), editing, sending, staged }))
+        Arc::new(Self { context: context.clone(), locked: Mutex::new(locked), editing, sending, staged })
     }
 
     pub(crate) fn close(&self, saved: &mut SavedState) {
@@ -139,8 +143,8 @@ impl ObjectWriter {
     }
 
     /// Why the object's state cannot be read, if it cannot.
-    pub(crate) fn parked(&self) -> Option<LoadError> {
-        self.with(|transaction| transaction.parked())
+    pub(crate) fn load_error(&self) -> Option<LoadError> {
+        self.with(|transaction| transaction.load_error())
     }
 
     /// `read` runs under the lock, so it must not call back.
@@ -157,13 +161,25 @@ impl ObjectWriter {
         self.locked.lock().versions.clone()
     }
 
+    pub(crate) fn note_target(&self, target: Target) {
+        let targets = &mut self.locked.lock().targets;
+        if targets.len() < MAX_NOTED {
+            targets.insert(target);
+        }
+    }
+
+    /// What has been written to since the last call.
+    pub(crate) fn take_targets(&self) -> BTreeSet<Target> {
+        std::mem::take(&mut self.locked.lock().targets)
+    }
+
     pub(crate) fn redact_and_shorten(&self, text: String) -> String {
         self.with(|transaction| transaction.redact_and_shorten(text))
     }
 
-    pub(crate) fn plan(&self, surroundings: Surroundings) -> Plan {
+    pub(crate) fn plan(&self, plan_context: PlanContext) -> Plan {
         self.follow_cascade();
-        self.update(|transaction, now| transaction.plan(surroundings, now))
+        self.update(|transaction, now| transaction.plan(plan_context, now))
     }
 
     pub(crate) fn needs_replan(&self) -> bool {
@@ -175,8 +191,8 @@ impl ObjectWriter {
     }
 
     /// Returns whether the record of such children, and the finalizer, are stored already.
-    pub(crate) fn track_children(&self) -> bool {
-        self.with(Transaction::track_children)
+    pub(crate) fn track_children(&self, kind: &KindRef) -> bool {
+        self.with(|transaction| transaction.track_children(kind))
     }
 
     pub(crate) fn untrack_children(&self) {
@@ -215,6 +231,7 @@ impl ObjectWriter {
         // The next flush reports a version that cannot be read.
         let _ = self.catch_up();
         let changes = edit(&self.view().object);
+        changes.iter().flatten().for_each(|change| self.note_target(Target::Field(change.path.clone())));
         self.update(|transaction, now| transaction.stage(id, changes, now));
         self.staged.notify_one();
     }
@@ -259,6 +276,9 @@ impl ObjectWriter {
         let known = self.object();
         let found = self.objects().get(&known.key).await.map_err(|error| self.failed(error))?;
         let found = found.filter(|found| found.uid == known.uid).ok_or(WriteError::Gone)?;
+        if found.is_older_than(&known) {
+            self.context.store.went_back(&found);
+        }
         self.context.cluster.stores.written(&self.context.store, &found);
         Ok(found)
     }
@@ -271,7 +291,7 @@ impl ObjectWriter {
         WriteError::Request { error, is_sensitive: self.context.config.is_sensitive() }
     }
 
-    /// Adds or removes our finalizer. A removal is given up if someone changes a live object first.
+    /// Adds or removes our finalizer. A removal is given up if someone edits a live object first, beyond its status.
     pub(crate) async fn set_finalizer(&self, wanted: bool) -> Result<(), WriteError> {
         self.with(|transaction| transaction.set_finalizer(Some(wanted)));
         self.flush_scope(FlushScope::Metadata).await?;
@@ -360,15 +380,15 @@ impl ObjectWriter {
     }
 
     async fn write_all(&self, scope: FlushScope) -> Result<(), WriteError> {
-        let (store, key) = (&self.context.store, self.object().key.clone());
-        let mut conflicts = 0;
+        let (store, mut conflicts) = (&self.context.store, 0);
         loop {
             self.follow_cache()?;
             self.follow_cascade();
             let has_subresource = store.has_status_subresource();
             let prepared = self.update(|transaction, now| transaction.prepare(scope, has_subresource, now));
-            let Some(prepared) = prepared else { return Ok(()) };
-            match self.objects().merge(&key, prepared.write.endpoint, &prepared.write.patch, false).await {
+            let Some(mut prepared) = prepared else { return Ok(()) };
+            prepared.is_contended = self.locked.lock().is_contended;
+            match self.send(&prepared, &prepared.write, false).await {
                 Ok(written) => {
                     self.take_reply(&prepared, &written)?;
                     if prepared.write.is_last {
@@ -381,8 +401,9 @@ impl ObjectWriter {
                     store.recheck.notify_waiters();
                     return Err(self.failed(error));
                 }
-                Err(error) if error.is(409) && conflicts < MAX_CONFLICTS => {
+                Err(ApiError::Contended) if conflicts < MAX_CONFLICTS => {
                     conflicts += 1;
+                    self.locked.lock().is_contended |= conflicts >= CONTENDED;
                     self.observe(self.fetch().await?, None)?;
                 }
                 Err(error) if error.is_rejection() => self.fail_refused_attempt(&prepared, error).await?,
@@ -391,14 +412,29 @@ impl ObjectWriter {
         }
     }
 
+    /// Sends `write`, which is that of `prepared` or a part of it. A guard that does not hold is `Contended`.
+    async fn send(&self, prepared: &Prepared, write: &Write, dry_run: bool) -> Result<Written, ApiError> {
+        let (objects, key) = (self.objects(), &self.object().key);
+        let reply = match prepared.is_contended {
+            true => {
+                objects
+                    .json_patch(key, write.endpoint, &prepared.operations(write, &self.context.config), dry_run)
+                    .await
+            }
+            false => objects.merge(key, write.endpoint, &write.patch, dry_run).await,
+        };
+        let is_conflict = |error: &ApiError| error.is(409) || prepared.is_contended && error.is_failed_test();
+        reply.map_err(|error| if is_conflict(&error) { ApiError::Contended } else { error })
+    }
+
     fn take_reply(&self, prepared: &Prepared, Written { object, pruned }: &Written) -> Result<(), WriteError> {
         let context = &self.context;
         context.cluster.stores.written(&context.store, object);
         let mut locked = self.locked.lock();
-        if locked.versions.len() < MAX_VERSIONS {
+        if locked.versions.len() < MAX_NOTED {
             locked.versions.push(object.version);
         }
-        for id in &prepared.attempts {
+        for id in prepared.attempts.iter().filter(|_| !prepared.is_contended) {
             locked.subscriptions[id.0].changes.forget(&(object.uid.clone(), Some(object.version)));
         }
         drop(locked);
@@ -415,11 +451,10 @@ impl ObjectWriter {
 
     /// Finds by dry runs whose edits the server refuses, so that only that handler fails.
     async fn fail_refused_attempt(&self, prepared: &Prepared, refusal: ApiError) -> Result<(), WriteError> {
-        let key = self.object().key.clone();
         let mut refused = prepared.attempts.last().copied();
         for count in 0..prepared.attempts.len() {
             let Some(write) = prepared.partial_write(count, &self.context.config) else { continue };
-            match self.objects().merge(&key, write.endpoint, &write.patch, true).await {
+            match self.send(prepared, &write, true).await {
                 Ok(_) => {}
                 Err(error) if error.is_rejection() => {
                     refused = count.checked_sub(1).map(|at| prepared.attempts[at]);
@@ -434,6 +469,12 @@ impl ObjectWriter {
                 self.update(|transaction, now| transaction.refuse(id, message, now));
             }
             None if !refusal.is(403) && self.with(Transaction::drop_old_values) => {}
+            None if self.with(Transaction::stop_storing_if_going) => {
+                tracing::warn!(
+                    "its state cannot be stored, so a restart may repeat its cleanup: {}",
+                    self.failed(refusal)
+                );
+            }
             None => return Err(self.failed(refusal)),
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The next request for a draft. "Done" goes in the last one, so it is never stored before what it vouches for.
+//! The next request for a draft. A handler's success is written in the last one, so never before its edits.
 
 use super::draft::Draft;
 use crate::{
@@ -58,14 +58,20 @@ pub(super) fn next_write(draft: &Draft, config: &KindConfig, own: &OwnFields) ->
         json::set(&mut main, &["status"], Some(status["status"].take()));
         status = Value::Null;
     }
-    let names = &config.names;
+    let (names, state_key) = (&config.names, config.state_key(&draft.base));
     let ((first, early), (last, mut late), place) = match config.state_location() {
         StateLocation::Status => ((Endpoint::Main, main), (Endpoint::Status, status), vec!["status", &names.operator]),
-        _ => ((Endpoint::Status, status), (Endpoint::Main, main), vec!["metadata", "annotations", &names.state]),
+        _ => ((Endpoint::Status, status), (Endpoint::Main, main), vec!["metadata", "annotations", &state_key]),
     };
     let has_document = own.document.is_some() && (own.document_changed || !late.is_null());
     if has_document {
         json::set(&mut late, &place, own.document.clone().map(Value::from));
+        // `kubectl rollout undo` copies a ReplicaSet's state here, from where it would keep overwriting the original.
+        let keys = json::members(&draft.base["metadata"]["annotations"]).map(|(key, _)| key);
+        let is_copy = |key: &&String| key.strip_prefix(&*state_key).is_some_and(|rest| rest.starts_with('.'));
+        for key in keys.filter(is_copy).filter(|_| last == Endpoint::Main) {
+            json::set(&mut late, &["metadata", "annotations", key], Some(Value::Null));
+        }
     }
     let mut write = match (early.is_null(), late.is_null()) {
         (true, true) => return None,

@@ -10,13 +10,17 @@ use std::{borrow::Cow, sync::Arc};
 #[derive(Default)]
 pub(crate) struct SavedState {
     pub(super) document: Option<SavedDocument>,
+    /// The version of the object that the transaction ended on.
+    pub(super) version: u64,
     pub(super) volatile: VolatileState,
     /// Whether the object had our finalizer.
-    pub(super) was_held: bool,
+    pub(super) had_finalizer: bool,
+    /// The server has lost some of what this remembers.
+    pub(super) has_gone_back: bool,
 }
 
 pub(super) enum SavedDocument {
-    /// This version has all of it. At rest that is the cache's version, so it takes no memory of its own.
+    /// This version of the object holds the whole document. It is usually shared with the cache.
     On(Arc<Object>),
     Text(Box<str>),
 }
@@ -26,13 +30,22 @@ impl SavedState {
         Self { volatile: VolatileState::new(was_there_at_start), ..Self::default() }
     }
 
-    pub(crate) fn was_held(&self) -> bool {
-        self.was_held
+    pub(crate) fn had_finalizer(&self) -> bool {
+        self.had_finalizer
     }
 
     /// Call this after removing the finalizer without a transaction, so that the next does not take it for wiped.
     pub(crate) fn forget_finalizer(&mut self) {
-        self.was_held = false;
+        self.had_finalizer = false;
+    }
+
+    pub(crate) fn has_gone_back(&self) -> bool {
+        self.has_gone_back
+    }
+
+    /// Call this when the server has gone back to an earlier version of the object.
+    pub(crate) fn note_going_back(&mut self) {
+        self.has_gone_back = true;
     }
 
     /// The document's text, unless `object` is the version that has it.
@@ -40,7 +53,7 @@ impl SavedState {
         match self.document.as_ref()? {
             SavedDocument::On(version) if Arc::ptr_eq(version, object) => None,
             SavedDocument::On(version) => {
-                Some(stored_text(config, &version.value().ok()?, config.state_location())?.to_owned().into())
+                Some(stored_text(config, &version.value_within_limit().0, config.state_location())?.to_owned().into())
             }
             SavedDocument::Text(text) => Some(Cow::Borrowed(text)),
         }

@@ -16,6 +16,8 @@ use crate::{
     object::{
         cached::{Object, ParseError},
         conditions::Health,
+        defaults::Defaults,
+        kind::KindRef,
         metadata::has_finalizer,
         secrets::Secrets,
     },
@@ -23,7 +25,7 @@ use crate::{
         self, Plan,
         error::LoadError,
         input::{PlanInput, Presence},
-        load::{load, stored_text},
+        load::{History, load, stored_text},
         takeover,
         view::View,
         volatile::VolatileState,
@@ -39,6 +41,10 @@ pub(super) struct Transaction {
     mode: WriteMode,
     presence: Presence,
     draft: Draft,
+    /// Set if the draft lacks parts of the object.
+    too_deep: Option<ParseError>,
+    /// The server refuses the state on an object that is going.
+    has_no_room: bool,
     document: Document,
     /// The document that the object has.
     stored: Option<Document>,
@@ -55,6 +61,9 @@ pub(super) struct Transaction {
     /// Something has happened that the last plan did not foresee.
     needs_replan: bool,
     has_children: bool,
+    installed_defaults: Arc<Defaults>,
+    /// The server has gone back to a version from before this transaction's.
+    has_gone_back: bool,
     /// Of a Secret: every value that a handler can have got from this transaction.
     secrets: Secrets,
     notices: Vec<Notice>,
@@ -89,8 +98,9 @@ pub(crate) struct Wiped {
 
 /// What a plan must know that is neither on the object nor in its state.
 #[derive(Default)]
-pub(crate) struct Surroundings {
+pub(crate) struct PlanContext {
     pub(crate) has_children: bool,
+    pub(crate) installed_defaults: Arc<Defaults>,
     /// A timer, daemon or event handler has made a child that only we can remove.
     pub(crate) has_unrecorded_children: bool,
     /// The handlers for which something that they read has changed.
@@ -105,6 +115,7 @@ pub(crate) struct Snapshot {
     /// The object with all staged edits.
     pub(crate) view: Arc<View>,
     pub(crate) presence: Presence,
+    pub(crate) too_deep: Option<ParseError>,
     /// A handler has matched the object, now or earlier.
     pub(crate) is_claimed: bool,
     /// There may be children that the garbage collector cannot remove by itself.
@@ -122,7 +133,8 @@ impl Transaction {
         backoff: Backoff,
         object: Arc<Object>,
         presence: Presence,
-    ) -> Result<Self, ParseError> {
+    ) -> Self {
+        let (base, too_deep) = object.value_within_limit();
         let mut transaction = Self {
             config: config.clone(),
             states: states.clone(),
@@ -130,7 +142,9 @@ impl Transaction {
             mode: WriteMode::EditsOnly,
             presence,
             document: Document::new(&object.uid),
-            draft: Draft::new(object)?,
+            draft: Draft::new(object, Arc::new(base)),
+            too_deep,
+            has_no_room: false,
             stored: None,
             sent: None,
             volatile: VolatileState::default(),
@@ -140,13 +154,15 @@ impl Transaction {
             is_dirty: false,
             needs_replan: false,
             has_children: false,
+            installed_defaults: Arc::default(),
+            has_gone_back: false,
             secrets: Secrets::default(),
             notices: Vec::new(),
             view: None,
             summary: None,
         };
         transaction.learn_secrets();
-        Ok(transaction)
+        transaction
     }
 
     /// Gives a transaction that stores no document one to go on from.
@@ -168,7 +184,12 @@ impl Transaction {
     /// Makes this the transaction that keeps the object's state, going on from `saved`.
     pub(super) fn load(&mut self, saved: &mut SavedState, now: Now) -> Wiped {
         let (object, base) = (self.object(), self.draft.base.clone());
-        let loaded = match load(&self.config, &base, saved.document_text(&object, &self.config).as_deref(), now.time) {
+        let remembered = saved.document_text(&object, &self.config);
+        let (has_gone_back, manager) = (saved.has_gone_back, object.state_manager);
+        // The report of a deletion lacks the write that let the object go.
+        let is_later = self.presence == Presence::Here && object.version > saved.version;
+        let history = History { remembered: remembered.as_deref(), has_gone_back, is_later, manager };
+        let loaded = match load(&self.config, &base, history, now.time) {
             Ok(loaded) => loaded,
             Err(error) => {
                 self.mode = WriteMode::Parked(error);
@@ -176,9 +197,14 @@ impl Transaction {
             }
         };
         (self.mode, self.stored, self.volatile) = (WriteMode::Full, loaded.stored, take(&mut saved.volatile));
+        if has_gone_back {
+            self.volatile.forget_runs();
+            saved.had_finalizer = false;
+        }
         self.set_document(loaded.document);
         self.document.orphan |= object.orphaning;
-        let finalizer = saved.was_held && !object.terminating && !has_finalizer(&base, &self.config.names.finalizer);
+        let finalizer =
+            saved.had_finalizer && !object.terminating && !has_finalizer(&base, &self.config.names.finalizer);
         Wiped { state: loaded.wiped, finalizer }
     }
 
@@ -193,8 +219,9 @@ impl Transaction {
             let is_stored = stored_text(&self.config, &self.draft.base, self.config.state_location()) == Some(&text);
             if is_stored { SavedDocument::On(self.object()) } else { SavedDocument::Text(text.into()) }
         });
-        saved.volatile = take(&mut self.volatile);
-        saved.was_held = has_finalizer(&self.draft.base, &self.config.names.finalizer);
+        (saved.volatile, saved.has_gone_back) = (take(&mut self.volatile), self.has_gone_back);
+        saved.version = self.draft.object.version;
+        saved.had_finalizer = has_finalizer(&self.draft.base, &self.config.names.finalizer);
     }
 
     fn is_full(&self) -> bool {
@@ -208,7 +235,7 @@ impl Transaction {
             && takeover::applies(&self.config, &self.draft.base)
     }
 
-    pub(super) fn parked(&self) -> Option<LoadError> {
+    pub(super) fn load_error(&self) -> Option<LoadError> {
         if let WriteMode::Parked(error) = &self.mode { Some(error.clone()) } else { None }
     }
 
@@ -232,6 +259,7 @@ impl Transaction {
             object: self.object(),
             view: self.view(),
             presence: self.presence,
+            too_deep: self.too_deep.clone(),
             is_claimed: !self.document.unclaimed,
             tracks_children: self.document.children,
             orphans_children: self.document.orphan,
@@ -264,13 +292,17 @@ impl Transaction {
         }
     }
 
-    pub(super) fn plan(&mut self, surroundings: Surroundings, now: Now) -> Plan {
-        self.has_children = surroundings.has_children;
-        self.document.children |= surroundings.has_unrecorded_children;
-        for handler in surroundings.woken {
+    pub(super) fn plan(&mut self, plan_context: PlanContext, now: Now) -> Plan {
+        (self.has_children, self.installed_defaults) = (plan_context.has_children, plan_context.installed_defaults);
+        if plan_context.has_unrecorded_children {
+            let makers = self.config.handlers.iter().filter(|handler| handler.makes_unrecorded_children());
+            self.document.kinds.extend(makers.flat_map(|handler| &handler.needs.children).map(KindRef::to_stored));
+            self.document.children = true;
+        }
+        for handler in plan_context.woken {
             self.volatile.update(handler, |memory| memory.woken = true);
         }
-        for (handler, failure) in surroundings.background {
+        for (handler, failure) in plan_context.background {
             self.document.record(&self.config.handlers[handler].id).background = failure.map(Box::new);
         }
         let (mut document, mut volatile) = (take(&mut self.document), take(&mut self.volatile));
@@ -284,7 +316,9 @@ impl Transaction {
         let input = PlanInput {
             view: &view,
             presence: self.presence,
+            too_deep: self.too_deep.as_ref(),
             has_children: self.has_children,
+            installed_defaults: &self.installed_defaults,
             states: &self.states,
             backoff: &self.backoff,
             now: now.time,
@@ -298,8 +332,10 @@ impl Transaction {
 
     /// Records that there are children which only we can remove, and asks for the finalizer. Returns whether both
     /// are stored already.
-    pub(super) fn track_children(&mut self) -> bool {
-        let is_stored = self.config.in_memory || self.stored.as_ref().is_some_and(|stored| stored.children);
+    pub(super) fn track_children(&mut self, kind: &KindRef) -> bool {
+        let has_kind = |stored: &Document| stored.children && stored.kinds.contains(&kind.to_stored());
+        let is_stored = self.config.in_memory || self.stored.as_ref().is_some_and(has_kind);
+        self.document.kinds.insert(kind.to_stored());
         if self.document.children && is_stored && (self.view().is_held() || self.draft.object.terminating) {
             return true;
         }
@@ -314,6 +350,7 @@ impl Transaction {
 
     pub(super) fn untrack_children(&mut self) {
         self.document.children = false;
+        self.document.kinds.clear();
     }
 }
 

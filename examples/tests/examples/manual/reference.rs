@@ -116,8 +116,8 @@ fn reasons() {
 fn the_stored_format() {
     let mut stored =
         find(r"(?m)^    (?:pub\(crate\) )?(\w+): .*,$", &code(["operator-core/src/state/document.rs".into()]));
-    // Two never leave the memory, one is flattened, and one is renamed.
-    stored.retain(|member| !["unclaimed", "private", "progress", "generation"].contains(&&**member));
+    // Two never leave the memory, two are flattened, and one is renamed.
+    stored.retain(|member| !["unclaimed", "private", "progress", "unknown", "generation"].contains(&&**member));
     stored.insert("gen".into());
     let page = read("docs/state.md");
     let (members, keys) = page.split_once("## Other keys").unwrap();

@@ -55,12 +55,17 @@ fn any_value() -> impl Strategy<Value = Value> {
     ]
 }
 
+fn any_unknown() -> impl Strategy<Value = Unknown> {
+    btree_map("later[a-z]", any_value(), 0..2)
+}
+
 prop_compose! {
     fn any_progress()(
         state in select(&[State::Running, State::Waiting, State::Retrying, State::Failed]),
         started in any_time(), failures: u32, next in option::of(any_time()), message in TEXT,
+        unknown in any_unknown(),
     ) -> Progress {
-        Progress { state, started, failures, next, message }
+        Progress { state, started, failures, next, message, unknown }
     }
 }
 
@@ -82,10 +87,10 @@ prop_compose! {
 
 prop_compose! {
     fn any_baseline()(
-        digest in TEXT, generation: Option<i64>, private: bool,
+        digest in TEXT, generation: Option<i64>, private: bool, unknown in any_unknown(),
         value in option::of(prop_oneof![any_value(), (0..VALUES_LIMIT).prop_map(|size| "x".repeat(size).into())]),
     ) -> Baseline {
-        Baseline { digest, generation: Uncompared(generation), value, private }
+        Baseline { digest, generation: Uncompared(generation), value, private, unknown }
     }
 }
 
@@ -94,8 +99,9 @@ prop_compose! {
         [created, armed, cleaned]: [bool; 3], runs: u64, seen in btree_map(TEXT, any_baseline(), 0..4),
         run in option::of(any_run()), cleanup in option::of(any_run()),
         background in option::of(any_progress().prop_map(Box::new)), ignored in TEXT,
+        was in proptest::collection::vec(TEXT, 0..2), unknown in any_unknown(),
     ) -> Record {
-        Record { created, armed, cleaned, runs, seen, run, cleanup, background, ignored }
+        Record { created, armed, cleaned, runs, seen, run, cleanup, background, ignored, was: Uncompared(was), unknown }
     }
 }
 

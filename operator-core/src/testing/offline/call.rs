@@ -64,7 +64,8 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
 
         let (subscriptions, interrupt) = (Subscriptions::new(Waker::noop().clone()), &Default::default());
         let shared = ObjectShared { memos: Some(self.memos.clone()), new_children: None };
-        let engine = Call { writer: &writer, code, job: &job, subscriptions, shared, interrupt }.run();
+        let engine =
+            Call { writer: &writer, code, job: &job, subscriptions, shared, interrupt, removed: interrupt }.run();
         let work = async {
             let (attempt, end) = handed.recv().await.expect("an object that decodes gets its attempt");
             let result = self.run(function, &attempt).await;
@@ -109,7 +110,7 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
     fn open(&self, context: &Arc<KindContext>) -> Result<(Arc<ObjectWriter>, Job)> {
         let object = context.store.get(&self.objects[0].key).ok_or("an earlier call has renamed the object")?;
         // Writes to an object that is gone end in its draft, and no request is sent.
-        let writer = ObjectWriter::edits_only(context, object, Presence::Gone)?;
+        let writer = ObjectWriter::edits_only(context, object, Presence::Gone);
         let (view, config) = (writer.view(), &context.config.handlers[0]);
         let purpose = purpose_of(self.cause);
         let matches = filters::matches(&view, config, &context.cluster.states)?;

@@ -73,7 +73,7 @@ impl ControlPlane {
         api_server_args: impl IntoIterator<Item: Into<String>>,
     ) -> Result<Self, OperatorError> {
         let api_server_args: Vec<String> = api_server_args.into_iter().map(Into::into).collect();
-        crate::client::connection::choose_tls_provider();
+        crate::client::kubeconfig::choose_tls_provider();
         let programs = Sources::from_env().find_in_background().await?;
         let servers = Servers::start(&programs, &api_server_args).await?;
         Ok(Self {
@@ -124,6 +124,12 @@ impl ControlPlane {
     /// Kills the API server, starts it on the same port and over the same data, and waits until it serves.
     pub async fn restart_api_server(&self) -> Result<(), OperatorError> {
         self.state.lock().await.servers.restart_api_server().await
+    }
+
+    /// Stops all programs, calls `meanwhile` with etcd's data folder, and starts them again.
+    #[doc(hidden)]
+    pub async fn restart_etcd(&self, meanwhile: impl FnOnce(&Path)) -> Result<(), OperatorError> {
+        self.state.lock().await.servers.restart_etcd(meanwhile).await
     }
 }
 

@@ -4,7 +4,7 @@ use std::{
     env,
     net::{Ipv4Addr, SocketAddr, TcpListener},
     ops::Range,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Command,
 };
 
@@ -34,11 +34,12 @@ const CONTROLLERS: &str =
 pub(super) struct Servers {
     controller_manager: Option<Process>,
     api_server: Option<Process>,
-    etcd: Process,
+    etcd: Option<Process>,
     folder: Folder,
     programs: Programs,
     config: kube::Config,
     etcd_address: SocketAddr,
+    peer_address: SocketAddr,
     api_address: SocketAddr,
     api_server_args: Vec<String>,
 }
@@ -61,10 +62,11 @@ impl Servers {
             controller_manager: None,
             api_server: None,
             config: credentials::issue(&folder, api_address)?,
-            etcd: spawn_etcd(programs, &folder, etcd_address, peer_address)?,
+            etcd: Some(spawn_etcd(programs, &folder, etcd_address, peer_address)?),
             folder,
             programs: programs.clone(),
             etcd_address,
+            peer_address,
             api_address,
             api_server_args: api_server_args.to_vec(),
         };
@@ -99,6 +101,17 @@ impl Servers {
             self.wait_until_served("/api/v1/namespaces/default/serviceaccounts/default").await?;
         }
         Ok(())
+    }
+
+    pub(super) async fn restart_etcd(&mut self, meanwhile: impl FnOnce(&Path)) -> Result<(), OperatorError> {
+        (self.controller_manager, self.api_server, self.etcd) = (None, None, None);
+        // A killed program takes a moment to free its ports.
+        let mut polling = Polling::within(START_TIMEOUT);
+        let addresses = [self.etcd_address, self.peer_address];
+        while addresses.iter().any(|address| TcpListener::bind(address).is_err()) && polling.again().await {}
+        meanwhile(&self.folder.join("etcd"));
+        self.etcd = Some(spawn_etcd(&self.programs, &self.folder, self.etcd_address, self.peer_address)?);
+        self.restart_api_server().await
     }
 
     pub(super) fn controller_manager_runs(&mut self) -> bool {
@@ -153,13 +166,15 @@ impl Servers {
         let mut polling = Polling::within(START_TIMEOUT);
         loop {
             let served = probe(&client, path).await.is_some();
-            self.etcd.ensure_running()?;
-            self.api_server.iter_mut().chain(&mut self.controller_manager).try_for_each(Process::ensure_running)?;
+            let mut started: Vec<_> =
+                [&mut self.etcd, &mut self.api_server, &mut self.controller_manager].into_iter().flatten().collect();
+            started.iter_mut().try_for_each(|process| process.ensure_running())?;
             if served {
                 return Ok(());
             }
-            if !polling.again().await {
-                let newest = self.controller_manager.as_ref().or(self.api_server.as_ref()).unwrap_or(&self.etcd);
+            if !polling.again().await
+                && let Some(newest) = started.last()
+            {
                 return Err(newest.failure(&format!("was not ready after {START_TIMEOUT:?}")));
             }
         }
@@ -222,7 +237,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_port_lost_by_either_server_starts_another_attempt() {
-        crate::client::connection::choose_tls_provider();
+        crate::client::kubeconfig::choose_tls_provider();
         let programs = Sources::from_env().find_in_background().await.unwrap();
         let taken = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut losers = [0, 2].into_iter();

@@ -28,14 +28,14 @@ impl Bench {
         let (config, object) = (kind_config([handler("create", On::Create)]), widget(patch));
         let backoff = Settings::default().backoff;
         let mut transaction =
-            Transaction::edits_only(&config, &Values::default(), backoff, cached(&object), Presence::Here).unwrap();
+            Transaction::edits_only(&config, &Values::default(), backoff, cached(&object), Presence::Here);
         transaction.load(&mut SavedState::default(), NOW);
         Self { transaction, object }
     }
 
     /// Runs the create handler, which stages the merge patch `edit`.
     fn attempt(&mut self, edit: Value, result: Result<()>) -> (AttemptId, Outcome) {
-        let plan = self.transaction.plan(Surroundings::default(), NOW);
+        let plan = self.transaction.plan(PlanContext::default(), NOW);
         let id = self.transaction.begin(plan.due().next().unwrap(), Default::default(), NOW).id;
         let mut edited = self.object.clone();
         json_patch::merge(&mut edited, &edit);
@@ -129,18 +129,20 @@ fn each_sort_of_error_has_its_outcome_and_its_time() {
     ] {
         let mut bench = Bench::new(json!({}));
         assert_eq!(bench.attempt(json!({}), result).1, outcome);
-        assert_eq!(bench.transaction.plan(Surroundings::default(), NOW).wake_at(), wake_at, "{outcome:?}");
+        assert_eq!(bench.transaction.plan(PlanContext::default(), NOW).wake_at(), wake_at, "{outcome:?}");
     }
 }
 
 #[test]
-fn the_removal_of_the_finalizer_outlives_a_newer_version_only_if_the_object_was_going() {
+fn the_removal_of_the_finalizer_outlives_a_newer_version_only_if_the_object_was_going_or_only_its_status_changed() {
     let held = json!({"metadata": {"finalizers": ["op/finalizer"]}});
     let labelled = json!({"metadata": {"labels": {"a": "b"}}});
     for is_edits_only in [false, true] {
         for (decided_on, theirs, is_removed) in [
             (held.clone(), labelled.clone(), false),
             (held.clone(), going(&["op/finalizer"]), false),
+            (held.clone(), json!({"spec": {"size": 2}}), false),
+            (held.clone(), json!({"status": {"count": 2}}), true),
             (going(&["op/finalizer"]), labelled.clone(), true),
         ] {
             let mut bench = Bench::new(decided_on.clone());
@@ -174,7 +176,7 @@ fn state_that_cannot_be_read_is_never_overwritten() {
     for text in ["{", r#"{"v":2,"uid":"u"}"#] {
         let patch = json!({"metadata": {"annotations": {STATE: text}}});
         let mut parked = Bench::new(patch.clone());
-        assert!(parked.transaction.parked().is_some() && parked.flush().is_empty());
+        assert!(parked.transaction.load_error().is_some() && parked.flush().is_empty());
         assert!(matches!(Bench::new(json!({})).edit_elsewhere(patch), Err(WriteError::Unreadable(_))));
     }
 }

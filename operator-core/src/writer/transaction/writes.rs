@@ -5,7 +5,7 @@ use crate::{
     config::kind::{KindConfig, StateLocation},
     object::{
         bookkeeping::Bookkeeping,
-        cached::Object,
+        cached::{Object, StateManager},
         conditions::{self, Health},
         json::{self, Difference},
     },
@@ -13,6 +13,7 @@ use crate::{
     state::document::Document,
     writer::{
         attempts::{AttemptId, Now},
+        contended,
         draft::Draft,
         error::WriteError,
         patch::{FlushScope, OwnFields, Readiness, Write, next_write},
@@ -26,9 +27,25 @@ pub(in crate::writer) struct Prepared {
     pub(in crate::writer) write: Write,
     /// Whose edits it carries, in the order of their first ones.
     pub(in crate::writer) attempts: Vec<AttemptId>,
+    /// It is sent as a JSON Patch, so its reply may also bring other clients' changes.
+    pub(in crate::writer) is_contended: bool,
     draft: Draft,
     own: OwnFields,
     document: Option<Document>,
+}
+
+/// What the removal of our finalizer from a live object rests on, beside its content.
+const RELEASE_GUARDS: [&[&str]; 4] = [
+    &["metadata", "deletionTimestamp"],
+    &["metadata", "generation"],
+    &["metadata", "labels"],
+    &["metadata", "annotations"],
+];
+
+/// All that decides on that removal. The status is left out, as others may write it all the time.
+fn release_input(object: &Value) -> ([Option<&Value>; 4], Vec<(&String, &Value)>) {
+    let content = json::members(object).filter(|(key, _)| *key != "metadata" && *key != "status");
+    (RELEASE_GUARDS.map(|path| json::get(object, path)), content.collect())
 }
 
 impl Transaction {
@@ -73,7 +90,8 @@ impl Transaction {
         // Staged edits go out in any scope, and a result must not go without its "done".
         let is_in_scope =
             scope == FlushScope::Everything || location != StateLocation::Status || self.draft.has_edits(u64::MAX);
-        let writes_state = self.presence == Presence::Here && location != StateLocation::Memory && is_in_scope;
+        let writes_state =
+            self.presence == Presence::Here && !self.has_no_room && location != StateLocation::Memory && is_in_scope;
         let mut document =
             (writes_state && self.is_full() && !self.document.unclaimed).then(|| self.document.stored_form());
         document.take_if(|document| location != StateLocation::Status && self.stored.is_none() && document.is_blank());
@@ -108,7 +126,14 @@ impl Transaction {
         if write.has_document {
             self.sent.clone_from(&own.document);
         }
-        Some(Prepared { write, attempts: self.draft.attempts(), draft: self.draft.clone(), own, document })
+        Some(Prepared {
+            write,
+            attempts: self.draft.attempts(),
+            is_contended: false,
+            draft: self.draft.clone(),
+            own,
+            document,
+        })
     }
 
     /// `None` if `Ready` should stay as it is.
@@ -133,8 +158,14 @@ impl Transaction {
         our_write: Option<&Prepared>,
         now: Now,
     ) -> Result<(), WriteError> {
-        let base = Arc::new(object.value()?);
+        let (base, too_deep) = object.value_within_limit();
+        let base = Arc::new(base);
         self.absorb_edits();
+        // The staged edits build on work that the server has lost, and the document vouches for that work.
+        self.has_gone_back |= our_write.is_none() && self.is_full() && self.is_earlier(&object, &base);
+        if self.has_gone_back {
+            return Err(WriteError::WentBack);
+        }
         self.document.orphan |= object.orphaning;
         match our_write {
             Some(Prepared { write, draft, .. }) => {
@@ -143,14 +174,16 @@ impl Transaction {
             None => {
                 self.reload_stored(&base)?;
                 // An object that was not going when its release was decided may now match again, or need its cleanup.
-                self.finalizer.take_if(|wanted| !*wanted && !self.draft.object.terminating);
+                let is_edited = || release_input(&base) != release_input(&self.draft.base);
+                self.finalizer.take_if(|wanted| !*wanted && !self.draft.object.terminating && is_edited());
             }
         }
+        self.too_deep = too_deep;
         let expected = self.draft.current.clone();
         let clashes = self.draft.rebase(object, base);
         self.learn_secrets();
         self.view = None;
-        match our_write {
+        match our_write.filter(|prepared| !prepared.is_contended) {
             Some(prepared) => {
                 let mut side_effects = json::differences(&expected, &self.draft.current);
                 side_effects.retain(|change| !self.is_own_bookkeeping(change));
@@ -162,6 +195,16 @@ impl Transaction {
         }
         self.fail_clashes(clashes, now);
         our_write.map_or(Ok(()), |prepared| self.confirm_document(prepared))
+    }
+
+    fn is_earlier(&self, object: &Object, value: &Value) -> bool {
+        let location = self.config.state_location();
+        let seq = |value| Some(load::read(&self.config, value, location).ok()??.seq.0);
+        // If a client has wiped the document or put one back, only we know how far it had come.
+        let is_ours = self.draft.object.state_manager == StateManager::Operator;
+        let known = if is_ours { seq(&self.draft.base) } else { Some(self.document.seq.0) };
+        object.is_older_than(&self.draft.object)
+            || object.state_manager == StateManager::Operator && seq(value).is_some_and(|new| Some(new) < known)
     }
 
     fn is_own_bookkeeping(&self, change: &Difference) -> bool {
@@ -212,7 +255,13 @@ impl Transaction {
             }
         }
         self.document.children |= theirs.children;
+        self.document.kinds.extend(theirs.kinds.iter().cloned());
         self.document.orphan |= theirs.orphan;
+    }
+
+    /// Goes on without storing the state, which must not keep an object from going. Returns whether that is news.
+    pub(in crate::writer) fn stop_storing_if_going(&mut self) -> bool {
+        self.draft.object.terminating && !std::mem::replace(&mut self.has_no_room, true)
     }
 
     /// Makes room on an object whose annotations are nearly full. Returns whether there was anything to give up.
@@ -223,6 +272,24 @@ impl Transaction {
 }
 
 impl Prepared {
+    /// `write`, which is this one or a part of it, as a JSON Patch.
+    pub(in crate::writer) fn operations(&self, write: &Write, config: &KindConfig) -> Value {
+        let key = config.state_key(&self.draft.base);
+        let state: &[&str] = match config.state_location() {
+            StateLocation::Status => &["status", &config.names.operator],
+            _ => &["metadata", "annotations", &key],
+        };
+        let is_release = self.own.finalizer == Some(false) && !self.draft.object.terminating;
+        let guards = if is_release { &RELEASE_GUARDS[..] } else { &RELEASE_GUARDS[..1] };
+        // Without a generation, as on a ConfigMap, the content has to be tested itself.
+        let has_generation = self.draft.base["metadata"]["generation"].is_number();
+        let content = release_input(&self.draft.base).1.into_iter().filter(|_| is_release && !has_generation);
+        let content: Vec<_> = content.map(|(key, _)| [key.as_str()]).collect();
+        let tested: Vec<_> =
+            guards.iter().copied().chain([state]).chain(content.iter().map(|path| &path[..])).collect();
+        contended::operations(&self.draft.base, &write.patch, &tested)
+    }
+
     /// The same write with only the edits of the first `count` attempts, to find whose the server refuses.
     pub(in crate::writer) fn partial_write(&self, count: usize, config: &KindConfig) -> Option<Write> {
         let mut draft = self.draft.clone();
