@@ -3,12 +3,16 @@
 pub(crate) mod collector;
 mod fields;
 mod key;
+mod restore;
 mod selection;
 
 pub(crate) use key::{Key, Kind};
 pub(crate) use selection::Selection;
 use serde_json::{Value, json};
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Endpoint {
@@ -44,6 +48,7 @@ impl Cascade {
 #[derive(Clone, Debug)]
 pub(crate) enum Write {
     Merge(Endpoint, Value),
+    Json(Endpoint, Value),
     Apply(Value),
     /// In the background, with these preconditions.
     Delete(Value),
@@ -65,6 +70,12 @@ pub(crate) struct Cluster {
     pub(crate) changes: Vec<Change>,
     /// A watch from before this version gets a 410.
     pub(crate) compacted: usize,
+    /// How often it was restored from a snapshot.
+    pub(crate) restores: usize,
+    /// The versions that objects had in the histories that restores have undone.
+    undone: BTreeSet<(Key, usize)>,
+    /// The write under way is the operator's.
+    is_operator: bool,
 }
 
 impl Cluster {
@@ -77,7 +88,7 @@ impl Cluster {
             return Err(409);
         }
         merge(&mut object, &key.identity());
-        object["metadata"]["uid"] = format!("u{}", self.version()).into();
+        object["metadata"]["uid"] = format!("u{}", self.version() + 1000 * self.restores).into();
         if key.kind == Kind::Widget {
             object["metadata"]["generation"] = 1.into();
         }
@@ -85,8 +96,16 @@ impl Cluster {
     }
 
     pub(crate) fn write(&mut self, key: &Key, write: &Write) -> Result<Arc<Value>, u16> {
+        self.is_operator = true;
+        let outcome = self.carry_out(key, write);
+        self.is_operator = false;
+        outcome
+    }
+
+    fn carry_out(&mut self, key: &Key, write: &Write) -> Result<Arc<Value>, u16> {
         match write {
             Write::Merge(endpoint, patch) => self.patch(key, *endpoint, patch),
+            Write::Json(endpoint, operations) => self.json_patch(key, *endpoint, operations),
             Write::Apply(body) => self.apply(key, body),
             Write::Delete(preconditions) => {
                 let old = self.objects.get(key).ok_or(404_u16)?;
@@ -113,6 +132,28 @@ impl Cluster {
         for (field, change) in patch.as_object().ok_or(400_u16)? {
             if (field == "status") == (endpoint == Endpoint::Status) {
                 merge(&mut new[field], change);
+            }
+        }
+        fields::disown_changed(&old, &mut new);
+        self.update(key, old, new)
+    }
+
+    fn json_patch(&mut self, key: &Key, endpoint: Endpoint, operations: &Value) -> Result<Arc<Value>, u16> {
+        let old = self.objects.get(key).ok_or(404_u16)?.clone();
+        let mut new = (*old).clone();
+        for operation in operations.as_array().ok_or(400_u16)? {
+            let (path, value) = (operation["path"].as_str().unwrap(), operation["value"].clone());
+            assert!(operation["op"] == "test" || path.starts_with("/status") == (endpoint == Endpoint::Status));
+            let (parent, last) = path.rsplit_once('/').unwrap();
+            let (found, name) = (new.pointer(path).cloned(), last.replace("~1", "/").replace("~0", "~"));
+            // As on the real server, a missing member equals null, and a missing parent is an error.
+            match (operation["op"].as_str().unwrap(), new.pointer_mut(parent).ok_or(422_u16)?) {
+                ("test", _) if found.unwrap_or_default() == value => {}
+                ("add", Value::Object(members)) => drop(members.insert(name, value)),
+                ("add", Value::Array(items)) if last == "-" => items.push(value),
+                ("replace", Value::Array(items)) => items[last.parse::<usize>().unwrap()] = value,
+                ("remove", Value::Object(members)) => drop(members.remove(&name).ok_or(422_u16)?),
+                _ => return Err(422),
             }
         }
         fields::disown_changed(&old, &mut new);
@@ -172,6 +213,10 @@ impl Cluster {
     }
 
     fn commit(&mut self, key: &Key, mut object: Value, is_removal: bool) -> Arc<Value> {
+        self.skip_undone_versions(key);
+        if key.kind == Kind::Widget {
+            fields::note_state_manager(self.objects.get(key), &mut object, self.is_operator);
+        }
         object["metadata"]["resourceVersion"] = (self.version() + 1).to_string().into();
         let after = Arc::new(object);
         let before =

@@ -1,7 +1,8 @@
-//! Random histories of one name, each checked against the promises. There are two families: `handling` and `children`.
+//! Random histories of one name, each checked against the promises, in three families: `handling`, `children` and
+//! `upgrades`.
 //!
 //! `SIMULATION_SEED=17` replays the history of a failure and prints it; `17:5` is the same with a crash at its fifth
-//! write boundary. The seeds of `children` read `c17` and `c17:5`. `SIMULATION_HISTORIES` sets how many each family runs.
+//! write boundary. The other families' seeds read `c17` and `u17`. `SIMULATION_HISTORIES` sets how many each one runs.
 
 /// Fails the check with a message that names positions in the journal.
 macro_rules! ensure {
@@ -20,6 +21,7 @@ mod network;
 mod run;
 mod search;
 mod seed;
+mod upgrades;
 mod world;
 
 type Verdict = Result<(), String>;

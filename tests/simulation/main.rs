@@ -3,6 +3,7 @@
 mod bench;
 mod cluster;
 mod histories;
+mod loops;
 mod races;
 mod server;
 mod timing;

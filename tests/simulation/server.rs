@@ -13,7 +13,7 @@ use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::Frame;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use std::{convert::Infallible, io, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 use tokio::{
     runtime::Runtime,
     sync::Notify,
@@ -22,7 +22,7 @@ use tokio::{
 
 const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);
 
-pub(crate) type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
+pub(crate) type Reply = Response<UnsyncBoxBody<Bytes, io::Error>>;
 
 #[derive(Debug)]
 pub(crate) enum Call {
@@ -30,6 +30,7 @@ pub(crate) enum Call {
     AccessReview,
     Discovery,
     Crd,
+    Schema,
     List(Selection),
     Watch { selection: Selection, from: usize },
     Get(Key),
@@ -56,9 +57,9 @@ pub(crate) struct Server {
 impl Server {
     pub(crate) fn with<T>(&self, act: impl FnOnce(&mut Cluster) -> T) -> T {
         let mut cluster = self.cluster.lock();
-        let version = cluster.version();
+        let before = (cluster.version(), cluster.restores);
         let outcome = act(&mut cluster);
-        if cluster.version() != version {
+        if (cluster.version(), cluster.restores) != before {
             self.changed.notify_waiters();
         }
         outcome
@@ -85,6 +86,7 @@ impl Server {
             Call::Version | Call::Event(_) => reply(200, "{}".into()),
             // The operator then asks no further, which saves each start a dozen requests.
             Call::AccessReview => object_reply("", Err(404)),
+            Call::Schema => object_reply("", Err(404)),
             Call::Discovery => {
                 let resource =
                     |name| json!({"name": name, "singularName": "", "kind": "Widget", "namespaced": true, "verbs": []});
@@ -113,9 +115,14 @@ impl Server {
             return reply(200, line("ERROR", &failure("", 410)));
         }
         let start = (self.clone(), selection, from, delivery);
-        let lines = stream::unfold(start, |(server, selection, mut seen, delivery)| async move {
+        let restores = self.cluster.lock().restores;
+        let lines = stream::unfold(start, move |(server, selection, mut seen, delivery)| async move {
             let next = server.until(|cluster| {
-                cluster.changes[seen..].iter().find_map(|change| {
+                if cluster.restores != restores {
+                    return Some(("", Arc::default()));
+                }
+                // A watch from a version that the server has not reached is accepted, and stays silent.
+                cluster.changes.get(seen..)?.iter().find_map(|change| {
                     seen += 1;
                     selection.event(change)
                 })
@@ -127,14 +134,17 @@ impl Server {
             match delivery() {
                 Delivery::After(delay) => pause(delay).await,
                 Delivery::Never => std::future::pending().await,
+                Delivery::Lost if server.cluster.lock().restores != restores => {}
                 Delivery::Lost => {
                     server.with(|cluster| cluster.compacted = cluster.version());
                     return None;
                 }
             }
+            let is_broken = server.cluster.lock().restores != restores;
+            let text = if is_broken { Err(io::ErrorKind::ConnectionReset.into()) } else { Ok(text) };
             Some((text, (server, selection, seen, delivery)))
         });
-        Response::new(StreamBody::new(lines.map(|text| Ok(Frame::data(Bytes::from(text))))).boxed_unsync())
+        Response::new(StreamBody::new(lines.map(|text| text.map(|text| Frame::data(Bytes::from(text))))).boxed_unsync())
     }
 }
 
@@ -154,7 +164,7 @@ fn failure(name: &str, code: u16) -> Value {
 }
 
 fn reply(code: u16, text: String) -> Reply {
-    Response::builder().status(code).body(Full::from(text).boxed_unsync()).unwrap()
+    Response::builder().status(code).body(Full::from(text).map_err(io::Error::other).boxed_unsync()).unwrap()
 }
 
 pub(crate) fn object_reply(name: &str, outcome: Result<Arc<Value>, u16>) -> Reply {

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 
 pub(crate) const OPERATOR: &str = "sim.example.com";
 pub(crate) const FINALIZER: &str = "sim.example.com/finalizer";
-const STATE: &str = "sim.example.com/operator-core.state";
+pub(crate) const STATE: &str = "sim.example.com/operator-core.state";
 
-/// The text of the state document, in either home.
+/// The text of the state document, in either place.
 pub(crate) fn document(object: &Value) -> Option<&str> {
     object["status"][OPERATOR].as_str().or(object["metadata"]["annotations"][STATE].as_str())
 }

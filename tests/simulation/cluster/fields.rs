@@ -1,9 +1,9 @@
 //! Server-side apply for ConfigMaps. Only the operator applies, so `managedFields` has its entry or none.
 
 use super::items;
-use crate::widget::OPERATOR;
+use crate::widget::{OPERATOR, STATE, document};
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 /// The maps and lists whose members have an owner each.
 const GROUPS: [&[&str]; 5] = [
@@ -44,12 +44,26 @@ pub(super) fn apply(object: &mut Value, body: &Value) {
 
 /// Any other write takes the fields that it changes or removes out of the operator's entry.
 pub(super) fn disown_changed(old: &Value, new: &mut Value) {
-    if old["metadata"]["managedFields"].is_null() {
+    if old["metadata"]["managedFields"].is_null() || old["kind"] != "ConfigMap" {
         return;
     }
     let (before, after) = (fields(old), fields(new));
     let kept: Vec<_> = owned(old).into_iter().filter(|field| before.get(field) == after.get(field)).collect();
     set_owned(new, kept);
+}
+
+/// Of a Widget's `managedFields`, the model has only who last changed the state.
+pub(super) fn note_state_manager(old: Option<&Arc<Value>>, new: &mut Value, is_operator: bool) {
+    if document(new).is_none() {
+        new["metadata"].as_object_mut().unwrap().remove("managedFields");
+    } else if old.is_none_or(|old| document(old) != document(new)) {
+        let fields = match new["status"][OPERATOR].is_string() {
+            true => json!({"f:status": {format!("f:{OPERATOR}"): {}}}),
+            false => json!({"f:metadata": {"f:annotations": {format!("f:{STATE}"): {}}}}),
+        };
+        let manager = if is_operator { OPERATOR } else { "kubectl" };
+        new["metadata"]["managedFields"] = json!([{"manager": manager, "operation": "Update", "fieldsV1": fields}]);
+    }
 }
 
 fn fields(object: &Value) -> BTreeMap<Field, &Value> {

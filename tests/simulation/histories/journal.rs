@@ -46,12 +46,25 @@ pub(super) enum Handler {
     Plain,
     Protected,
     Remote,
+    /// A second create handler.
+    Added,
 }
 
 impl Handler {
     pub(super) fn id(self) -> &'static str {
-        ["create", "resize", "follow", "update", "reconcile", "tick", "cleanup", "plain", "protected", "remote"]
-            [self as usize]
+        [
+            "create",
+            "resize",
+            "follow",
+            "update",
+            "reconcile",
+            "tick",
+            "cleanup",
+            "plain",
+            "protected",
+            "remote",
+            "added",
+        ][self as usize]
     }
 
     /// Whether its success is stored, and with it a result.
@@ -166,7 +179,9 @@ impl<F: Family> fmt::Display for Journal<F> {
                 }
                 Entry::Sent { key, write } => {
                     let (verb, body) = match write {
-                        Write::Merge(endpoint, patch) => (format!("a patch of {endpoint:?}"), patch),
+                        Write::Merge(endpoint, patch) | Write::Json(endpoint, patch) => {
+                            (format!("a patch of {endpoint:?}"), patch)
+                        }
                         Write::Apply(body) => ("an apply".into(), body),
                         Write::Delete(preconditions) => ("a deletion".into(), preconditions),
                     };

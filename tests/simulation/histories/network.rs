@@ -30,6 +30,11 @@ impl<F: Family> World<F> {
         if self.state.lock().is_crashing {
             return pending().await;
         }
+        if self.now() < self.state.lock().outage && !matches!(call, Call::Version) {
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
+        let restores = || self.server.with(|cluster| cluster.restores);
+        let earlier_restores = restores();
         let fate = match &call {
             // Failing here only stops the start-up, or spares it a warning.
             Call::Version | Call::AccessReview => Fate::Normal,
@@ -59,6 +64,10 @@ impl<F: Family> World<F> {
             }
             Fate::ReplyHangs => self.hang().await,
             _ => {}
+        }
+        // No connection outlasts a restore.
+        if restores() != earlier_restores {
+            return Err(io::ErrorKind::ConnectionReset.into());
         }
         if !matches!(call, Call::List(_) | Call::Watch { .. }) {
             return Ok(reply);
@@ -141,8 +150,7 @@ impl<F: Family> World<F> {
 
     async fn crash_at(&self, boundary: usize) {
         if self.goes_wrong(self.script.trouble().crashes) || self.seed.boundary == Some(boundary) {
-            self.state.lock().is_crashing = true;
-            self.crashed.notify_waiters();
+            self.crash();
             pending().await
         }
     }

@@ -14,8 +14,8 @@ pub(super) struct Seed {
 impl Seed {
     /// `None` if `text` has another prefix.
     pub(super) fn parse(prefix: &'static str, text: &str) -> Option<Self> {
-        const FORM: &str = "SIMULATION_SEED is like 17, 17:5, c17 or c17:5";
-        let rest = text.strip_prefix('c').unwrap_or(text);
+        const FORM: &str = "SIMULATION_SEED is like 17, 17:5, c17 or u17:5";
+        let rest = text.trim_start_matches(char::is_alphabetic);
         let (number, boundary) = rest.split_once(':').map_or((rest, None), |(number, rest)| (number, Some(rest)));
         let (number, boundary) = (number.parse().expect(FORM), boundary.map(|text| text.parse().expect(FORM)));
         (text.strip_suffix(rest) == Some(prefix)).then_some(Self { prefix, number, boundary })

@@ -28,6 +28,8 @@ pub(super) struct Mutable<F: Family> {
     /// For each change in the cluster, the position of the entry that made it.
     pub(super) causes: Vec<usize>,
     pub(super) writes: usize,
+    /// Until when the API server is down.
+    pub(super) outage: u64,
     /// When the present process was launched, by its own clock and by the history's.
     launch: (Instant, u64),
     /// The process is about to be dropped, and its requests go nowhere.
@@ -45,6 +47,7 @@ impl<F: Family> World<F> {
             entries: Vec::new(),
             causes: Vec::new(),
             writes: 0,
+            outage: 0,
             launch: (Instant::now(), 0),
             is_crashing: false,
             is_down: false,
@@ -55,6 +58,11 @@ impl<F: Family> World<F> {
     pub(super) fn launch(&self, time: u64) {
         let mut state = self.state.lock();
         (state.launch, state.is_crashing, state.is_down) = ((Instant::now(), time), false, false);
+    }
+
+    pub(super) fn crash(&self) {
+        self.state.lock().is_crashing = true;
+        self.crashed.notify_waiters();
     }
 
     pub(super) fn now(&self) -> u64 {

@@ -14,6 +14,7 @@ pub(super) async fn parse(request: Request<kube::client::Body>) -> Call {
     let call = match (&head.method, &path[..]) {
         (&Method::GET, ["version"]) => Some(Call::Version),
         (&Method::POST, [.., "selfsubjectaccessreviews"]) => Some(Call::AccessReview),
+        (&Method::GET, ["openapi", ..]) => Some(Call::Schema),
         (&Method::GET, ["apis", _, _]) => Some(Call::Discovery),
         (&Method::GET, [.., "customresourcedefinitions", _]) => Some(Call::Crd),
         (_, [.., "events"] | [.., "events", _]) => Some(Call::Event(body())),
@@ -48,6 +49,9 @@ fn object_call(head: &Parts, path: &[&str], body: impl Fn() -> Value) -> Option<
         }
         (&Method::PATCH, [name, "status"], "application/merge-patch+json") => {
             Call::Write(key(name), Write::Merge(Endpoint::Status, body()))
+        }
+        (&Method::PATCH, [name, rest @ ..], "application/json-patch+json") => {
+            Call::Write(key(name), Write::Json(if rest.is_empty() { Endpoint::Main } else { Endpoint::Status }, body()))
         }
         (&Method::PATCH, [name], "application/apply-patch+yaml") => Call::Write(key(name), Write::Apply(body())),
         (&Method::DELETE, [name], _) => Call::Write(key(name), Write::Delete(body()["preconditions"].take())),
