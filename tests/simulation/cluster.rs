@@ -14,6 +14,9 @@ use std::{
     sync::Arc,
 };
 
+/// A JSON Patch no longer fits the object. That is a conflict, although the server answers 422.
+pub(crate) const FAILED_TEST: u16 = 412;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Endpoint {
     Main,
@@ -147,8 +150,9 @@ impl Cluster {
             let (parent, last) = path.rsplit_once('/').unwrap();
             let (found, name) = (new.pointer(path).cloned(), last.replace("~1", "/").replace("~0", "~"));
             // As on the real server, a missing member equals null, and a missing parent is an error.
-            match (operation["op"].as_str().unwrap(), new.pointer_mut(parent).ok_or(422_u16)?) {
+            match (operation["op"].as_str().unwrap(), new.pointer_mut(parent).ok_or(FAILED_TEST)?) {
                 ("test", _) if found.unwrap_or_default() == value => {}
+                ("test", _) => return Err(FAILED_TEST),
                 ("add", Value::Object(members)) => drop(members.insert(name, value)),
                 ("add", Value::Array(items)) if last == "-" => items.push(value),
                 ("replace", Value::Array(items)) => items[last.parse::<usize>().unwrap()] = value,

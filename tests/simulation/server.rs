@@ -170,6 +170,7 @@ fn reply(code: u16, text: String) -> Reply {
 pub(crate) fn object_reply(name: &str, outcome: Result<Arc<Value>, u16>) -> Reply {
     match outcome {
         Ok(object) => reply(200, serde_json::to_string(&object).unwrap()),
+        Err(crate::cluster::FAILED_TEST) => object_reply(name, Err(422)),
         Err(code) => reply(code, failure(name, code).to_string()),
     }
 }

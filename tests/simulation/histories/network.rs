@@ -6,7 +6,7 @@ use super::{
     world::World,
 };
 use crate::{
-    cluster::{Cascade, Key, Write, uid},
+    cluster::{Cascade, FAILED_TEST, Key, Write, uid},
     server::{Call, Delivery, Reply, object_reply},
 };
 use http_body_util::BodyExt;
@@ -140,7 +140,7 @@ impl<F: Family> World<F> {
         let outcome = self.server.with(|cluster| cluster.write(key, write));
         match &outcome {
             Ok(after) => drop(self.note(Entry::Landed { write: sent, before, after: after.clone() })),
-            Err(409) => drop(self.note(Entry::Fault("conflicts"))),
+            Err(409 | FAILED_TEST) => drop(self.note(Entry::Fault("conflicts"))),
             Err(404) => {}
             Err(_) => drop(self.note(Entry::Fault("invalid writes"))),
         }
