@@ -18,7 +18,7 @@ use crate::{
 };
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
-/// When a [`Handler`](super::Handler) runs, on which objects, and what its failures mean: one attribute's worth.
+/// When a [`Handler`](crate::builder::Handler) runs, on which objects, and what its failures mean: one attribute's worth.
 ///
 /// Each attribute explains its trigger and its options. An option that does not fit the trigger stops the start-up.
 #[must_use]
@@ -82,7 +82,7 @@ impl<K: Kind> Trigger<K> {
         Self::new(On::Event)
     }
 
-    /// As [`#[child]`](macro@crate::child), for [`Handler::with_children`](super::Handler::with_children).
+    /// As [`#[child]`](macro@crate::child), for [`Handler::with_children`](crate::builder::Handler::with_children).
     pub fn child() -> Self {
         Self::new(On::Child(ChildOptions::default()))
     }
