@@ -25,7 +25,7 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
-      # The tests install kube-controller-manager through it.
+      # Helm and kube-controller-manager are installed through it.
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none

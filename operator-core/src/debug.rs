@@ -14,6 +14,7 @@ use crate::{
         global::Global,
         index::{Index, Indexer},
         latest::Latest,
+        lookup::Lookup,
         status::Status,
         step::Step,
     },
@@ -56,6 +57,7 @@ opaque! {
     Invocation<K> { object: attempt.object.key }
     Is<T> {}
     Latest<K> {}
+    Lookup<T> {}
     Operator { name: name }
     Owner<T> {}
     Path<K, T> { path: watched.path }

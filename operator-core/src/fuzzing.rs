@@ -105,7 +105,7 @@ pub fn origin(text: &str) {
 pub fn managed_fields(text: &str) {
     let Ok([owned, wanted, live]) = serde_json::from_str::<[Value; 3]>(text) else { return };
     let body = json!({"spec": wanted});
-    let live = json!({"metadata": {"managedFields": [{"fieldsV1": owned}]}, "spec": live});
+    let live = json!({"metadata": {"managedFields": [{"manager": names().operator, "operation": "Apply", "fieldsV1": owned}]}, "spec": live});
     if drift::is_settled(&body, &live, &names()) && owned["f:spec"].is_object() {
         // The server does not store blank values, so their absence is no drift.
         let blanks = [json!(""), json!(false), json!(0), json!([]), json!({})];
@@ -116,7 +116,6 @@ pub fn managed_fields(text: &str) {
             assert!(!drift::is_settled(&body, &edited, &names()), "{key}");
         }
     }
-    assert!(drift::replacing_same_named_items(&body, &live).is_none_or(|patch| patch["spec"] != live["spec"]));
 }
 
 /// Takes a prefix, a handler's id and an object, by line. Whatever is found is a trace of Kopf.

@@ -109,6 +109,7 @@ pub use extract::{
     hook::Failure,
     index::{Index, Indexer},
     latest::Latest,
+    lookup::Lookup,
     state::{Memo, State},
     status::Status,
     stop::Stop,
@@ -150,7 +151,7 @@ pub mod prelude {
     #[cfg(feature = "webhooks")]
     pub use crate::{Admission, Operation};
     pub use crate::{
-        Cache, Cause, Change, Children, Context, Diff, Edit, Error, Events, Failure, Index, Latest, Memo, Old,
+        Cache, Cause, Change, Children, Context, Diff, Edit, Error, Events, Failure, Index, Latest, Lookup, Memo, Old,
         Operator, Owner, Result, State, Status, Stop, WatchEvent, handlers,
     };
     pub use kube::{Api, Client, CustomResource, ResourceExt};

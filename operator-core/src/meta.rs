@@ -1,10 +1,10 @@
-//! Helpers for the metadata of objects that you create through a raw client. `#[child]` and `Children` need none.
+//! Helpers for the metadata of objects that you create: names, hashes, and for a raw client labels and owners.
 
 use crate::{
     error::{Error, Result},
     object::{
-        bookkeeping::users_entries,
-        digest::{fingerprint, to_value},
+        bookkeeping::{is_tracking_key, users_entries},
+        digest::{self, fingerprint, to_value},
         json,
     },
 };
@@ -36,25 +36,46 @@ pub fn remove_owner(child: &mut impl Resource, owner: &impl Resource) {
     child.owner_references_mut().retain(|reference| Some(&reference.uid) != owner.meta().uid.as_ref());
 }
 
-/// Adds labels to `object` and to its pod and job templates. Values that are there stay, and the SDK's own labels are
-/// left out, so `parent.labels()` can be passed as it is.
+/// Adds labels to `object` and to its pod and job templates. Values that are there stay, and the SDK's own labels
+/// are left out, as on the object itself are those by which a deployment tool would prune it. So `parent.labels()` can be passed as it is.
 pub fn add_labels<T: Resource + Serialize + DeserializeOwned>(
     object: &mut T,
     labels: &BTreeMap<String, String>,
 ) -> Result<()> {
     const PLACES: [&[&str]; 4] =
         [&[], &["spec", "template"], &["spec", "jobTemplate"], &["spec", "jobTemplate", "spec", "template"]];
-    let (mut value, labels) = (to_value(object)?, users_entries(&to_value(labels)?).into());
+    let (mut value, labels) = (to_value(object)?, users_entries(&to_value(labels)?));
     for place in PLACES {
         if json::get(&value, place).is_some_and(serde_json::Value::is_object) {
             let path = [place, &["metadata", "labels"]].concat();
             let mut merged = json::get(&value, &path).cloned().unwrap_or_default();
-            json::fill(&mut merged, &labels);
+            let mut added = labels.clone();
+            // A selector may rely on them in a template, where no tool looks.
+            added.retain(|key, _| !place.is_empty() || !is_tracking_key(key));
+            json::fill(&mut merged, &added.into());
             json::set(&mut value, &path, Some(merged).filter(|merged| !merged.is_null()));
         }
     }
     *object = T::deserialize(value)?;
     Ok(())
+}
+
+/// A hash of `value` that is the same in every process and release: 16 characters, for an annotation.
+///
+/// In a pod template, it rolls the pods when the value changes. Pass an object's data and not the object, whose
+/// metadata changes with each write. Whoever can read the hash can test guesses of the value against it.
+///
+/// ```
+/// let settings = std::collections::HashMap::from([("shared_buffers", "1GB"), ("max_connections", "100")]);
+/// assert_eq!(operator_core::meta::digest(&settings), "nR9SG_mzMKqNFMsU");
+/// ```
+///
+/// # Panics
+///
+/// If `value` has no JSON form, like a map whose keys are structs. In a handler, that fails the attempt.
+#[track_caller]
+pub fn digest(value: &(impl Serialize + ?Sized)) -> String {
+    digest::digest("", &to_value(value).expect("`meta::digest` takes a value that can be written as JSON"))
 }
 
 /// Joins `parts` into a name that any kind accepts, and that is the same each time.

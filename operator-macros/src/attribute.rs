@@ -13,7 +13,7 @@ pub(crate) struct Attribute {
     pub(crate) constructor: &'static str,
     pub(crate) subject: Subject,
     pub(crate) path: Takes,
-    /// Options without a value. Each is a method of its builder.
+    /// Options that need no value. Each is a method of its builder.
     pub(crate) flags: &'static [&'static str],
     options: &'static [&'static [&'static str]],
 }
@@ -64,8 +64,8 @@ const ATTRIBUTES: &[Attribute] = &[
     plain("on_reconcile", "reconcile"),
     Attribute { options: &[&["result", "timeout"]], ..plain("on_event", "event") },
     Attribute {
-        flags: &["adopt", "protect", "recreate", "delete_data"],
-        options: &[&["after"], FAILURE],
+        flags: &["ready", "once", "keep", "adopt", "protect", "recreate", "delete_data"],
+        options: &[&["ready", "adopt", "recreate", "leave", "returns", "after"], FAILURE],
         ..plain("child", "child")
     },
     Attribute {

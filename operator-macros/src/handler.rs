@@ -88,6 +88,9 @@ fn describe(signature: &Signature<'_>, triggers: &[Trigger]) -> Result<TokenStre
         let message = format!("#[{}] cannot share a function with #[{}]", first.name, other.name);
         return Err(Error::new(other.name.span(), message));
     }
+    if first.attribute.subject != Subject::Object && first.name != "validate" && first.name != "mutate" {
+        signature.check_reads_nothing(&first.name)?;
+    }
     match first.attribute.subject {
         Subject::Object => object::describe(signature, triggers),
         Subject::Index => index::describe(signature, first),

@@ -5,6 +5,7 @@
 #![cfg(not(doctest))]
 
 mod attribute;
+mod child;
 mod crd;
 mod global;
 mod handler;

@@ -1,7 +1,7 @@
 //! The handlers of objects: their result, their kinds and their triggers, as calls of `Handler`.
 
 use crate::{
-    path, rbac,
+    child, path, rbac,
     signature::{Signature, is_named},
     trigger::{Trigger, shared},
     values,
@@ -29,6 +29,10 @@ pub(crate) fn describe(signature: &Signature<'_>, triggers: &[Trigger]) -> Resul
         }}
     };
     let mut calls = resources(kind, triggers)?;
+    let child_kind = child::declare(signature, triggers.iter().map(|trigger| &trigger.options), &local);
+    if triggers[0].name == "child" {
+        calls.extend(child::returns(signature, shared(triggers, "returns")?)?);
+    }
     for trigger in triggers {
         let expanded = trigger.expand(signature, kind)?;
         calls.extend(quote!(.on(#expanded)));
@@ -43,6 +47,7 @@ pub(crate) fn describe(signature: &Signature<'_>, triggers: &[Trigger]) -> Resul
     Ok(quote! {
         let #local = #calling;
         #no_inner_result;
+        #child_kind
         #located #calls
     })
 }

@@ -10,7 +10,7 @@ use syn::{
 };
 
 /// The options that may stand more than once.
-const REPEATABLE: &[&str] = &["after", "was", "rbac"];
+const REPEATABLE: &[&str] = &["after", "leave", "was", "rbac"];
 
 pub(crate) struct Options {
     pub(crate) path: Option<Expr>,
@@ -32,9 +32,24 @@ impl Options {
         self.values.iter().find(|(known, _)| known == name).map(|(_, value)| value)
     }
 
+    /// Where the option stands, with a value or without.
+    pub(crate) fn given(&self, name: &str) -> Option<&Ident> {
+        self.flags.iter().chain(self.values.iter().map(|(name, _)| name)).find(|given| *given == name)
+    }
+
+    /// The values of an option that may be repeated, and may take a list.
+    pub(crate) fn all(&self, name: &str) -> Vec<&Expr> {
+        let values = self.values.iter().filter(|(known, _)| known == name);
+        values
+            .flat_map(
+                |(_, value)| if let Expr::Array(list) = value { list.elems.iter().collect() } else { vec![value] },
+            )
+            .collect()
+    }
+
     /// Each flag is a method of the builder.
     pub(crate) fn flag_calls(&self) -> TokenStream {
-        self.flags.iter().map(|flag| quote!(.#flag())).collect()
+        self.flags.iter().map(|flag| if flag == "ready" { quote!(.#flag(true)) } else { quote!(.#flag()) }).collect()
     }
 
     /// The builder calls for the flags, and for each option that `argument` has an argument for.
@@ -67,7 +82,7 @@ impl Grammar<'_> {
             if seen.contains(&text) && !REPEATABLE.contains(&&*text) {
                 return Err(Error::new(name.span(), format!("`{text}` is given twice")));
             }
-            if self.flags.contains(&&*text) {
+            if self.flags.contains(&&*text) && !(self.options.contains(&&*text) && input.peek(Token![=])) {
                 if !input.is_empty() && !input.peek(Token![,]) {
                     return Err(Error::new(name.span(), format!("`{text}` takes no value")));
                 }
@@ -95,7 +110,7 @@ impl Grammar<'_> {
     }
 
     fn unknown(&self, name: &Ident) -> Error {
-        let known = || self.flags.iter().chain(self.options);
+        let known = || self.flags.iter().chain(self.options.iter().filter(|option| !self.flags.contains(option)));
         let scored = known().map(|known| (strsim::jaro_winkler(known, &name.to_string()), known));
         let hint = match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
             Some((score, nearest)) if score > 0.8 => format!("did you mean `{nearest}`?"),

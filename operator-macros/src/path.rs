@@ -40,19 +40,35 @@ impl Path {
 
     /// The builder's `Path`.
     pub(crate) fn reader(&self, kind: &Type) -> TokenStream {
-        let text = self.text();
-        let segments = match self {
-            Self::Named(text) => {
-                return quote_spanned!(text.span()=> ::operator_core::builder::Path::<#kind, _>::named(#text));
+        let (text, path) = (self.text(), quote!(::operator_core::builder::Path::<#kind, _>));
+        match self {
+            Self::Named(text) => quote_spanned!(text.span()=> #path::named(#text)),
+            Self::Typed(segments) => {
+                let read = read(segments);
+                quote!(#path::new(#text, #read))
             }
-            Self::Typed(segments) => segments,
-        };
-        let hops = segments.iter().map(|segment| match segment {
-            Segment::Field(field) => quote!(.field(|__value| &__value.#field).open()),
-            Segment::Key(key) => quote_spanned!(key.span()=> .key(#key).open()),
-        });
-        quote!(::operator_core::builder::Path::<#kind, _>::new(#text, |__object| __sdk::Hop(::core::option::Option::Some(__object)) #(#hops)* .0))
+        }
     }
+
+    /// The same into the kind for which the `ChildKind` in `child` stands.
+    pub(crate) fn reader_of_child(&self, child: &TokenStream) -> TokenStream {
+        match self {
+            Self::Named(text) => quote!(#child.named(#text)),
+            Self::Typed(segments) => {
+                let (text, read) = (self.text(), read(segments));
+                quote!(#child.path(#text, #read))
+            }
+        }
+    }
+}
+
+/// A closure from an object to the value at the path.
+fn read(segments: &[Segment]) -> TokenStream {
+    let hops = segments.iter().map(|segment| match segment {
+        Segment::Field(field) => quote!(.field(|__value| &__value.#field).open()),
+        Segment::Key(key) => quote_spanned!(key.span()=> .key(#key).open()),
+    });
+    quote!(|__object| __sdk::Hop(::core::option::Option::Some(__object)) #(#hops)* .0)
 }
 
 /// For `result = status.field`: the path of the status, and a closure that puts a value into a status.

@@ -11,6 +11,7 @@ pub(crate) struct Signature<'a> {
     pub(crate) parameters: Vec<&'a Type>,
     /// Where errors about the returned value point.
     pub(crate) output: Span,
+    pub(crate) returned: &'a ReturnType,
 }
 
 impl<'a> Signature<'a> {
@@ -30,7 +31,13 @@ impl<'a> Signature<'a> {
             ReturnType::Default => signature.ident.span(),
         };
         let parameters = signature.inputs.iter().map(parameter).collect::<Result<_>>()?;
-        Ok(Self { name: &signature.ident, is_async: signature.asyncness.is_some(), parameters, output })
+        Ok(Self {
+            name: &signature.ident,
+            is_async: signature.asyncness.is_some(),
+            parameters,
+            output,
+            returned: &signature.output,
+        })
     }
 
     /// The `K` of the first parameter, `&K`.
@@ -49,6 +56,18 @@ impl<'a> Signature<'a> {
     /// The parameters whose type has this name. Start-up catches those behind an alias.
     pub(crate) fn taking(&self, name: &str) -> impl Iterator<Item = &'a Type> {
         self.parameters.iter().skip(1).copied().filter(move |type_| is_named(type_, name))
+    }
+
+    /// For a function that is neither a handler of objects nor a validator or a mutator.
+    pub(crate) fn check_reads_nothing(&self, attribute: &Ident) -> Result<()> {
+        let reader = |type_| Some((type_, ["Cache", "Lookup"].into_iter().find(|name| is_sdk_type(type_, name))?));
+        match self.parameters.iter().copied().find_map(reader) {
+            Some((type_, name)) => Err(Error::new_spanned(
+                type_,
+                format!("#[{attribute}] cannot take `{name}`; only handlers of objects, validators and mutators can"),
+            )),
+            None => Ok(()),
+        }
     }
 
     /// A thread cannot be cancelled, so the next attempt would run beside it.
@@ -102,6 +121,15 @@ pub(crate) fn extractors(types: &[&Type]) -> (TokenStream, Vec<Ident>) {
 
 pub(crate) fn is_named(type_: &Type, name: &str) -> bool {
     matches!(type_, Type::Path(path) if path.path.segments.last().is_some_and(|last| last.ident == name))
+}
+
+/// Whether it is written as the SDK's type is, with one parameter. A user's own extractor may have the same name.
+fn is_sdk_type(type_: &Type, name: &str) -> bool {
+    let Type::Path(path) = type_ else { return false };
+    let segments = &path.path.segments;
+    is_named(type_, name)
+        && segments.last().is_some_and(|last| !last.arguments.is_none())
+        && (segments.len() == 1 || segments[0].ident == "operator_core")
 }
 
 /// Without the invisible brackets that `macro_rules` puts around a type.

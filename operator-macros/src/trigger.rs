@@ -2,6 +2,7 @@
 
 use crate::{
     attribute::{Attribute, Takes},
+    child,
     options::{Grammar, Options},
     path::Path,
     signature::Signature,
@@ -50,11 +51,9 @@ impl Trigger {
             "cron" | "time_zone" => values::schedule_text(name == "cron", value, kind).map(Some),
             _ => Ok(values::failure(name, value)?.or(values::filter(name, value, kind))),
         })?;
-        for (_, value) in self.options.values.iter().filter(|(name, _)| name == "after") {
-            let others = if let Expr::Array(list) = value { list.elems.iter().collect() } else { vec![value] };
-            let ids = others.into_iter().map(id_of).collect::<Result<Vec<_>>>()?;
-            calls.extend(quote!(#(.after(#ids))*));
-        }
+        let ids = self.options.all("after").into_iter().map(id_of).collect::<Result<Vec<_>>>()?;
+        calls.extend(quote!(#(.after(#ids))*));
+        calls.extend(child::calls(&self.options)?);
         let path = self.path_with_conditions(signature, kind)?;
         let with_path = if path.is_some() && self.attribute.path == Takes::Maybe { "_of" } else { "" };
         let constructor = format_ident!("{}{with_path}", self.attribute.constructor);
@@ -109,9 +108,7 @@ fn id_of(function: &Expr) -> Result<TokenStream> {
 }
 
 fn check_timing(timer: &Ident, options: &Options) -> Result<()> {
-    let given = |name: &str| {
-        options.flags.iter().chain(options.values.iter().map(|(name, _)| name)).find(|given| *given == name)
-    };
+    let given = |name: &str| options.given(name);
     let (interval, cron) = (given("interval"), given("cron"));
     let problems = [
         (cron.filter(|_| interval.is_some()), "a timer takes `interval` or `cron`, not both"),

@@ -16,7 +16,7 @@ pub(crate) fn string(value: &Expr) -> Result<&LitStr> {
 }
 
 /// The value as a bare word, if it is one.
-fn word(value: &Expr) -> Option<String> {
+pub(crate) fn word(value: &Expr) -> Option<String> {
     if let Expr::Path(path) = value { path.path.get_ident().map(ToString::to_string) } else { None }
 }
 
@@ -28,7 +28,7 @@ pub(crate) fn id(given: Option<&Expr>, function: &Ident) -> Result<TokenStream> 
 }
 
 /// `value`, once the compiler has found no `problem` with it. That is a call of one of the core's `const fn`s.
-fn checked(value: &impl ToTokens, problem: TokenStream) -> TokenStream {
+pub(crate) fn checked(value: &impl ToTokens, problem: TokenStream) -> TokenStream {
     quote_spanned! {value.span()=> {
         const _: () = if let ::core::option::Option::Some(problem) = ::operator_core::__private::#problem {
             ::core::panic!("{}", problem)

@@ -1,14 +1,22 @@
 //! Children, and the other things that wake a level-triggered handler.
 
 mod by_hand;
+mod conflicts;
 mod deletion;
 mod drift;
+mod foreign_edits;
+mod options;
 mod ownership;
+mod readiness;
 mod reads;
+mod returns;
+mod roles;
+mod strangers;
 
-use crate::support::{Journal, Widget, prepare, ready};
-use k8s_openapi::api::core::v1::ConfigMap;
+use crate::support::{Journal, Widget, prepare, reported, writes};
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
 use operator_core::{Kind, prelude::*, testing::Harness};
+use operator_tests::proxy::Proxy;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -44,10 +52,23 @@ async fn wait_text(test: &Harness, name: &str, text: &str) -> Value {
     test.wait_for_json::<ConfigMap>(name, |map| map["data"]["text"] == text).await
 }
 
-/// Waits until the Widget's `Ready` condition has `text` in its message, and returns that.
-async fn reported(test: &Harness, name: &str, text: &str) -> String {
-    let message = |widget: &Value| ready(widget)["message"].as_str().unwrap_or_default().to_owned();
-    message(&test.wait_for_json::<Widget>(name, |widget| message(widget).contains(text)).await)
+/// Waits until the operator is at rest, and checks that a restart then costs no write.
+async fn assert_writes_have_stopped(test: &mut Harness, proxy: &Proxy) {
+    test.settle().await;
+    proxy.clear();
+    test.restart().await;
+    test.settle().await;
+    assert_eq!(writes(proxy), [""; 0]);
+}
+
+/// A Deployment with one container, after the merge of `more` into its spec.
+fn deployment_with(more: &Value) -> Deployment {
+    let labels = json!({"app": "a"});
+    let pod = json!({"containers": [{"name": "main", "image": "app:1", "env": [{"name": "MODE", "value": "safe"}]}]});
+    let mut spec =
+        json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    json_patch::merge(&mut spec, more);
+    object(json!({"spec": spec}))
 }
 
 fn namespace(name: &str) -> Value {

@@ -48,7 +48,8 @@ async fn a_missing_crd_holds_up_only_the_handlers_that_need_it_and_they_say_so()
     let names_cause = |text: &str| text.contains("does not serve monitors.absent.example.com");
     test.wait_for_json::<Widget>("monitored", |it| ready(it)["message"].as_str().is_some_and(names_cause)).await;
     assert!(names_cause(&test.explain::<Widget>("monitored").await));
-    assert_eq!(test.ran("monitored"), ["create", "map"]);
+    assert_eq!(test.ran("monitored")[..3], ["create", "monitor", "map"]);
+    assert!(!test.ran("monitored").contains(&"observe_beside_monitors".into()));
 
     test.control_plane().unwrap().install_crds(&[Monitor::crd()]).await.unwrap();
     test.wait_ready::<Widget>("monitored").await;

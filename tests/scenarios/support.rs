@@ -59,10 +59,20 @@ pub(crate) fn labelled(mut object: Value, labels: Value) -> Value {
     object
 }
 
-/// The `Ready` condition; null if there is none.
+/// Null if there is none.
+pub(crate) fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == type_).unwrap_or(&Value::Null)
+}
+
 pub(crate) fn ready(object: &Value) -> &Value {
-    let conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-    conditions.into_iter().find(|condition| condition["type"] == "Ready").unwrap_or(&Value::Null)
+    condition(object, "Ready")
+}
+
+/// Waits until the Widget's `Ready` condition has `text` in its message, and returns that.
+pub(crate) async fn reported(test: &Harness, name: &str, text: &str) -> String {
+    let message = |widget: &Value| ready(widget)["message"].as_str().unwrap_or_default().to_owned();
+    message(&test.wait_for_json::<Widget>(name, |widget| message(widget).contains(text)).await)
 }
 
 /// Handlers take it as `State<Journal>`. They note what they see, and pass gates that the test closes and opens.
@@ -134,6 +144,28 @@ pub(crate) async fn start_behind_proxy(operator: Operator) -> (Harness, Journal,
     test.set_operator(operator.state(journal.clone()).config(proxy.config())).await;
     test.run().await;
     (test, journal, proxy)
+}
+
+/// Starts the operator under its generated rights, behind a proxy.
+pub(crate) async fn start_confined(operator: Operator) -> (Harness, Journal, Proxy) {
+    let (mut test, journal, proxy) = prepare_confined(operator).await;
+    test.run().await;
+    (test, journal, proxy)
+}
+
+pub(crate) async fn prepare_confined(operator: Operator) -> (Harness, Journal, Proxy) {
+    let (mut test, journal) = prepare(operator.clone()).await;
+    let proxy = Proxy::start(test.config()).await;
+    test.set_operator(operator.state(journal.clone()).config(proxy.config())).await;
+    test.use_generated_rights();
+    (test, journal, proxy)
+}
+
+/// Why the operator does not start.
+pub(crate) async fn refusal(operator: Operator) -> String {
+    let (test, _) = prepare(Operator::new(OPERATOR).only(handlers![])).await;
+    let patience = tokio::time::sleep(std::time::Duration::from_secs(60));
+    operator.config(test.config()).run(patience).await.unwrap_err().to_string()
 }
 
 /// The writes that went through, Events aside, like `PATCH widgets/a/status`.

@@ -6,4 +6,5 @@ pub mod controllers;
 pub mod library;
 #[cfg(doctest)]
 mod manual;
+pub mod programs;
 pub mod proxy;

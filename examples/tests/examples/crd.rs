@@ -1,7 +1,8 @@
 //! The `crd` command.
 
 use crate::process::{
-    Ended, JOB_WATCHER, LIVE_STATUS, ONE_RESULT, QUICKSTART, SELF_HEALING, STEPS, assert_line, crds, lines, offline,
+    DATABASE, Ended, JOB_WATCHER, LIVE_STATUS, ONE_RESULT, QUICKSTART, SELF_HEALING, STEPS, assert_line, crds, lines,
+    offline,
 };
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
@@ -27,7 +28,7 @@ async fn a_file_of_other_objects_is_not_called_out_of_date() {
 
 #[tokio::test]
 async fn the_output_is_stable_and_passes_its_own_check() {
-    for example in [QUICKSTART, STEPS, SELF_HEALING, LIVE_STATUS, ONE_RESULT, JOB_WATCHER] {
+    for example in [QUICKSTART, DATABASE, STEPS, SELF_HEALING, LIVE_STATUS, ONE_RESULT, JOB_WATCHER] {
         let first = offline(example, &["crd"]).await.success();
         for _ in 0..3 {
             assert_eq!(offline(example, &["crd"]).await.success(), first);

@@ -2,9 +2,11 @@
 
 mod commands;
 mod crd;
+mod database;
 mod deploying;
 mod dev;
 mod features;
+mod helm;
 mod job_watcher;
 mod live_status;
 mod manual;

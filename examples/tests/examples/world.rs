@@ -137,7 +137,7 @@ impl World {
 
     async fn send(&self, method: &str, Kind(api, kind, plural): Kind, name: &str, body: Value) -> kube::Result<Value> {
         let root = if api.contains('/') { "apis" } else { "api" };
-        let is_global = matches!(kind, "Namespace" | "PersistentVolume");
+        let is_global = matches!(kind, "Namespace" | "PersistentVolume" | "StorageClass");
         let scope = if is_global { String::new() } else { format!("namespaces/{}/", self.namespace) };
         let request = http::Request::builder()
             .method(method)

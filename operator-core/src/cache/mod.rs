@@ -2,6 +2,7 @@
 
 mod continuity;
 pub(crate) mod index_table;
+pub(crate) mod named;
 pub(crate) mod status;
 pub(crate) mod store;
 pub(crate) mod subscribers;

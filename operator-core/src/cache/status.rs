@@ -1,7 +1,8 @@
-//! How the watches of a store are doing.
+//! What a store knows beside its objects: how its watches are doing, and what became of our applies.
 
 use crate::object::defaults::Defaults;
-use std::sync::Arc;
+use jiff::Timestamp;
+use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -9,6 +10,8 @@ pub(crate) struct WatchStatus {
     /// The store is full, and handlers may act on it.
     pub(crate) usable: bool,
     pub(crate) problem: Option<String>,
+    /// The problem is that the cluster does not serve the kind.
+    pub(crate) is_unserved: bool,
     pub(crate) status_subresource: bool,
     pub(crate) defaults: Arc<Defaults>,
     /// How often the watch was asked to catch up with the server, and which of these requests it has last met.
@@ -26,4 +29,12 @@ impl WatchStatus {
 pub(crate) struct WatchActivity {
     pub(crate) active: Instant,
     pub(crate) heard: Instant,
+}
+
+/// How the server stored a child, where that is not as we applied it.
+#[derive(Clone)]
+pub(crate) struct Alteration {
+    pub(crate) digest: String,
+    /// The delay after which it is applied again, and the time of that.
+    pub(crate) recheck: Option<(Duration, Timestamp)>,
 }

@@ -1,7 +1,7 @@
 //! The objects of one kind. A version is never replaced by an older one, whether it came by watch or by our write.
 
 use super::{
-    status::{WatchActivity, WatchStatus},
+    status::{Alteration, WatchActivity, WatchStatus},
     subscribers::{Subscribers, Topic},
 };
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
 use parking_lot::{Mutex, MutexGuard};
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
 };
 use tokio::{
     sync::{Notify, watch},
@@ -52,6 +52,8 @@ pub(crate) type IndexUpdate = Box<dyn FnOnce()>;
 
 pub(crate) struct Store {
     pub(crate) kind: KindRef,
+    /// What discovery says of a kind that is known by its plural alone.
+    pub(super) resolved: OnceLock<KindRef>,
     /// Applied by the server.
     pub(crate) selector: Selector,
     /// One watch for each; `None` is the whole cluster.
@@ -74,6 +76,8 @@ struct Inner {
     parts: Vec<Part>,
     /// What we have asked to delete, and whether it is known to be gone. The watch's report ends an entry.
     deleting: HashMap<Arc<str>, (Key, bool)>,
+    /// By UID.
+    alterations: HashMap<Arc<str>, Alteration>,
     subscribers: Arc<Mutex<Subscribers>>,
     listeners: Vec<Weak<dyn Listener>>,
     indexes: Vec<Weak<dyn StoreIndex>>,
@@ -108,7 +112,12 @@ impl Store {
         let health = watch::Sender::new(vec![WatchStatus::default(); namespaces.len()]);
         let now = Instant::now();
         let activity = namespaces.iter().map(|_| Mutex::new(WatchActivity { active: now, heard: now })).collect();
-        Arc::new(Self { kind, selector, namespaces, health, activity, recheck: Notify::new(), subscribers, inner })
+        let (resolved, recheck) = (OnceLock::new(), Notify::new());
+        Arc::new(Self { kind, resolved, selector, namespaces, health, activity, recheck, subscribers, inner })
+    }
+
+    pub(crate) fn resolved_kind(&self) -> &KindRef {
+        self.resolved.get().unwrap_or(&self.kind)
     }
 
     pub(crate) fn part_of(&self, key: &Key) -> Option<usize> {
@@ -136,6 +145,20 @@ impl Store {
 
     pub(crate) async fn until_usable(&self, namespace: Option<&str>) {
         self.until(namespace, WatchStatus::is_current).await;
+    }
+
+    /// Whether the cluster lacks the kind, so that there can be no objects of it.
+    pub(crate) fn is_unserved(&self) -> bool {
+        self.health.borrow().iter().any(|part| part.is_unserved)
+    }
+
+    /// Whether the cluster lacks a kind that `returns` names. That is no fault of the operator's installation.
+    pub(crate) fn is_absent(&self) -> bool {
+        self.kind.is_unresolved() && self.is_unserved()
+    }
+
+    pub(crate) async fn until_usable_or_absent(&self) {
+        self.until(None, |part| part.is_current() || part.is_unserved && self.kind.is_unresolved()).await;
     }
 
     /// Also returns if it is known why the store is not full.
@@ -185,6 +208,20 @@ impl Store {
 
     pub(crate) fn get(&self, key: &Key) -> Option<Arc<Object>> {
         self.inner.lock().objects.get(key).map(|entry| entry.object.clone())
+    }
+
+    pub(crate) fn alteration(&self, object: &Object) -> Option<Alteration> {
+        self.inner.lock().alterations.get(&object.uid).cloned()
+    }
+
+    /// It is kept for as long as the object is here.
+    pub(crate) fn set_alteration(&self, object: &Object, alteration: Option<Alteration>) {
+        let mut inner = self.inner.lock();
+        match alteration.filter(|_| inner.objects.get(&object.key).is_some_and(|entry| entry.object.uid == object.uid))
+        {
+            Some(alteration) => inner.alterations.insert(object.uid.clone(), alteration),
+            None => inner.alterations.remove(&object.uid),
+        };
     }
 
     /// How `object` was deleted. `None` until the watch has reported the deletion: the garbage collector soon removes
@@ -450,6 +487,7 @@ impl Inner {
 
     fn remove(&mut self, last: &Arc<Object>) {
         let old = self.take(&last.key);
+        self.alterations.remove(&last.uid);
         let orphaned = last.orphaning || old.as_ref().is_some_and(|old| old.cascade == Some(Cascade::Orphan));
         self.indexes.iter().filter_map(Weak::upgrade).for_each(|index| index.remove(last));
         self.subscribers.lock().notify(old.as_ref().map(|old| &*old.object), None);

@@ -1,10 +1,15 @@
 //! The subscriptions of one attempt. They last until the next attempt, or until the object goes.
 
 use super::{
+    named::{NamedEntry, NamedObjects},
     store::Store,
     subscribers::{PendingChanges, Subscribers, Topic},
 };
-use crate::error::{Error, Next, Result};
+use crate::{
+    client::{connection::Connection, error::ApiError},
+    error::{Error, Next, Result},
+    object::cached::{Key, Object},
+};
 use parking_lot::Mutex;
 use std::{
     sync::{
@@ -18,11 +23,13 @@ use tokio::sync::Notify;
 pub(crate) struct Subscriptions {
     pub(crate) changes: Arc<PendingChanges>,
     topics: Mutex<Vec<(Arc<Mutex<Subscribers>>, Topic)>>,
+    /// Keeps what was read by name in memory, and followed.
+    held: Mutex<Vec<Arc<NamedEntry>>>,
 }
 
 impl Subscriptions {
     pub(crate) fn new(waker: Waker) -> Arc<Self> {
-        Arc::new(Self { changes: PendingChanges::new(waker), topics: Mutex::default() })
+        Arc::new(Self { changes: PendingChanges::new(waker), topics: Mutex::default(), held: Mutex::default() })
     }
 
     /// Call this before reading, so that no change falls in between.
@@ -30,11 +37,29 @@ impl Subscriptions {
         self.subscribe_among(&store.subscribers, topic);
     }
 
-    pub(crate) fn subscribe_among(&self, subscribers: &Arc<Mutex<Subscribers>>, topic: Topic) {
+    /// Returns whether the subscription is new.
+    pub(crate) fn subscribe_among(&self, subscribers: &Arc<Mutex<Subscribers>>, topic: Topic) -> bool {
         let is_new = subscribers.lock().add(topic.clone(), &self.changes);
         if is_new {
             self.topics.lock().push((subscribers.clone(), topic));
         }
+        is_new
+    }
+
+    /// Reads an object by name, and subscribes to it.
+    pub(crate) async fn look_up(
+        &self,
+        named: &Arc<NamedObjects>,
+        key: &Key,
+        connection: &Connection,
+    ) -> Result<Option<Arc<Object>>, ApiError> {
+        let entry = named.entry(key);
+        let subscribe = || {
+            if self.subscribe_among(&named.store.subscribers, Topic::Object(key.clone())) {
+                self.held.lock().push(entry.clone());
+            }
+        };
+        entry.get(connection, subscribe).await
     }
 
     /// A wait that ends when `store` is usable for `namespace`, unless it is so now.

@@ -5,6 +5,7 @@
 
 use super::{
     continuity::{self, Continuity},
+    named::NamedObjects,
     status::WatchStatus,
     store::Store,
     subscribers::Topic,
@@ -48,6 +49,8 @@ pub(crate) enum Inspection {
 pub(crate) struct Watch {
     pub(crate) connection: Arc<Connection>,
     pub(crate) store: Arc<Store>,
+    /// With these, the store is not filled, and they are told what has changed.
+    pub(crate) named: Option<Arc<NamedObjects>>,
     /// Which of the store's namespaces this is for.
     pub(crate) part: usize,
     pub(crate) inspection: Inspection,
@@ -59,6 +62,7 @@ enum Failure {
     Api(ApiError),
     PrunesState,
     SchemaUnpublished,
+    ClusterScoped,
 }
 
 /// Where the next watch starts.
@@ -111,7 +115,7 @@ impl Watch {
     }
 
     fn objects(&self) -> Objects<'_> {
-        Objects { connection: &self.connection, kind: &self.store.kind }
+        Objects { connection: &self.connection, kind: self.store.resolved_kind() }
     }
 
     fn namespace(&self) -> Option<&str> {
@@ -155,6 +159,7 @@ impl Watch {
         self.inspect().await?;
         let is_unbroken = ended.is_some_and(|ended| ended.elapsed() < SHORTEST_RESTORE);
         let mut missing = Vec::new();
+        resume_at.take_if(|_| !is_unbroken && self.named.is_some());
         if let Some(version) = resume_at.as_ref().filter(|_| !is_unbroken).and_then(|at| at.version.parse().ok()) {
             match continuity::check(self.objects(), &self.store, self.part, version).await? {
                 Continuity::Unbroken { missing: found } => missing = found,
@@ -185,7 +190,7 @@ impl Watch {
         let body =
             self.connection.within(self.connection.timeout.min(Duration::from_secs(15)), opening).await?.into_body();
         self.record_activity();
-        self.set_health(|health| (health.usable, health.problem) = (true, None));
+        self.set_health(|health| (health.usable, health.problem, health.is_unserved) = (true, None, false));
         if throttle.recover() {
             tracing::info!(kind = self.store.kind.name(), "the watch works again");
         }
@@ -214,10 +219,13 @@ impl Watch {
     /// Meets requests to catch up by comparing versions, which spares a warm cache the whole list. Returns if the
     /// store is not known to be current.
     async fn until_behind(&self) {
-        let kind = KindRef { metadata_only: true, ..self.store.kind.clone() };
+        let kind = KindRef { metadata_only: true, ..self.store.resolved_kind().clone() };
         let (objects, selector) = (Objects { kind: &kind, ..self.objects() }, self.store.selector.to_string());
         loop {
             self.until(|health| health.asked != health.answered).await;
+            if self.named.is_some() {
+                return;
+            }
             let (asked, mut listed) = (self.asked(), HashMap::new());
             let listing = objects.list(self.namespace(), &selector, |object| {
                 listed.insert(object.key.clone(), object.version);
@@ -235,6 +243,13 @@ impl Watch {
     }
 
     async fn inspect(&self) -> Result<(), Failure> {
+        if self.store.resolved_kind().is_unresolved() {
+            let found = discovery::resolve(&self.connection, &self.store.kind).await?;
+            if !found.namespaced && self.namespace().is_some() {
+                return Err(Failure::ClusterScoped);
+            }
+            self.store.resolved.get_or_init(|| found);
+        }
         if self.inspection == Inspection::None {
             return Ok(());
         }
@@ -260,6 +275,12 @@ impl Watch {
 
     async fn list(&self) -> Result<String, ApiError> {
         let asked = self.asked();
+        if let Some(named) = &self.named {
+            let version = self.objects().current_version(self.namespace()).await?;
+            named.note_gap(self.part);
+            self.set_health(|health| health.answered = asked);
+            return Ok(version);
+        }
         self.store.begin_listing(self.part);
         let mut listed = HashSet::new();
         let selector = self.store.selector.to_string();
@@ -312,8 +333,11 @@ impl Watch {
         };
         scanned.resource_version().clone_into(version);
         if let Some(event) = event {
-            let object = scanned.into_object(&self.store.kind, &self.connection.names);
-            self.store.observed(self.part, Arc::new(object), event);
+            let object = scanned.into_object(self.store.resolved_kind(), &self.connection.names);
+            match &self.named {
+                Some(named) => named.note_change(&object.key, (event != WatchEvent::Deleted).then_some(object.version)),
+                None => self.store.observed(self.part, Arc::new(object), event),
+            }
         }
         Ok(())
     }
@@ -335,6 +359,9 @@ impl Watch {
                 "{id} is paused: the server publishes no schema for it, so it is not known whether progress would be \
                  kept. Grant the right to get its CustomResourceDefinition, or enable /openapi/v3"
             ),
+            Failure::ClusterScoped => {
+                format!("{id} is cluster-scoped, so with -n `returns` cannot name it. Return a Rust type for the kind")
+            }
             _ if is_unserved && self.inspection == Inspection::StateField => {
                 format!("the CRD {id} ({version}) is not installed; waiting for it. To install it, {install}")
             }
@@ -345,12 +372,22 @@ impl Watch {
             ),
             Failure::Api(error) => format!("cannot watch {id}{place}: {error}. Trying again"),
         };
-        if throttle.should_log((std::mem::discriminant(failure), error.and_then(ApiError::code))) {
+        if is_unserved && kind.is_unresolved() {
+            if !self.store.is_unserved() {
+                tracing::info!(
+                    "the cluster does not serve {id} ({version}), so only objects that return one have to wait"
+                );
+            }
+        } else if throttle.should_log((std::mem::discriminant(failure), error.and_then(ApiError::code))) {
             tracing::error!(kind = kind.name(), "{problem}");
         }
         // Through a plain outage the store stays usable: every write is guarded by the version that it saw.
         let is_paused = error.is_none() || is_unserved;
-        self.set_health(|health| (health.usable, health.problem) = (health.usable && !is_paused, Some(problem)));
+        self.set_health(|health| {
+            (health.usable, health.problem) = (health.usable && !is_paused, Some(problem));
+            // An outage says nothing new about the kind.
+            health.is_unserved = is_unserved || health.is_unserved && error.is_some_and(ApiError::is_transient);
+        });
         // After etcd was restored, our version lies in the server's future.
         is_paused || error.is_some_and(|error| error.has_cause("ResourceVersionTooLarge"))
     }

@@ -1,102 +1,268 @@
 //! Makes one child exist as a handler wants it, by carrying out the verdicts of `decide`.
 
 use super::{
-    decide::{Verdict, Wanted, decide},
-    ownership::{MadeBy, Origin},
-    repair,
-    set::{ChildSet, MAX_TRIES},
+    alterations,
+    body::{Body, Terms},
+    decide::{Refusal, Verdict, Wanted, decide},
+    ownership::{MadeBy, Origin, Ownership},
+    repair::{self, Repair},
+    set::{ChildSet, Live, MAX_TRIES},
+    takeover,
 };
 use crate::{
+    cache::status::Alteration,
     client::error::ApiError,
+    context::warnings::WarnOnce,
     error::{Error, Result},
-    invoke::attempt::Attempt,
     object::{
         bookkeeping::Bookkeeping,
         cached::{Key, Object},
         json,
-        kind::KindRef,
     },
+    time,
     writer::attempts::Target,
 };
 use serde_json::{Value, json};
 use std::{sync::Arc, time::Duration};
 
-pub(crate) async fn apply(set: &ChildSet, key: &Key, child: Value, made_by: MadeBy) -> Result<Arc<Object>> {
-    let (attempt, parent) = (&set.attempt, set.parent());
-    let (handler, handlers, options) = (attempt.handler(), &attempt.context().config.handlers, set.options);
-    let body = &parent.body(&set.store.kind, key, child, Origin { made_by, handler: &handler.id }, options.protect);
-    let wanted = Wanted { key, body, made_by, options, handler, handlers };
-    if options.protect || !parent.can_own(key) {
-        add_parent_finalizer(attempt, &set.store.kind).await?;
+/// When an altered child is first applied again, and when a namespace that was terminating is next tried.
+const RECHECK: Duration = Duration::from_secs(10);
+
+/// `returned` counts the children that the handler wants with this one. `None` if the namespace is being deleted.
+pub(crate) async fn apply(
+    set: &ChildSet,
+    key: &Key,
+    child: Value,
+    made_by: MadeBy,
+    returned: usize,
+) -> Result<Option<Arc<Object>>> {
+    let terms =
+        Terms { origin: Origin { made_by, handler: &set.attempt.handler().id }, options: &set.options, returned };
+    let body = Body::new(&set.parent(), set.kind(), key, child, &terms)?;
+    set.add_parent_finalizer(key).await?;
+    Applying { set, key, body, made_by, is_linked: false, fields: MakersFields::Untouched, is_repaired: false }
+        .run()
+        .await
+}
+
+struct Applying<'a> {
+    set: &'a ChildSet,
+    key: &'a Key,
+    body: Body,
+    made_by: MadeBy,
+    /// Each of these is done once, as a webhook may undo it.
+    is_linked: bool,
+    fields: MakersFields,
+    is_repaired: bool,
+}
+
+enum MakersFields {
+    Untouched,
+    /// With the `managedFields` from before.
+    Taken(Value),
+    Left,
+}
+
+enum Step {
+    Done(Option<Arc<Object>>),
+    /// Decide again, on the object that the server has.
+    Fetch,
+    /// The same on what the cache has, which has our own deletion.
+    Reread,
+}
+
+impl Applying<'_> {
+    async fn run(mut self) -> Result<Option<Arc<Object>>> {
+        let (set, key) = (self.set, self.key);
+        let mut live = set.cached(key)?;
+        for _ in 0..MAX_TRIES {
+            live = match self.step(live.as_ref()).await? {
+                Step::Done(child) => return Ok(child),
+                Step::Fetch => set.fetch(key).await?,
+                Step::Reread => set.cached(key)?,
+            };
+        }
+        Err(set.failure(key, &ApiError::Contended))
     }
-    let mut live = set.store.get(key);
-    for _ in 0..MAX_TRIES {
-        let value = live.as_ref().map(|live| live.value()).transpose()?;
-        let verdict = decide(&parent, &wanted, value.as_ref());
-        let preconditions = match (verdict, live.clone().zip(value)) {
-            (Verdict::Refuse(refusal), _) => return Err(set.refusal(key, &refusal)),
-            (Verdict::Keep, Some((object, _))) => return Ok(object),
-            (Verdict::Adopt, Some((_, value))) => {
-                live = match set.adopt(key, &value).await? {
-                    None => set.fetch(key).await?,
-                    adopted => adopted,
-                };
-                continue;
+
+    async fn step(&mut self, live: Option<&Live>) -> Result<Step> {
+        let (set, key) = (self.set, self.key);
+        let Some(live) = live else { return self.create().await };
+        let alteration = set
+            .store
+            .alteration(&live.object)
+            .filter(|known| self.until_recheck(known).is_none_or(|left| !left.is_zero()));
+        let wanted = Wanted {
+            key,
+            body: &self.body.applied,
+            made_by: self.made_by,
+            options: &set.options,
+            handler: set.attempt.handler(),
+            handlers: &set.attempt.context().config.handlers,
+            accepted: alteration.as_ref().map(|known| &*known.digest),
+        };
+        match decide(&set.parent(), &wanted, &live.value) {
+            Verdict::Refuse(Refusal::Unowned) | Verdict::TakeOver if !live.is_whole => Ok(Step::Fetch),
+            Verdict::Refuse(refusal) => Err(set.refusal(key, &refusal)),
+            Verdict::Keep => {
+                alteration
+                    .and_then(|known| self.until_recheck(&known))
+                    .into_iter()
+                    .for_each(|left| set.attempt.run_again_after(left));
+                Ok(Step::Done(Some(live.object.clone())))
             }
-            (Verdict::AwaitDeletion, Some((object, _))) => {
+            Verdict::AwaitDeletion => {
                 // It may have gone before the subscription began.
                 set.subscribe(key);
-                live = set.store.get(key);
-                if live.as_ref().is_some_and(|live| live.uid == object.uid) {
-                    return Err(set.wait_for(key, "to go before it is made again"));
+                match set.store.get(key).filter(|cached| cached.uid == live.object.uid) {
+                    Some(_) => Err(set.wait_for(key, "to go before it is made again")),
+                    None => Ok(Step::Reread),
                 }
-                continue;
             }
-            // The verdict holds for this version alone.
-            (_, Some((object, value))) => {
-                json!({"resourceVersion": value["metadata"]["resourceVersion"], "uid": object.uid})
+            Verdict::Link if !self.is_linked => {
+                self.is_linked = set.link(live, self.made_by != MadeBy::Create).await?.is_some();
+                Ok(Step::Fetch)
             }
-            (_, None) => {
-                if attempt.run.is_repeat {
-                    set.check_parent_is_alive().await?;
+            Verdict::Link if self.made_by == MadeBy::Create || set.options.once => {
+                self.finish(live.object.clone(), &live.value)
+            }
+            Verdict::TakeOver if matches!(self.fields, MakersFields::Untouched) => {
+                match takeover::take_fields(set, live).await {
+                    Ok(Some(before)) => self.fields = MakersFields::Taken(before),
+                    Ok(None) => return self.update(live).await,
+                    Err(error) => self.unless_outdated(&error)?,
                 }
-                // No object has this version, so the apply can create one, but never lands on someone else's.
-                json!({"resourceVersion": "1"})
+                Ok(Step::Fetch)
             }
-        };
-        let mut guarded = body.clone();
-        json::fill(&mut guarded["metadata"], &preconditions);
-        live = match (set.objects().apply(key, &guarded).await, live) {
-            (Ok(written), before) => {
-                attempt.writer.note_target(Target::Child(describe_write(set, before.as_deref(), &written.object)));
-                return Ok(set.cache_own_write(written.object));
+            Verdict::Link | Verdict::TakeOver | Verdict::Apply => self.update(live).await,
+        }
+    }
+
+    fn unless_outdated(&self, error: &ApiError) -> Result<()> {
+        if error.is(409) || error.is(404) { Ok(()) } else { Err(self.set.failure(self.key, error)) }
+    }
+
+    async fn create(&mut self) -> Result<Step> {
+        let (set, key) = (self.set, self.key);
+        if set.attempt.run.is_repeat {
+            set.check_parent_is_alive().await?;
+        }
+        let mut body = self.body.onto(None, &set.parent());
+        // No object has this version, so the apply can create one, but never lands on someone else's.
+        body["metadata"]["resourceVersion"] = "1".into();
+        match set.objects().apply(key, &body).await {
+            Ok(written) => self.take_reply(None, written.object),
+            Err(error) if error.is(409) => Ok(Step::Fetch),
+            Err(error) if error.has_cause("NamespaceTerminating") && self.made_by == MadeBy::Child => {
+                tracing::debug!("{} is left out, as its namespace is being deleted", set.describe(key));
+                set.attempt.run_again_after(RECHECK);
+                Ok(Step::Done(None))
             }
-            (Err(error), _) if error.is(409) => set.fetch(key).await?,
-            (Err(error), Some(object)) if error.is(422) => repair::repair(set, &object, body, &error).await?,
-            (Err(error), _) => return Err(set.failure(key, &error)),
+            Err(error) => Err(set.failure(key, &error)),
+        }
+    }
+
+    async fn update(&mut self, live: &Live) -> Result<Step> {
+        let (set, key) = (self.set, self.key);
+        let mut body = self.body.onto(Some(&live.value), &set.parent());
+        // The verdict holds for this version alone.
+        let guards = json!({"resourceVersion": live.value["metadata"]["resourceVersion"], "uid": live.object.uid});
+        json::fill(&mut body["metadata"], &guards);
+        match set.objects().apply(key, &body).await {
+            Ok(written) => self.take_reply(Some(&live.value), written.object),
+            Err(error) if error.is(409) => Ok(Step::Fetch),
+            Err(error) if error.is(422) => self.recover(&live.object, &error).await,
+            Err(error) => Err(set.failure(key, &error)),
+        }
+    }
+
+    /// After the server has refused to update `child`.
+    async fn recover(&mut self, child: &Object, refusal: &ApiError) -> Result<Step> {
+        let (set, key) = (self.set, self.key);
+        // A wrong UID is a 422 too.
+        let live = set.fetch(key).await?.filter(|live| live.object.uid == child.uid);
+        let Some(live) = live.filter(|live| set.parent().ownership(key, &live.value) != Ownership::Foreign) else {
+            return Ok(Step::Fetch);
         };
+        if self.is_repaired {
+            return Err(set.failure(key, refusal));
+        }
+        let repair = repair::remove_conflicts(set, &live, &self.body).await;
+        match (repair.or_else(|error| self.unless_outdated(&error).map(|()| Repair::Outdated))?, &self.fields) {
+            (Repair::Outdated, _) => {}
+            (Repair::Done, _) => self.is_repaired = true,
+            (Repair::Impossible, MakersFields::Taken(before)) => {
+                match takeover::give_back(set, &live, before.clone(), refusal).await {
+                    Ok(()) => self.fields = MakersFields::Left,
+                    Err(error) => self.unless_outdated(&error)?,
+                }
+            }
+            (Repair::Impossible, _) => {
+                repair::recreate(set, &live, &self.body, set.failure(key, refusal)).await?;
+                return Ok(Step::Reread);
+            }
+        }
+        Ok(Step::Fetch)
     }
-    Err(set.failure(key, &ApiError::Contended))
-}
 
-/// The child, with the first field that the write changed.
-fn describe_write(set: &ChildSet, before: Option<&Object>, after: &Object) -> String {
-    let values = before.and_then(|before| before.value().ok().zip(after.value().ok()));
-    let changes = values.map(|(old, new)| json::differences(&old, &new)).unwrap_or_default();
-    let field = changes.iter().find(|change| Bookkeeping::at(&change.path, |_| false).is_none());
-    field.map(|field| format!("{} of ", field.path.join("."))).unwrap_or_default() + &set.describe(&after.key)
-}
+    fn take_reply(&self, before: Option<&Value>, child: Arc<Object>) -> Result<Step> {
+        let (set, value) = (self.set, child.value()?);
+        let changes = before.map(|before| json::differences(before, &value)).unwrap_or_default();
+        let field = changes.iter().find(|change| Bookkeeping::at(&change.path, |_| false).is_none());
+        let field = field.map(|field| format!("{} of ", field.path.join("."))).unwrap_or_default();
+        set.attempt.writer.note_target(Target::Child(field + &set.describe(self.key)));
+        let child = set.cache_own_write(child);
+        if self.made_by != MadeBy::Create && !set.options.once {
+            self.note_alterations(&child, &value);
+        }
+        self.finish(child, &value)
+    }
 
-/// Puts our finalizer on the parent, before a child exists that only we can remove.
-async fn add_parent_finalizer(attempt: &Attempt, kind: &KindRef) -> Result<()> {
-    if !attempt.writer.track_children(kind) {
-        attempt.shared.new_children.iter().for_each(|flag| flag.raise());
-        attempt.flush().await?;
+    /// Accepts what our own apply has led to, as another would only do the same. A webhook may stop, so that is tried
+    /// from time to time.
+    fn note_alterations(&self, child: &Object, value: &Value) {
+        let (set, now) = (self.set, time::now());
+        let Some(found) = alterations::find(&self.body.applied, value) else {
+            return set.store.set_alteration(child, None);
+        };
+        let backoff = &set.attempt.context().cluster.settings.backoff;
+        let last = set.store.alteration(child).and_then(|known| known.recheck);
+        let delay = last.map_or(RECHECK, |(delay, _)| delay.saturating_mul(2).min(backoff.longest).max(RECHECK));
+        let recheck = found.rewritten.as_ref().map(|_| (delay, time::later(now, backoff.scaled(delay))));
+        set.store.set_alteration(child, Some(Alteration { digest: found.digest, recheck }));
+        let Some(field) = found.rewritten else { return };
+        set.attempt.run_again_after(delay);
+        if set.attempt.context().warnings.is_first(WarnOnce::Altered, &format!("{} {field}", set.kind().name())) {
+            let message = format!(
+                "{} was stored with another {field} than was returned, probably by a mutating webhook. It is applied \
+                 again from time to time",
+                set.describe(self.key)
+            );
+            set.attempt.warn("ChildAltered", &field, &message);
+        }
     }
-    // A parent that was deleted meanwhile takes no new finalizer, so it could go and leave the child behind.
-    let view = attempt.writer.view();
-    if view.is_terminating() && !view.is_held() && !attempt.view.is_terminating() {
-        return Err(Error::wait(Duration::from_secs(1), "the parent is being deleted"));
+
+    /// As a delay for `run_again_after`, which scales it.
+    fn until_recheck(&self, known: &Alteration) -> Option<Duration> {
+        let backoff = &self.set.attempt.context().cluster.settings.backoff;
+        known.recheck.map(|(_, at)| backoff.unscaled(time::between(time::now(), at)))
     }
-    Ok(())
+
+    /// `child` is as our last write has left it.
+    fn finish(&self, child: Arc<Object>, value: &Value) -> Result<Step> {
+        let set = self.set;
+        if set.parent().ownership(self.key, value) != Ownership::Ours {
+            let message = format!(
+                "{} was stored without the operator's labels or owner reference, so changes of it go unseen. Have the \
+                 mutating webhook that drops them leave them alone",
+                set.describe(self.key)
+            );
+            // The retries stand in for the watch.
+            if self.made_by == MadeBy::Child {
+                return Err(Error::retry(message));
+            }
+            set.attempt.warn("ChildAltered", "metadata", &message);
+        }
+        Ok(Step::Done(Some(child)))
+    }
 }

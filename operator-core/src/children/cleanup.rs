@@ -12,6 +12,7 @@ use crate::{
     },
     state::document::Document,
 };
+use serde_json::Value;
 use std::sync::Arc;
 
 const MAX_TRIES: usize = 10;
@@ -36,7 +37,7 @@ pub(crate) async fn release_all(
     let unwatched = |kind: &KindRef| Store::new(kind.clone(), Default::default(), &context.cluster.scope.literal());
     for store in &context.child_stores.iter().cloned().chain(other_kinds.iter().map(unwatched)).collect::<Vec<_>>() {
         // From the server, as the cache may lack a child whose creation was never confirmed.
-        let (objects, mut children) = (context.cluster.objects(&store.kind), Vec::new());
+        let (objects, mut children) = (context.cluster.objects(store.resolved_kind()), Vec::new());
         for namespace in store.namespaces.iter().map(Option::as_deref) {
             match objects.list(namespace, &selector, |child| children.push(child)).await {
                 Ok(_) => {}
@@ -51,7 +52,7 @@ pub(crate) async fn release_all(
             }
         }
         for child in children {
-            let delete = goes_with_parent(&parent, &child.key, &child.value()?, cascade);
+            let delete = goes_with_parent(&parent, &child.key, &child.value()?, cascade).then_some(Cascade::Delete);
             release(&context.cluster, &parent, store, &child, delete, |_| {}).await?;
         }
     }
@@ -71,14 +72,15 @@ pub(super) async fn release(
     parent: &Parent<'_>,
     store: &Arc<Store>,
     child: &Arc<Object>,
-    delete: bool,
+    delete: Option<Cascade>,
     changed: impl Fn(Option<u64>),
 ) -> Result<(), ApiError> {
-    let (objects, stores) = (cluster.objects(&store.kind), &cluster.stores);
-    if delete {
+    let (objects, stores) = (cluster.objects(store.resolved_kind()), &cluster.stores);
+    if delete.is_some() {
         stores.beside(store).for_each(|store| store.will_delete(child));
     }
-    let ownership = parent.ownership(&child.key, &child.value()?);
+    let standing = |value: &Value| (parent.ownership(&child.key, value), parent.keeps(value));
+    let before = standing(&child.value()?);
     let (mut newest, mut tries) = (Some(child.clone()), 0..MAX_TRIES);
     while let Some(version) = newest.filter(|newest| newest.uid == child.uid) {
         tries.next().ok_or(ApiError::Contended)?;
@@ -88,8 +90,10 @@ pub(super) async fn release(
             Some(patch) => {
                 objects.merge(&child.key, Endpoint::Main, patch, false).await.map(|written| Some(written.object))
             }
-            None if delete && parent.ownership(&child.key, &value) == ownership => objects.delete(&version).await,
-            None => return Ok(()),
+            None => match delete.filter(|_| standing(&value) == before) {
+                Some(cascade) => objects.delete(&version, cascade).await,
+                None => return Ok(()),
+            },
         };
         newest = match reply {
             Ok(Some(written)) => {
@@ -108,7 +112,7 @@ pub(super) async fn release(
             Err(error) => return Err(error),
         };
     }
-    if delete {
+    if delete.is_some() {
         stores.beside(store).for_each(|store| store.deleted(child));
         changed(None);
     }

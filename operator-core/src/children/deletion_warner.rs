@@ -7,7 +7,7 @@ use crate::{
         subscribers::Topic,
     },
     context::kind::KindContext,
-    object::{cached::Object, json, kind::KindRef, names::Names},
+    object::{cached::Object, json, kind::KindRef, names::Names, readiness},
 };
 use serde_json::Value;
 use std::sync::Arc;
@@ -31,6 +31,8 @@ impl ChildDeletionWarner {
     async fn check(&self, child: &Object) -> Option<()> {
         let (context, value) = (&self.context, child.value().ok()?);
         let origin = Origin::of(&value, &context.config.names).filter(|origin| origin.made_by == MadeBy::Create)?;
+        // A Job with a time to live is meant to go.
+        (!readiness::has_finished(&self.kind, &value)).then_some(())?;
         let parent = live_parent(&context.store, &value, &context.config.names)?;
         // The parent's own deletion may not have reached its cache, and the child may only have lost its label.
         let on_server = context.cluster.objects(&context.store.kind).get(&parent.key).await.ok()?;

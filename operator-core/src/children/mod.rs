@@ -1,12 +1,19 @@
 //! The objects that handlers make for their object.
 
+mod alterations;
 pub(crate) mod apply;
+mod body;
 pub(crate) mod cleanup;
+mod conflicts;
+pub(crate) mod converge;
 pub(crate) mod decide;
 pub(crate) mod deletion_warner;
 pub(crate) mod drift;
+mod leave;
+mod managed_fields;
 pub(crate) mod ownership;
-pub(crate) mod prune;
+mod prune;
 mod repair;
 pub(crate) mod set;
+mod takeover;
 pub(crate) mod unlabelled;

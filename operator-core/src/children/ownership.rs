@@ -1,18 +1,17 @@
 //! What makes an object a parent's child: our labels, annotation and owner reference, and how they are read back.
 
+use super::managed_fields;
 use crate::{
     config::{handler::HandlerConfig, kind::KindConfig},
     object::{
-        bookkeeping::users_entries,
         cached::Key,
-        digest::{digest, fingerprint},
+        digest::fingerprint,
         json,
         kind::KindRef,
         metadata::parent_label,
-        names::{Names, is_dns_label, is_sdk_key},
+        names::{Names, is_dns_label, is_parent_key, is_path_segment},
     },
 };
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 pub(crate) struct Parent<'a> {
@@ -65,6 +64,11 @@ impl<'a> Origin<'a> {
         Some(Self { made_by, handler })
     }
 
+    /// The annotation for the child at `key`.
+    pub(super) fn text(self, digest: &str, key: &Key) -> String {
+        [self.made_by.word(), self.handler, digest, &location_hash(key)].join(" ")
+    }
+
     pub(crate) fn is_by(self, handler: &HandlerConfig) -> bool {
         handler.ids().any(|id| id == self.handler)
     }
@@ -75,14 +79,14 @@ fn location_hash(key: &Key) -> String {
 }
 
 /// Someone copied our child with its labels and annotations, under another name or in another namespace.
-fn is_copy(key: &Key, child: &Value, names: &Names) -> bool {
+pub(super) fn is_copy(key: &Key, child: &Value, names: &Names) -> bool {
     let origin = json::text(&child["metadata"]["annotations"][&names.origin]);
     origin.split(' ').nth(3).is_some_and(|place| place != location_hash(key))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ownership {
-    /// It has this parent's labels, and its owner reference where one can reach.
+    /// It has this parent's labels, and its owner reference unless it is kept or out of reach.
     Ours,
     /// It is ours, but a label or the owner reference is missing, or names an earlier parent of this name.
     Unlinked,
@@ -96,7 +100,7 @@ impl<'a> Parent<'a> {
         Self { kind: &config.kind, names: &config.names, object }
     }
 
-    fn meta(&self, field: &str) -> &str {
+    pub(super) fn meta(&self, field: &str) -> &str {
         json::text(&self.object["metadata"][field])
     }
 
@@ -113,7 +117,7 @@ impl<'a> Parent<'a> {
         self.namespace().is_none() || self.namespace() == child.namespace()
     }
 
-    fn reference(&self) -> Value {
+    pub(super) fn reference(&self) -> Value {
         json!({
             "apiVersion": self.kind.resource.api_version, "kind": self.kind.name(),
             "name": self.meta("name"), "uid": self.meta("uid"), "controller": true, "blockOwnerDeletion": true,
@@ -124,45 +128,84 @@ impl<'a> Parent<'a> {
         self.kind.is_named_by(reference) && reference["name"] == self.meta("name")
     }
 
+    pub(super) fn is_owner_of(&self, child: &Value) -> bool {
+        json::items(&child["metadata"]["ownerReferences"]).iter().any(|reference| reference["uid"] == self.meta("uid"))
+    }
+
+    fn is_controller_of(&self, child: &Value) -> bool {
+        let is_ours = |reference: &Value| reference["uid"] == self.meta("uid") && reference["controller"] == true;
+        json::items(&child["metadata"]["ownerReferences"]).iter().any(is_ours)
+    }
+
+    /// An object with none of our marks needs its `managedFields` here, which the caches do not keep.
     pub(crate) fn ownership(&self, key: &Key, child: &Value) -> Ownership {
-        let (labels, references) = (&child["metadata"]["labels"], json::items(&child["metadata"]["ownerReferences"]));
-        let is_referenced = references.iter().any(|reference| reference["uid"] == self.meta("uid"));
-        let is_labelled = labels[&self.names.parent] == self.label();
+        let (metadata, names, uid) = (&child["metadata"], self.names, self.meta("uid"));
+        let (labels, references) = (&metadata["labels"], json::items(&metadata["ownerReferences"]));
+        let is_referenced = self.is_owner_of(child);
+        let is_labelled = labels[&names.parent] == self.label();
         let is_other_controller = |reference: &Value| {
             reference["controller"] == true
-                && reference["uid"] != self.meta("uid")
+                && reference["uid"] != uid
                 && !(is_labelled && self.has_parent_name(reference))
         };
+        // Other controllers, too, give what they make for an object an owner reference to it.
+        let is_our_work = || {
+            let marks = [&labels[&names.parent], &labels[&names.parent_uid], &metadata["annotations"][&names.origin]];
+            marks.into_iter().any(Value::is_string)
+                || managed_fields::has_set_owner(child, &names.operator, uid)
+                || self.object["metadata"]["annotations"][&names.taken_over] == uid && self.may_be_kopfs(child)
+        };
         if references.iter().any(is_other_controller)
-            || !is_labelled && !is_referenced && labels[&self.names.parent].is_string()
+            || !is_labelled && labels[&names.parent].is_string() && !self.is_controller_of(child)
         {
             Ownership::Foreign
-        } else if is_copy(key, child, self.names) {
+        } else if is_copy(key, child, names) {
             Ownership::Unowned
         } else if is_labelled
-            && labels[&self.names.parent_uid] == self.meta("uid")
-            && (is_referenced || !self.can_own(key))
+            && labels[&names.parent_uid] == uid
+            && (is_referenced || !self.can_own(key) || self.keeps(child))
         {
             Ownership::Ours
-        } else if is_labelled || is_referenced {
+        } else if is_labelled || is_referenced && is_our_work() {
             Ownership::Unlinked
         } else {
             Ownership::Unowned
         }
     }
 
-    /// The merge patch that gives an existing object our labels and owner reference.
-    pub(crate) fn link(&self, key: &Key, child: &Value) -> Value {
+    /// Whether `child` looks as `kopf.adopt` leaves one.
+    pub(super) fn may_be_kopfs(&self, child: &Value) -> bool {
+        self.is_controller_of(child) && !json::members(&child["metadata"]["labels"]).any(|(key, _)| is_parent_key(key))
+    }
+
+    /// Whether we applied `child` in this parent's lifetime, and it has lost all our marks since, as by `kubectl replace`.
+    pub(super) fn has_lost_marks(&self, child: &Value) -> bool {
+        let created = child["metadata"]["creationTimestamp"].as_str();
+        child["metadata"]["annotations"][&self.names.origin].is_null()
+            && managed_fields::applied(child, &self.names.operator).is_some()
+            && created.is_some_and(|created| created >= self.meta("creationTimestamp"))
+    }
+
+    /// Whether `child` is marked to outlive its parent.
+    pub(crate) fn keeps(&self, child: &Value) -> bool {
+        child["metadata"]["annotations"][&self.names.keep].is_string()
+    }
+
+    /// The merge patch that gives an existing object our labels, and our owner reference unless we `keep` it.
+    pub(crate) fn link(&self, key: &Key, child: &Value, keep: bool) -> Value {
         let others =
             json::items(&child["metadata"]["ownerReferences"]).iter().filter(|other| !self.has_parent_name(other));
-        let references: Vec<_> = others.cloned().chain(self.can_own(key).then(|| self.reference())).collect();
+        let own = (self.can_own(key) && !keep).then(|| self.reference());
         let mut patch = json!({"metadata": {
             "resourceVersion": child["metadata"]["resourceVersion"],
             "labels": {&self.names.parent: self.label(), &self.names.parent_uid: self.meta("uid")},
-            "ownerReferences": references,
+            "ownerReferences": Vec::from_iter(others.cloned().chain(own)),
         }});
+        if keep != self.keeps(child) {
+            patch["metadata"]["annotations"][&self.names.keep] = keep.then_some("true").into();
+        }
         if is_copy(key, child, self.names) {
-            patch["metadata"]["annotations"] = json!({&self.names.origin: null});
+            patch["metadata"]["annotations"][&self.names.origin] = Value::Null;
         }
         patch
     }
@@ -192,69 +235,16 @@ impl<'a> Parent<'a> {
         if kind.namespaced && namespace.is_none_or(|namespace| !is_dns_label(namespace)) {
             return Err(NameError::NoNamespace { kind: kind.name().into(), name: name.into() });
         }
-        // Names often come from a spec, and go into a URL.
-        if matches!(name, "" | "." | "..") || name.contains(['/', '%', '?', '#']) {
+        if !is_path_segment(name) {
             return Err(NameError::Invalid { kind: kind.name().into(), name: name.into() });
         }
         Ok(Key::new(namespace, name))
-    }
-
-    /// The body to apply for `wanted`: without the server's fields and the parent's bookkeeping, and with ours.
-    pub(crate) fn body(&self, kind: &KindRef, key: &Key, wanted: Value, origin: Origin<'_>, protect: bool) -> Value {
-        let mut body = json::without_nulls(wanted);
-        drop_sdk_keys(&mut body);
-        json::set(&mut body, &["status"], None);
-        if kind.is_secret() {
-            // The server would record us as the owner of `stringData`, and edits of `data` would go unnoticed.
-            for (name, text) in json::members(&body["stringData"].clone()) {
-                json::set(&mut body, &["data", name], Some(BASE64_STANDARD.encode(json::text(text)).into()));
-            }
-            json::set(&mut body, &["stringData"], None);
-        }
-        let given = &body["metadata"];
-        let own = |field: &str| -> Vec<Value> {
-            let inherited = json::items(&self.object["metadata"][field]);
-            let is_own = |item: &&Value| !inherited.contains(item) && item["uid"] != self.meta("uid");
-            json::items(&given[field]).iter().filter(is_own).cloned().collect()
-        };
-        let (mut references, mut finalizers) = (own("ownerReferences"), own("finalizers"));
-        references.extend(self.can_own(key).then(|| self.reference()));
-        finalizers.extend(protect.then(|| self.names.protection.clone().into()));
-        let mut metadata = json::without_nulls(json!({
-            "name": key.name(),
-            "namespace": key.namespace(),
-            "labels": users_entries(&given["labels"]),
-            "annotations": users_entries(&given["annotations"]),
-            "ownerReferences": (!references.is_empty()).then_some(references),
-            "finalizers": (!finalizers.is_empty()).then_some(finalizers),
-        }));
-        metadata["labels"][&self.names.parent] = self.label().into();
-        metadata["labels"][&self.names.parent_uid] = self.meta("uid").into();
-        json::set(&mut body, &["metadata"], Some(metadata));
-        body["apiVersion"] = kind.resource.api_version.clone().into();
-        body["kind"] = kind.name().into();
-        let origin =
-            [origin.made_by.word(), origin.handler, &digest(self.meta("uid"), &body), &location_hash(key)].join(" ");
-        body["metadata"]["annotations"][&self.names.origin] = origin.into();
-        body
-    }
-}
-
-/// At any depth: our state in a pod template would roll the pods at each of our writes.
-fn drop_sdk_keys(value: &mut Value) {
-    match value {
-        Value::Object(map) => map.retain(|key, member| {
-            drop_sdk_keys(member);
-            !is_sdk_key(key)
-        }),
-        Value::Array(items) => items.iter_mut().for_each(drop_sdk_keys),
-        _ => {}
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::body::Body, *};
     use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
 
     #[test]
@@ -266,7 +256,7 @@ mod tests {
         let key = Key::new(Some("ns"), "c");
         let copied = json!({"metadata": old["metadata"], "spec": {"template": {"metadata": old["metadata"]}}});
         let origin = Origin { made_by: MadeBy::Child, handler: "h" };
-        let child = parent(&old).body(&KindRef::of::<Deployment>(), &key, copied, origin, false);
+        let child = Body::plain(&parent(&old), &KindRef::of::<Deployment>(), &key, copied, origin).applied;
 
         assert!(!child.to_string().contains(&names.state));
         assert_eq!(Origin::of(&child, &names), Some(origin));
@@ -278,12 +268,37 @@ mod tests {
     }
 
     #[test]
+    fn an_owner_reference_alone_counts_only_if_we_or_kopf_wrote_it() {
+        let (kind, names) = (KindRef::of::<ConfigMap>(), Names::new("op").unwrap());
+        let others_label = json!({"other/operator-core.parent": "p"});
+        for (manager, labels, taken_over, expected) in [
+            ("cert-manager", json!({}), None, Ownership::Unowned),
+            ("op", json!({}), None, Ownership::Unlinked),
+            ("OpenAPI-Generator", json!({}), Some("u"), Ownership::Unlinked),
+            ("OpenAPI-Generator", json!({}), Some("original"), Ownership::Unowned),
+            ("other", others_label, Some("u"), Ownership::Unowned),
+        ] {
+            let object = json!({"metadata": {"name": "p", "uid": "u", "annotations": {&names.taken_over: taken_over}}});
+            let fields = json!({"f:metadata": {"f:ownerReferences": {r#"k:{"uid":"u"}"#: {}}}});
+            // We may also handle the object's kind, and so have written to it.
+            let entries =
+                json!([{"manager": manager, "fieldsV1": fields}, {"manager": "op", "fieldsV1": {"f:metadata": {}}}]);
+            let references = json!([{"uid": "u", "controller": true}]);
+            let child =
+                json!({"metadata": {"labels": labels, "ownerReferences": references, "managedFields": entries}});
+            let parent = Parent { kind: &kind, names: &names, object: &object };
+            assert_eq!(parent.ownership(&Key::new(None, "c"), &child), expected, "{manager} {taken_over:?}");
+        }
+    }
+
+    #[test]
     fn linking_replaces_an_earlier_parent_but_not_its_namesake_in_another_group() {
         let (kind, names) = (KindRef::of::<Deployment>(), Names::new("op").unwrap());
         let object = json!({"metadata": {"name": "p", "namespace": "ns", "uid": "new"}});
         let owner = |version, uid| json!({"apiVersion": version, "kind": "Deployment", "name": "p", "uid": uid});
         let child = json!({"metadata": {"ownerReferences": [owner("apps/v1", "old"), owner("other.io/v1", "theirs")]}});
-        let patch = Parent { kind: &kind, names: &names, object: &object }.link(&Key::new(Some("ns"), "c"), &child);
+        let patch =
+            Parent { kind: &kind, names: &names, object: &object }.link(&Key::new(Some("ns"), "c"), &child, false);
         let owners = json::items(&patch["metadata"]["ownerReferences"]).iter().map(|owner| json::text(&owner["uid"]));
         assert_eq!(owners.collect::<Vec<_>>(), ["theirs", "new"]);
     }

@@ -2,27 +2,32 @@
 
 use super::{
     cleanup,
-    decide::{Refusal, Verdict, decide_on_ownership},
-    ownership::{NameError, Ownership, Parent},
+    decide::{Refusal, Verdict, decide_on_ownership, is_returned_by},
+    ownership::{MadeBy, NameError, Origin, Ownership, Parent},
 };
 use crate::{
     cache::{store::Store, subscribers::Topic},
     client::{
         error::ApiError,
+        events::Event,
         objects::{Endpoint, Objects},
     },
-    config::handler::ChildOptions,
+    config::child::ChildOptions,
     context::cluster::Cluster,
     error::{Error, Next, Result},
     invoke::attempt::Attempt,
-    object::cached::{Key, Object},
+    object::{
+        cached::{Key, Object},
+        kind::KindRef,
+        metadata::{Cascade, other_finalizers},
+    },
     state::document::Purpose,
     writer::error::WriteError,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::{sync::Arc, time::Duration};
 
-pub(super) const MAX_TRIES: usize = 8;
+pub(super) const MAX_TRIES: usize = 12;
 
 #[derive(Clone)]
 pub(crate) struct ChildSet {
@@ -33,9 +38,27 @@ pub(crate) struct ChildSet {
     pub(crate) options: ChildOptions,
 }
 
+/// One version of the object that has a child's name.
+pub(crate) struct Live {
+    pub(crate) object: Arc<Object>,
+    pub(crate) value: Value,
+    /// It is from the server, and so has all its `managedFields`.
+    pub(super) is_whole: bool,
+}
+
+impl Live {
+    fn cached(object: Arc<Object>) -> Result<Self> {
+        Ok(Self { value: object.value()?, object, is_whole: false })
+    }
+}
+
 impl ChildSet {
     pub(crate) fn parent(&self) -> Parent<'_> {
         Parent::new(&self.attempt.context().config, &self.attempt.view.object)
+    }
+
+    pub(crate) fn kind(&self) -> &KindRef {
+        self.store.resolved_kind()
     }
 
     fn cluster(&self) -> &Cluster {
@@ -43,18 +66,22 @@ impl ChildSet {
     }
 
     pub(super) fn objects(&self) -> Objects<'_> {
-        self.cluster().objects(&self.store.kind)
+        self.cluster().objects(self.kind())
     }
 
     /// The child's kind and name, for messages.
     pub(crate) fn describe(&self, key: &Key) -> String {
-        format!("{} {key}", self.store.kind.name())
+        format!("{} {key}", self.kind().name())
     }
 
     pub(super) fn failure(&self, key: &Key, error: &ApiError) -> Error {
-        let is_sensitive =
-            self.cluster().is_sensitive(&self.store.kind) || self.attempt.context().config.is_sensitive();
-        Error::retry(error.describe(is_sensitive)).prefixed(self.describe(key))
+        let is_sensitive = self.cluster().is_sensitive(self.kind()) || self.attempt.context().config.is_sensitive();
+        let mut message = error.describe(is_sensitive);
+        if error.is(403) && message.contains("RBAC permissions not currently held") {
+            // The cure goes first, as the server's list is long.
+            message.insert_str(0, "the operator can grant only rights that it has, so name each in the handler's `rbac(…)`, or apply the output of `rbac` again; ");
+        }
+        Error::retry(message).prefixed(self.describe(key))
     }
 
     pub(super) fn refusal(&self, key: &Key, refusal: &Refusal) -> Error {
@@ -65,13 +92,34 @@ impl ChildSet {
         Error::new(Next::Wait(None), format_args!("waiting for {} {what}", self.describe(key)))
     }
 
+    /// Says in the log and in a Normal Event what has happened to a child.
+    pub(super) fn report(&self, reason: &str, key: &Key, what: &str) {
+        let (context, topic) = (self.attempt.context(), &self.describe(key));
+        let (kind, object, message) = (&context.config.kind, &*self.attempt.object, &format!("{topic} {what}"));
+        tracing::info!("{message}");
+        if !context.config.in_memory {
+            context.cluster.post(&Event { kind, object, warning: false, reason, topic, message });
+        }
+    }
+
     pub(crate) fn key(&self, name: &str) -> Result<Key> {
-        self.watched(self.parent().key(&self.store.kind, self.namespace.as_deref(), name))
+        self.watched(self.parent().key(self.kind(), self.namespace.as_deref(), name))
     }
 
     /// `suffix` completes a `generateName`.
     pub(crate) fn key_for(&self, wanted: &Value, suffix: impl FnOnce(&str) -> Option<String>) -> Result<Key> {
-        self.watched(self.parent().key_for(&self.store.kind, wanted, self.namespace.as_deref(), suffix))
+        // Until its kind is served, it is not known whether the child needs a namespace.
+        if self.kind().is_unresolved() {
+            self.attempt.subscriptions.require(&self.store, None)?;
+        }
+        let (kind, version) = (self.kind().name(), &self.kind().resource.api_version);
+        let differs = |field: &str, expected: &str| wanted[field].as_str().is_some_and(|given| given != expected);
+        if self.store.kind.is_unresolved() && (differs("kind", kind) || differs("apiVersion", version)) {
+            return Err(Error::permanent(format_args!(
+                "it returned an object that is no {kind} of {version}, as `returns` says"
+            )));
+        }
+        self.watched(self.parent().key_for(self.kind(), wanted, self.namespace.as_deref(), suffix))
     }
 
     fn watched(&self, key: Result<Key, NameError>) -> Result<Key> {
@@ -87,15 +135,16 @@ impl ChildSet {
     }
 
     /// Our children among `objects`.
-    pub(crate) fn ours(&self, objects: Vec<Arc<Object>>) -> Result<Vec<(Arc<Object>, Value)>> {
-        let mut ours = Vec::new();
-        for object in objects.into_iter().filter(|object| self.cluster().scope.admits(&object.key)) {
-            let value = object.value()?;
-            if matches!(self.parent().ownership(&object.key, &value), Ownership::Ours | Ownership::Unlinked) {
-                ours.push((object, value));
-            }
-        }
+    pub(crate) fn ours(&self, objects: Vec<Arc<Object>>) -> Result<Vec<Live>> {
+        let admitted = objects.into_iter().filter(|object| self.cluster().scope.admits(&object.key));
+        let mut ours = admitted.map(Live::cached).collect::<Result<Vec<_>>>()?;
+        let ownership = |live: &Live| self.parent().ownership(&live.object.key, &live.value);
+        ours.retain(|live| matches!(ownership(live), Ownership::Ours | Ownership::Unlinked));
         Ok(ours)
+    }
+
+    pub(super) fn cached(&self, key: &Key) -> Result<Option<Live>> {
+        self.store.get(key).map(Live::cached).transpose()
     }
 
     pub(crate) fn subscribe(&self, key: &Key) {
@@ -109,10 +158,30 @@ impl ChildSet {
         object
     }
 
-    pub(super) async fn fetch(&self, key: &Key) -> Result<Option<Arc<Object>>> {
-        let found = self.objects().get(key).await.map_err(|error| self.failure(key, &error))?;
+    pub(super) async fn fetch(&self, key: &Key) -> Result<Option<Live>> {
+        let found = self.objects().get_whole(key).await.map_err(|error| self.failure(key, &error))?;
+        let Some((object, value)) = found else { return Ok(None) };
         // What this brings is someone else's change, so it does wake the handler.
-        Ok(found.inspect(|found| self.cluster().stores.written(&self.store, found)))
+        self.cluster().stores.written(&self.store, &object);
+        Ok(Some(Live { object, value, is_whole: true }))
+    }
+
+    /// Puts our finalizer on the parent, before a child exists at `key` that only we can release.
+    pub(super) async fn add_parent_finalizer(&self, key: &Key) -> Result<()> {
+        let attempt = &self.attempt;
+        if !self.options.protect && (self.options.keep || self.parent().can_own(key)) {
+            return Ok(());
+        }
+        if !attempt.writer.track_children(self.kind()) {
+            attempt.shared.new_children.iter().for_each(|flag| flag.raise());
+            attempt.flush().await?;
+        }
+        // A parent that was deleted meanwhile takes no new finalizer, so it could go and leave the child behind.
+        let view = attempt.writer.view();
+        if view.is_terminating() && !view.is_held() && !attempt.view.is_terminating() {
+            return Err(Error::wait(Duration::from_secs(1), "the parent is being deleted"));
+        }
+        Ok(())
     }
 
     /// Asks the server, as the cache may lag behind a deletion of the parent, which may have orphaned its children.
@@ -123,37 +192,67 @@ impl ChildSet {
         Ok(())
     }
 
-    /// Gives `live` our labels and owner reference. `None` if it has changed meanwhile.
-    pub(super) async fn adopt(&self, key: &Key, live: &Value) -> Result<Option<Arc<Object>>> {
-        self.check_parent_is_alive().await?;
-        match self.objects().merge(key, Endpoint::Main, &self.parent().link(key, live), false).await {
+    /// Gives `live` our marks. It stays kept, unless the options are `binding`. `None` if it has changed meanwhile.
+    pub(super) async fn link(&self, live: &Live, binding: bool) -> Result<Option<Arc<Object>>> {
+        let (parent, key, handler) = (self.parent(), &live.object.key, self.attempt.handler());
+        let keep = self.options.keep || !binding && parent.keeps(&live.value);
+        if !keep {
+            self.check_parent_is_alive().await?;
+        }
+        let mut patch = parent.link(key, &live.value, keep);
+        if self.options.once {
+            let (metadata, names) = (&mut patch["metadata"], parent.names);
+            let mut finalizers = other_finalizers(&live.value, |name| *name == names.protection);
+            finalizers.extend(self.options.protect.then(|| names.protection.clone().into()));
+            metadata["finalizers"] = finalizers.into();
+            if !is_returned_by(handler, &parent, &live.value)
+                || parent.ownership(key, &live.value) == Ownership::Unowned
+            {
+                let origin = Origin { made_by: MadeBy::Child, handler: &handler.id };
+                metadata["annotations"][&names.origin] = origin.text("-", key).into();
+            }
+        }
+        match self.objects().merge(key, Endpoint::Main, &patch, false).await {
             Ok(written) => Ok(Some(self.cache_own_write(written.object))),
             Err(error) if error.is(409) || error.is(404) => Ok(None),
             Err(error) => Err(self.failure(key, &error)),
         }
     }
 
+    /// Replaces the `managedFields` of this very version of a child.
+    pub(super) async fn set_managed_fields(&self, key: &Key, live: &Value, entries: Value) -> Result<(), ApiError> {
+        let patch =
+            json!({"metadata": {"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": entries}});
+        self.cache_own_write(self.objects().merge(key, Endpoint::Main, &patch, false).await?.object);
+        Ok(())
+    }
+
     /// Our child at `key`. If the cache lacks it, this asks the server, as its label may have been removed.
     pub(crate) async fn find(&self, key: &Key) -> Result<Option<Arc<Object>>> {
-        let mut cached = self.store.get(key);
+        let mut cached = self.cached(key)?;
         for _ in 0..MAX_TRIES {
             let live = if cached.is_some() { cached.take() } else { self.fetch(key).await? };
             let Some(live) = live else { return Ok(None) };
-            let value = live.value()?;
-            match decide_on_ownership(&self.parent(), key, &value, self.options) {
+            match decide_on_ownership(&self.parent(), key, &live.value, &self.options) {
+                Verdict::Refuse(Refusal::Unowned) if !live.is_whole && self.parent().is_owner_of(&live.value) => {}
                 // The creation may have failed for this very object, which must not hold up the cleanup as well.
                 Verdict::Refuse(_) if self.attempt.job.purpose == Purpose::Delete => return Ok(None),
                 Verdict::Refuse(refusal) => return Err(self.refusal(key, &refusal)),
-                Verdict::Adopt => cached = self.adopt(key, &value).await?,
-                _ => return Ok(Some(live)),
+                Verdict::Link => match self.link(&live, false).await? {
+                    None => {}
+                    linked => return Ok(linked),
+                },
+                _ => return Ok(Some(live.object)),
             }
         }
         Err(self.failure(key, &ApiError::Contended))
     }
 
-    pub(crate) async fn delete(&self, child: &Arc<Object>) -> Result<()> {
+    /// `cascade` is for the child's own dependents.
+    pub(crate) async fn delete(&self, child: &Arc<Object>, cascade: Cascade) -> Result<()> {
         let forget = |version| self.attempt.subscriptions.changes.forget(&(child.uid.clone(), version));
-        let released = cleanup::release(self.cluster(), &self.parent(), &self.store, child, true, forget).await;
+        let released =
+            cleanup::release(self.cluster(), &self.parent(), &self.store, child, Some(cascade), forget).await;
         released.map_err(|error| self.failure(&child.key, &error))
     }
 }

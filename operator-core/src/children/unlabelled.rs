@@ -1,6 +1,6 @@
 //! Labels the children that a Kopf operator made, so that our watches see them.
 
-use super::ownership::{Ownership, Parent};
+use super::ownership::{Parent, is_copy};
 use crate::{
     client::{error::ApiError, objects::Endpoint},
     context::kind::KindContext,
@@ -27,11 +27,11 @@ impl UnlabelledChildren {
         let by_owner = self.0.get_or_try_init(|| list(context)).await?;
         for (store, key) in by_owner.get(json::text(&parent.object["metadata"]["uid"])).into_iter().flatten() {
             let store = &context.child_stores[*store];
-            let objects = context.cluster.objects(&store.kind);
+            let objects = context.cluster.objects(store.resolved_kind());
             let Some(child) = objects.get(key).await? else { continue };
             let child = child.value()?;
-            if parent.ownership(key, &child) == Ownership::Unlinked {
-                let linked = objects.merge(key, Endpoint::Main, &parent.link(key, &child), false).await?;
+            if parent.may_be_kopfs(&child) && !is_copy(key, &child, parent.names) {
+                let linked = objects.merge(key, Endpoint::Main, &parent.link(key, &child, false), false).await?;
                 context.cluster.stores.written(store, &linked.object);
             }
         }
@@ -42,7 +42,7 @@ impl UnlabelledChildren {
 async fn list(context: &KindContext) -> Result<ByOwner, ApiError> {
     let (mut by_owner, unlabelled) = (ByOwner::new(), format!("!{}", context.config.names.parent));
     for (at, store) in context.child_stores.iter().enumerate() {
-        let kind = KindRef { metadata_only: true, ..store.kind.clone() };
+        let kind = KindRef { metadata_only: true, ..store.resolved_kind().clone() };
         for namespace in &store.namespaces {
             let note = |child: Arc<Object>| {
                 let value = child.value().unwrap_or_default();

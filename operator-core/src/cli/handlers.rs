@@ -4,11 +4,13 @@ use super::output::print;
 #[cfg(feature = "webhooks")]
 use crate::webhook::catalog::Listed;
 use crate::{
-    config::handler::{Filter, HandlerConfig, TriggerConfig},
+    config::{
+        handler::{Filter, HandlerConfig, TriggerConfig},
+        needs::Needs,
+    },
     error::{OperatorError, fatal},
     handler::global::Phase,
     manager::definition::OperatorDefinition,
-    object::kind::KindRef,
 };
 use clap::{Args, ValueEnum};
 use serde::Serialize;
@@ -79,7 +81,6 @@ impl Handlers {
 }
 
 fn row(config: &HandlerConfig) -> Row {
-    let names = |kinds: &[KindRef]| kinds.iter().map(|kind| kind.name().to_owned()).collect();
     let trigger = |trigger: &TriggerConfig| {
         let watched = trigger.on.watched();
         let values = [
@@ -96,8 +97,8 @@ fn row(config: &HandlerConfig) -> Row {
         id: config.id.clone(),
         kind: config.target(),
         triggers: config.triggers.iter().map(trigger).collect(),
-        children: names(&config.needs.children),
-        reads: names(&config.needs.caches),
+        children: config.needs.children.iter().map(|kind| kind.name().to_owned()).collect(),
+        reads: reads(&config.needs),
         source: config.source.to_string(),
     }
 }
@@ -109,9 +110,13 @@ fn webhook_row(webhook: Listed<'_>) -> Row {
         kind: webhook.origin.kind.name().to_owned(),
         triggers: vec![TriggerRow { on: webhook.on, filters: filters(&webhook.filter).collect(), after: Vec::new() }],
         children: Vec::new(),
-        reads: Vec::new(),
+        reads: reads(&webhook.origin.needs),
         source: webhook.origin.source.to_string(),
     }
+}
+
+fn reads(needs: &Needs) -> Vec<String> {
+    needs.reads().map(|kind| kind.name().to_owned()).collect()
 }
 
 fn filters(filter: &Filter) -> impl Iterator<Item = String> {

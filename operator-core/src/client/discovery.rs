@@ -15,6 +15,15 @@ pub(crate) async fn resources(connection: &Connection, api_version: &str) -> Res
     Ok(connection.get::<APIResourceList>(&group_path(api_version)).await?.resources)
 }
 
+/// The name and the scope of a kind that is known by its plural.
+pub(crate) async fn resolve(connection: &Connection, kind: &KindRef) -> Result<KindRef, ApiError> {
+    let listed = resources(connection, &kind.resource.api_version).await?;
+    let found = listed.into_iter().find(|resource| resource.name == kind.resource.plural).ok_or(ApiError::NotServed)?;
+    let mut resolved = kind.clone();
+    (resolved.resource.kind, resolved.namespaced) = (found.kind, found.namespaced);
+    Ok(resolved)
+}
+
 /// Whether `kind` has the status subresource.
 pub(crate) async fn has_status_subresource(connection: &Connection, kind: &KindRef) -> Result<bool, ApiError> {
     let listed = resources(connection, &kind.resource.api_version).await?;

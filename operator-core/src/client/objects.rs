@@ -7,6 +7,7 @@ use super::{
 use crate::object::{
     cached::{Key, Object, Scanned},
     kind::KindRef,
+    metadata::Cascade,
 };
 use http::{HeaderValue, header};
 use kube::core::{
@@ -50,26 +51,49 @@ impl Objects<'_> {
         Ok(Arc::new(Scanned::new(json)?.into_object(self.kind, &self.connection.names)))
     }
 
-    async fn send(&self, mut request: http::Request<Vec<u8>>) -> Result<Written, ApiError> {
+    async fn exchange(&self, mut request: http::Request<Vec<u8>>) -> Result<Reply, ApiError> {
         if self.kind.metadata_only {
             let accept = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
             request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static(accept));
         }
-        let reply = self.connection.send(request).await?;
+        self.connection.send(request).await
+    }
+
+    async fn send(&self, request: http::Request<Vec<u8>>) -> Result<Written, ApiError> {
+        let reply = self.exchange(request).await?;
         Ok(Written { object: self.parse(reply.text()?)?, pruned: pruned_fields(&reply) })
     }
 
     pub(crate) async fn get(&self, key: &Key) -> Result<Option<Arc<Object>>, ApiError> {
-        match self.send(self.request(key.namespace()).get(key.name(), &GetParams::default())?).await {
-            Ok(found) => Ok(Some(found.object)),
+        self.get_reply(key).await?.map(|reply| self.parse(reply.text()?)).transpose()
+    }
+
+    /// The object, and its JSON with all of its `managedFields`.
+    pub(crate) async fn get_whole(&self, key: &Key) -> Result<Option<(Arc<Object>, Value)>, ApiError> {
+        let Some(reply) = self.get_reply(key).await? else { return Ok(None) };
+        let object = self.parse(reply.text()?)?;
+        // The object says best why it cannot be read.
+        let value = serde_json::from_slice(&reply.body).or_else(|_| object.value())?;
+        Ok(Some((object, value)))
+    }
+
+    async fn get_reply(&self, key: &Key) -> Result<Option<Reply>, ApiError> {
+        match self.exchange(self.request(key.namespace()).get(key.name(), &GetParams::default())?).await {
             // Without details it is the kind that is missing, and the object may well come back with it.
             Err(ApiError::Refused(status))
                 if status.code == 404 && status.details.as_ref().is_some_and(|details| !details.name.is_empty()) =>
             {
                 Ok(None)
             }
-            Err(error) => Err(error),
+            reply => reply.map(Some),
         }
+    }
+
+    /// The resourceVersion from which a watch reports what changes from now on. It costs one object's metadata.
+    pub(crate) async fn current_version(&self, namespace: Option<&str>) -> Result<String, ApiError> {
+        let reply =
+            self.connection.send(self.request(namespace).list_metadata(&ListParams::default().limit(1))?).await?;
+        Ok(Scanned::new(reply.text()?)?.resource_version().to_owned())
     }
 
     /// Lists page by page, and returns the resourceVersion of the list.
@@ -165,10 +189,11 @@ impl Objects<'_> {
     }
 
     /// Deletes this very version, and fails with 409 for any other. Returns the object if it lingers.
-    pub(crate) async fn delete(&self, object: &Object) -> Result<Option<Arc<Object>>, ApiError> {
+    pub(crate) async fn delete(&self, object: &Object, cascade: Cascade) -> Result<Option<Arc<Object>>, ApiError> {
         let resource_version = (object.version != 0).then(|| object.version.to_string());
         let only_this = Preconditions { uid: Some(object.uid.to_string()), resource_version };
-        let params = DeleteParams::background().preconditions(only_this);
+        let params = if cascade == Cascade::Orphan { DeleteParams::orphan() } else { DeleteParams::background() };
+        let params = params.preconditions(only_this);
         match self.connection.send(self.request(object.key.namespace()).delete(object.key.name(), &params)?).await {
             Ok(reply) => Ok(self.parse(reply.text()?).ok().filter(|object| object.terminating)),
             Err(error) if error.is(404) => Ok(None),

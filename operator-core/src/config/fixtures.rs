@@ -51,6 +51,7 @@ pub(crate) fn handler(id: &str, on: On) -> HandlerConfig {
         decoder: Decoder::of::<DynamicObject>(),
         blocking: false,
         returns_children: matches!(on, On::Child(_)),
+        child_kind: None,
         triggers: vec![TriggerConfig {
             on,
             filter: Filter::default(),

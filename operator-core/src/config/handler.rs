@@ -1,6 +1,7 @@
 //! The description of a handler: all that the plan may know about it.
 
 use super::{
+    child::ChildOptions,
     needs::Needs,
     policy::{PerObject, Policy},
     resources::Resources,
@@ -82,6 +83,8 @@ pub(crate) struct HandlerConfig {
     /// The schema of `status.<id>`, if the result goes there.
     pub(crate) result_schema: Option<fn() -> schemars::Schema>,
     pub(crate) returns_children: bool,
+    /// The kind of those children, which is among its `needs` too.
+    pub(crate) child_kind: Option<KindRef>,
 }
 
 #[derive(Clone)]
@@ -101,7 +104,7 @@ pub(crate) enum On {
     Delete { optional: bool, unmatched: bool },
     Resume { deleted: bool },
     Reconcile,
-    Child(ChildOptions),
+    Child(Box<ChildOptions>),
     Event,
     Timer(Background),
     Daemon(Background),
@@ -114,15 +117,6 @@ pub(crate) struct Background {
     /// How long it gets after `Stop` fires.
     pub(crate) grace: Option<Duration>,
     pub(crate) finalizer: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct ChildOptions {
-    pub(crate) adopt: bool,
-    pub(crate) protect: bool,
-    pub(crate) recreate: bool,
-    /// Allows pruning and recreating the kinds that hold data.
-    pub(crate) delete_data: bool,
 }
 
 type Read = dyn Fn(&dyn Any) -> Result<Option<Value>> + Send + Sync;
@@ -171,9 +165,19 @@ impl HandlerConfig {
         self.triggers.iter().filter_map(|trigger| trigger.on.watched())
     }
 
+    pub(crate) fn child_options(&self) -> impl Iterator<Item = &ChildOptions> {
+        self.triggers
+            .iter()
+            .filter_map(|trigger| if let On::Child(options) = &trigger.on { Some(&**options) } else { None })
+    }
+
     /// Whether it can make children as a timer, daemon or event handler, none of which writes the document.
     pub(crate) fn makes_unrecorded_children(&self) -> bool {
         !self.needs.children.is_empty() && self.has(|on| on.is_background() || on.is_event())
+    }
+
+    pub(crate) fn keeps_state_on(&self, kind: &KindRef) -> bool {
+        self.kind.as_ref().is_some_and(|own| own.id() == kind.id()) && self.has(|on| !on.is_event())
     }
 
     /// What it handles, for people to read.
@@ -244,15 +248,7 @@ impl fmt::Display for On {
             }
             Self::Resume { deleted } => ("on_resume", flags(&[(*deleted, "deleted")])),
             Self::Reconcile => ("on_reconcile", String::new()),
-            Self::Child(child) => (
-                "child",
-                flags(&[
-                    (child.adopt, "adopt"),
-                    (child.protect, "protect"),
-                    (child.recreate, "recreate"),
-                    (child.delete_data, "delete_data"),
-                ]),
-            ),
+            Self::Child(options) => ("child", options.to_string()),
             Self::Event => ("on_event", String::new()),
             Self::Timer(timer) => ("timer", timer.timing.to_string()),
             Self::Daemon(daemon) => ("daemon", daemon.timing.to_string()),

@@ -1,5 +1,6 @@
 //! What the user described: handlers, triggers, retry policies, schedules and scope.
 
+pub(crate) mod child;
 #[cfg(test)]
 pub(crate) mod fixtures;
 pub(crate) mod handler;

@@ -9,6 +9,7 @@ use std::any::{TypeId, type_name};
 #[derive(Clone, Debug, Default)]
 pub struct Needs {
     pub(crate) caches: Vec<KindRef>,
+    pub(crate) lookups: Vec<KindRef>,
     pub(crate) children: Vec<KindRef>,
     pub(crate) states: Vec<(TypeId, &'static str)>,
     pub(crate) indexes: Vec<(TypeId, &'static str)>,
@@ -37,8 +38,14 @@ impl Needs {
         self.states.push((TypeId::of::<T>(), type_name::<T>()));
     }
 
+    /// The kinds that it reads.
+    pub(crate) fn reads(&self) -> impl Iterator<Item = &KindRef> {
+        self.caches.iter().chain(&self.lookups)
+    }
+
     pub(crate) fn add(&mut self, other: Self) {
         self.caches.extend(other.caches);
+        self.lookups.extend(other.lookups);
         self.children.extend(other.children);
         self.states.extend(other.states);
         self.indexes.extend(other.indexes);

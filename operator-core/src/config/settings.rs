@@ -68,6 +68,11 @@ impl Backoff {
         multiply(doubled.min(self.longest), self.scale * (1.0 - chance / 5.0))
     }
 
+    /// The delay that [`scaled`](Self::scaled) turns into this one.
+    pub(crate) fn unscaled(&self, delay: Duration) -> Duration {
+        multiply(delay, self.scale.recip())
+    }
+
     pub(crate) fn scaled(&self, delay: Duration) -> Duration {
         multiply(delay, self.scale)
     }

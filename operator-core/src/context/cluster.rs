@@ -1,6 +1,6 @@
 //! The operator's access to the cluster, and what else all of its handlers share.
 
-use super::{report::Observer, stores::Stores};
+use super::{report::Observer, stores::Stores, warnings::Warnings};
 use crate::{
     cache::store::Store,
     client::{
@@ -9,8 +9,15 @@ use crate::{
         objects::Objects,
     },
     config::{scope::Scope, settings::Settings, values::Values},
-    object::{cached::Key, kind::KindRef},
+    error::{Error, Next, Result},
+    object::{
+        bookkeeping::OwnedStatus,
+        cached::Key,
+        kind::KindRef,
+        readiness::{self, Unready},
+    },
 };
+use serde_json::Value;
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 
 pub(crate) struct Cluster {
@@ -24,7 +31,11 @@ pub(crate) struct Cluster {
     pub(crate) scope: Scope,
     /// The ids of the kinds that `.sensitive::<K>()` names.
     pub(crate) sensitive: Vec<String>,
+    /// The `#[crd]` kinds.
+    pub(crate) owned: Vec<(KindRef, OwnedStatus)>,
     pub(crate) observers: Vec<Arc<dyn Observer>>,
+    /// For those that belong to no handled kind.
+    pub(crate) warnings: Warnings,
 }
 
 impl Cluster {
@@ -57,6 +68,26 @@ impl Cluster {
 
     pub(crate) fn is_sensitive(&self, kind: &KindRef) -> bool {
         kind.is_secret() || self.sensitive.contains(&kind.id())
+    }
+
+    pub(crate) fn owned(&self, kind: &KindRef) -> Option<&OwnedStatus> {
+        OwnedStatus::find(&self.owned, kind)
+    }
+
+    /// A wait while the object is not ready, and a permanent error if it has failed.
+    pub(crate) fn check_ready(&self, kind: &KindRef, key: &Key, object: &Value) -> Result<()> {
+        // Its CRD may lack the default that says so.
+        let is_unseen =
+            self.owned(kind).is_some_and(|owned| owned.is_handled) && object["status"]["observedGeneration"].is_null();
+        let verdict = if is_unseen { Err(Unready::unobserved()) } else { readiness::check(kind, object) };
+        let (name, reason) =
+            (kind.name(), |text: String| if self.is_sensitive(kind) { String::new() } else { format!(": {text}") });
+        verdict.map_err(|unready| match unready {
+            Unready::InProgress(why) => {
+                Error::new(Next::Wait(None), format_args!("waiting for {name} {key} to be ready{}", reason(why)))
+            }
+            Unready::Failed(why) => Error::permanent(format_args!("{name} {key} has failed{}", reason(why))),
+        })
     }
 
     pub(crate) fn post(&self, event: &Event<'_>) {

@@ -19,7 +19,8 @@ use crate::{
     },
     plan::job::{Job, Outcome},
 };
-use std::{sync::Arc, time::Duration};
+use parking_lot::Mutex;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use tracing::Span;
 
 pub(crate) struct KindContext {
@@ -30,6 +31,8 @@ pub(crate) struct KindContext {
     pub(crate) child_stores: Vec<Arc<Store>>,
     pub(crate) shutdown: Shutdown,
     pub(crate) warnings: Warnings,
+    /// The ids of the handlers that have set `Ready` on any object.
+    pub(crate) ready_setters: Mutex<BTreeSet<String>>,
 }
 
 impl KindContext {
@@ -46,13 +49,22 @@ impl KindContext {
                 child_stores.push(store.clone());
             }
         }
-        Arc::new(Self { config, cluster, store, child_stores, shutdown, warnings: Warnings::default() })
+        let (warnings, ready_setters) = Default::default();
+        Arc::new(Self { config, cluster, store, child_stores, shutdown, warnings, ready_setters })
     }
 
     /// A wait, if a store that the handler needs for this object does not work.
     pub(crate) fn check_stores(&self, handler: usize, key: &Key, subscriptions: &Subscriptions) -> Result<()> {
-        let mut needed = self.cluster.stores.needed_by(&self.config.handlers[handler].needs, key.namespace());
-        needed.try_for_each(|(store, namespace)| subscriptions.require(store, namespace))
+        let handler = &self.config.handlers[handler];
+        // A `#[child]` waits for its kind only once it returns an object.
+        let returned = handler.child_kind.as_ref().and_then(|kind| Stores::find(&self.cluster.stores.children, kind));
+        let is_read = |store: &Store| handler.needs.caches.iter().any(|kind| kind.resource == store.kind.resource);
+        let is_spared =
+            |store| returned.is_some_and(|own| Arc::ptr_eq(own, store) && own.is_unserved() && !is_read(own));
+        let needed = self.cluster.stores.needed_by(&handler.needs, key.namespace());
+        needed
+            .filter(|(store, _)| !is_spared(store))
+            .try_for_each(|(store, namespace)| subscriptions.require(store, namespace))
     }
 
     pub(crate) fn span(&self, key: &Key) -> Span {

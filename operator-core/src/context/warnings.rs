@@ -10,6 +10,7 @@ use std::{
 /// What is said only once about each subject.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum WarnOnce {
+    Altered,
     Blocking,
     EventsDropped,
     EventsMissed,

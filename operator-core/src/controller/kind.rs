@@ -60,7 +60,7 @@ impl Controller {
             let listeners = join_all(begin).await;
             *memories.lock() = HashMap::new();
             for store in self.needed() {
-                store.until_usable(None).await;
+                store.until_usable_or_absent().await;
             }
             started();
             listeners

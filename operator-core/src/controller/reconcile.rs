@@ -156,6 +156,7 @@ fn make_plan(memory: &mut ObjectMemory, writer: &ObjectWriter) -> Plan {
         has_children: !children.is_empty(),
         installed_defaults: context.store.installed_defaults(),
         has_unrecorded_children,
+        ready_setters: context.ready_setters.lock().clone(),
         woken: memory.woken().collect(),
         background: memory.extras.as_mut().map(|extras| extras.tasks.take_results()).unwrap_or_default(),
     });
@@ -170,10 +171,12 @@ fn needs_tracking(writer: &ObjectWriter, children: &[Arc<Object>]) -> bool {
         return false;
     }
     let Snapshot { view, tracks_children, .. } = writer.snapshot();
-    let is_protected =
-        |child: &Object| child.value().is_ok_and(|child| has_finalizer(&child, &config.names.protection));
     let parent = Parent::new(config, &view.object);
-    !tracks_children && children.iter().any(|child| !parent.can_own(&child.key) || is_protected(child))
+    let needs_us = |child: &Arc<Object>| {
+        let value = child.value().unwrap_or_default();
+        has_finalizer(&value, &config.names.protection) || !parent.can_own(&child.key) && !parent.keeps(&value)
+    };
+    !tracks_children && children.iter().any(needs_us)
 }
 
 fn may_call(worker: &Worker<'_>, memory: &ObjectMemory, writer: &ObjectWriter) -> bool {

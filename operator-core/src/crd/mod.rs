@@ -34,6 +34,8 @@ pub struct Crd {
     schema: fn() -> schemars::Schema,
     default_status: Value,
     decodes_status: fn(&Value) -> bool,
+    /// Handlers store their state in its status.
+    pub(crate) is_handled: bool,
 }
 
 #[doc(hidden)]
@@ -49,7 +51,14 @@ impl Crd {
         shell: fn() -> CustomResourceDefinition,
         schema: fn() -> schemars::Schema,
     ) -> Self {
-        Self { kind: KindRef::of::<K>(), shell, schema, default_status: json!({}), decodes_status: |_| true }
+        Self {
+            kind: KindRef::of::<K>(),
+            shell,
+            schema,
+            default_status: json!({}),
+            decodes_status: |_| true,
+            is_handled: false,
+        }
     }
 
     pub fn with_status<S: Default + Serialize + DeserializeOwned>(mut self) -> Self {
@@ -82,7 +91,13 @@ impl Crd {
             message: "",
             generation: Some(1),
         };
+        let mut unwritten_status = self.default_status.clone();
+        // Generations start at 1, so 0 serves where the type is unsigned.
+        unwritten_status["observedGeneration"] =
+            if decodes_with("observedGeneration", Some((-1).into())) { -1 } else { 0 }.into();
         Ok(OwnedStatus {
+            unwritten_status,
+            is_handled: self.is_handled,
             default_status: self.default_status.clone(),
             required_status: required.map(|(field, value)| (field.clone(), value.clone())).collect(),
             takes_ready: decodes_with("conditions", Some(conditions::with(&Value::Null, &ready, time::now()))),
@@ -133,6 +148,7 @@ impl Crd {
             let mut known = list["items"]["properties"].clone();
             json::fill(&mut known, &members);
             json::set(list, &["items", "properties"], Some(known));
+            key_by_type(list);
         }
         fields.insert(
             operator.to_owned(),
@@ -152,6 +168,10 @@ impl Crd {
             }
         }
         status["properties"] = fields.into();
+        // A default that the server refuses would keep the whole CRD out.
+        if self.is_handled && seed::is_sure_to_pass(&status, &owned.unwritten_status) {
+            status["default"] = owned.unwritten_status;
+        }
         json::set(&mut root, &["properties", "status"], Some(status));
         json::set(&mut root, &["type"], Some("object".into()));
 
@@ -170,6 +190,21 @@ impl Crd {
     fn shell(&self) -> Value {
         json::without_nulls(to_value(&(self.shell)()).unwrap_or_default())
     }
+}
+
+/// Lets each writer apply its own conditions, if the server would take `type` as their key.
+fn key_by_type(list: &mut Value) {
+    let (item, key) = (&list["items"], &list["items"]["properties"]["type"]);
+    let is_key = json::items(&item["required"]).contains(&"type".into()) && key["type"] == "string";
+    if is_key && item["nullable"] != true && key["nullable"] != true && list["x-kubernetes-list-type"].is_null() {
+        list["x-kubernetes-list-type"] = "map".into();
+        list["x-kubernetes-list-map-keys"] = json!(["type"]);
+    }
+}
+
+/// A status that cannot hold the operator's fields is left out. That is reported where its CRD is made.
+pub(crate) fn owned_statuses(crds: &[Crd]) -> Vec<(KindRef, OwnedStatus)> {
+    crds.iter().filter_map(|crd| Some((crd.kind.clone(), crd.owned().ok()?))).collect()
 }
 
 /// One CRD for each kind among `crds`, by name, with all its versions.

@@ -1,4 +1,4 @@
-//! Finds the fields of a default status that its own schema refuses. The operator's first write would carry them.
+//! Finds the fields of a default status that its own schema refuses. The first write would carry them.
 
 use crate::object::json;
 use serde_json::Value;
@@ -29,6 +29,20 @@ pub(super) fn refused(schema: &Value, value: &Value, path: &str) -> Vec<String> 
     let inner = json::members(value)
         .flat_map(|(key, inner)| refused(&schema["properties"][key], inner, &format!("{path}.{key}")));
     own.chain(inner).collect()
+}
+
+/// Whether the server takes `value`, without a pattern or a rule that only it can evaluate.
+pub(super) fn is_sure_to_pass(schema: &Value, value: &Value) -> bool {
+    fn is_plain(schema: &Value, value: &Value) -> bool {
+        let is_unknown = ["pattern", "x-kubernetes-validations"].iter().any(|keyword| !schema[keyword].is_null())
+            || *value == "" && !schema["format"].is_null();
+        let member = |key: &str| json::get(schema, &["properties", key]).unwrap_or(&schema["additionalProperties"]);
+        !is_unknown
+            && json::items(&schema["required"]).iter().all(|key| !value[json::text(key)].is_null())
+            && json::members(value).all(|(key, inner)| member(key).is_object() && is_plain(member(key), inner))
+            && json::items(value).iter().all(|item| is_sure_to_pass(&schema["items"], item))
+    }
+    refused(schema, value, "").is_empty() && is_plain(schema, value)
 }
 
 #[cfg(test)]

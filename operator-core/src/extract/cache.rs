@@ -1,55 +1,52 @@
 //! `Cache<T>` and `Owner<T>`: reads from the watch caches, which cost no request.
 
-use super::{Extract, Invocation, undeclared};
+use super::{
+    Extract, Invocation,
+    global::{ExtractGlobal, Global},
+    reader::{Reader, typed, waiting_for},
+    undeclared,
+};
 use crate::{
     cache::{store::Store, subscribers::Topic},
     client::events::Event,
     config::needs::Needs,
     context::{stores::Stores, warnings::WarnOnce},
-    error::{Error, Result},
+    error::{Error, Next, Result},
     invoke::attempt::Attempt,
     object::{
         cached::{Key, Object},
         json,
-        kind::{Kind, KindRef, decode},
+        kind::{Kind, KindRef},
     },
 };
 use std::{marker::PhantomData, sync::Arc};
 
 /// All objects of kind `T` in the operator's namespaces. The cache is full before any handler runs.
 ///
-/// In an `#[on_reconcile]` or `#[child]`, each read, a miss too, has the handler run again when the answer changes.
+/// Each read, a miss too, subscribes: when the answer changes, an `#[on_reconcile]` or `#[child]` runs again, and so
+/// does any handler that has returned a wait. Validators and mutators can take it too.
 pub struct Cache<T> {
-    attempt: Arc<Attempt>,
+    reader: Reader,
     store: Arc<Store>,
     kind: PhantomData<fn() -> T>,
 }
 
 impl<T> Clone for Cache<T> {
     fn clone(&self) -> Self {
-        Self { attempt: self.attempt.clone(), store: self.store.clone(), kind: PhantomData }
+        Self { reader: self.reader.clone(), store: self.store.clone(), kind: PhantomData }
     }
 }
 
 impl<T: Kind> Cache<T> {
     /// The object of this name, in the handled object's namespace if `T` is namespaced. Fails if it does not fit `T`.
     pub fn get(&self, name: &str) -> Result<Option<T>> {
-        match self.attempt.object.key.namespace() {
-            None if self.store.kind.namespaced => {
-                Err(Error::permanent("the handled object has no namespace; use `get_in`"))
-            }
-            namespace => self.get_in(namespace.unwrap_or_default(), name),
-        }
+        self.get_in(self.reader.own_namespace(&self.store.kind)?, name)
     }
 
     /// The object of this name in another namespace. Fails if the operator does not watch that.
     pub fn get_in(&self, namespace: &str, name: &str) -> Result<Option<T>> {
-        let key = self.watched(namespace, name)?;
-        self.attempt
-            .read(&self.store, &Topic::Object(key))
-            .first()
-            .map(|found| typed(&self.attempt, &self.store, found))
-            .transpose()
+        let key = self.reader.key(&self.store.kind, namespace, name)?;
+        self.reader.read(&self.store, &Topic::Object(key)).first().map(|found| self.typed(found)).transpose()
     }
 
     /// Every object, by namespace and name.
@@ -61,51 +58,70 @@ impl<T: Kind> Cache<T> {
 
     /// Every object in one namespace. Fails if the operator does not watch that.
     pub fn list_in(&self, namespace: &str) -> Result<Vec<T>> {
-        self.watched(namespace, "")?;
+        self.reader.key(&self.store.kind, namespace, "")?;
         Ok(self.read(&Topic::Namespace(namespace.into())))
     }
 
-    /// What is not watched would look absent, and a `#[child]` would prune on that.
-    fn watched(&self, namespace: &str, name: &str) -> Result<Key> {
-        let key = Key::new(Some(namespace).filter(|_| self.store.kind.namespaced), name);
-        if !self.attempt.context().cluster.watches(&self.store, &key) {
-            return Err(Error::permanent(format_args!(
-                "this operator does not watch the namespace {namespace}; add it with -n"
-            )));
-        }
-        Ok(key)
+    /// Returns the object if it exists and passes `is_ready`. Otherwise this returns a wait: pass it on with `?`, and
+    /// the handler runs again when the object appears or changes.
+    pub async fn wait_until(&self, name: &str, is_ready: impl FnOnce(&T) -> bool) -> Result<T> {
+        self.wait_for(name, "to be ready", is_ready).await
+    }
+
+    /// The same, where `what` ends the message, as "to have an address" does in "waiting for Service shop/web to have
+    /// an address".
+    pub async fn wait_for(&self, name: &str, what: &str, test: impl FnOnce(&T) -> bool) -> Result<T> {
+        let found = self.existing(name)?;
+        Some(self.typed(&found)?).filter(test).ok_or_else(|| waiting_for(&self.store.kind, &found.key, what))
+    }
+
+    /// The same by the rules of [`#[child(ready)]`](macro@crate::child). An object that has failed is waited for too,
+    /// as its owner may mend it.
+    pub async fn wait_ready(&self, name: &str) -> Result<T> {
+        let found = self.existing(name)?;
+        let verdict = self.reader.cluster.check_ready(&self.store.kind, &found.key, &found.value()?);
+        verdict.map_err(|unready| Error::new(Next::Wait(None), unready))?;
+        self.typed(&found)
+    }
+
+    fn existing(&self, name: &str) -> Result<Arc<Object>> {
+        let kind = &self.store.kind;
+        let key = self.reader.key(kind, self.reader.own_namespace(kind)?, name)?;
+        self.reader
+            .read(&self.store, &Topic::Object(key.clone()))
+            .pop()
+            .ok_or_else(|| waiting_for(kind, &key, "to exist"))
+    }
+
+    fn typed(&self, object: &Object) -> Result<T> {
+        typed(&self.reader.cluster, &self.store.kind, object)
     }
 
     fn read(&self, topic: &Topic) -> Vec<T> {
-        let (attempt, context) = (&self.attempt, self.attempt.context());
-        let skip = |object: &Object, error: &Error| {
+        let found = self.reader.read(&self.store, topic);
+        let admitted = found.iter().filter(|object| self.reader.cluster.scope.admits(&object.key));
+        admitted.filter_map(|object| self.typed(object).inspect_err(|error| self.skip(object, error)).ok()).collect()
+    }
+
+    fn skip(&self, object: &Object, error: &Error) {
+        if let Some(attempt) = &self.reader.attempt {
             attempt.state.lock().is_incomplete = true;
-            if context.warnings.is_first(WarnOnce::Skipped, &format!("{} {error}", object.uid)) {
-                let message = &format!("left out of a listing: {error}");
-                tracing::warn!("{message}");
-                context.cluster.post(&Event {
-                    kind: &self.store.kind,
-                    object,
-                    warning: true,
-                    reason: "Unreadable",
-                    topic: "",
-                    message,
-                });
-            }
-        };
-        let found = attempt.read(&self.store, topic);
-        found
-            .iter()
-            .filter(|object| context.cluster.scope.admits(&object.key))
-            .filter_map(|object| typed(attempt, &self.store, object).inspect_err(|error| skip(object, error)).ok())
-            .collect()
+        }
+        let (cluster, kind) = (&self.reader.cluster, &self.store.kind);
+        if cluster.warnings.is_first(WarnOnce::Skipped, &format!("{} {error}", object.uid)) {
+            let message = &format!("left out of a listing: {error}");
+            tracing::warn!("{message}");
+            cluster.post(&Event { kind, object, warning: true, reason: "Unreadable", topic: "", message });
+        }
     }
 }
 
-pub(super) fn typed<T: Kind>(attempt: &Attempt, store: &Store, object: &Object) -> Result<T> {
-    let is_sensitive = attempt.context().cluster.is_sensitive(&store.kind);
-    let decoded = || decode(&object.value()?).map_err(|error| Error::retry(error.describe(is_sensitive)));
-    decoded().map_err(|error| error.prefixed(format_args!("{} {}", store.kind.name(), object.key)))
+impl<T: Kind<DynamicType = ()>> Cache<T> {
+    fn new(reader: Reader) -> Result<Self> {
+        let store =
+            Stores::find(&reader.cluster.stores.caches, &KindRef::of::<T>()).ok_or_else(|| undeclared("Cache"))?;
+        Ok(Self { store: store.clone(), reader, kind: PhantomData })
+    }
 }
 
 #[diagnostic::do_not_recommend]
@@ -115,27 +131,38 @@ impl<K, T: Kind<DynamicType = ()>> Extract<K> for Cache<T> {
     }
 
     fn extract(invocation: &Invocation<K>) -> Result<Self> {
-        let attempt = invocation.attempt.clone();
-        let store = Stores::find(&attempt.context().cluster.stores.caches, &KindRef::of::<T>())
-            .ok_or_else(|| undeclared("Cache"))?
-            .clone();
-        Ok(Self { attempt, store, kind: PhantomData })
+        Self::new(Reader::of_attempt(&invocation.attempt))
+    }
+}
+
+/// For validators and mutators.
+#[diagnostic::do_not_recommend]
+impl<T: Kind<DynamicType = ()>> ExtractGlobal for Cache<T> {
+    fn declare(needs: &mut Needs) {
+        needs.caches.push(KindRef::of::<T>());
+    }
+
+    fn extract_global(global: &Global) -> Result<Self> {
+        Self::new(Reader::of_webhook(global)?)
     }
 }
 
 /// The handled object's owner of kind `T`, from the cache. Reading it subscribes like a [`Cache`].
-pub struct Owner<T>(Cache<T>);
+pub struct Owner<T> {
+    attempt: Arc<Attempt>,
+    cache: Cache<T>,
+}
 
 impl<T> Clone for Owner<T> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self { attempt: self.attempt.clone(), cache: self.cache.clone() }
     }
 }
 
 impl<T: Kind> Owner<T> {
     /// `None` if no `T` owns the object, or if that owner is gone.
     pub fn get(&self) -> Result<Option<T>> {
-        let Cache { attempt, store, .. } = &self.0;
+        let (attempt, store) = (&self.attempt, &self.cache.store);
         let metadata = &attempt.view.object["metadata"];
         let is_of_kind = |reference: &&serde_json::Value| store.kind.is_named_by(reference);
         let namespace = attempt.object.key.namespace().filter(|_| store.kind.namespaced);
@@ -152,7 +179,7 @@ impl<T: Kind> Owner<T> {
             .read(store, &topic)
             .iter()
             .find(|owner| *owner.uid == *uid)
-            .map(|owner| typed(attempt, store, owner))
+            .map(|owner| self.cache.typed(owner))
             .transpose()
     }
 }
@@ -164,6 +191,6 @@ impl<K, T: Kind<DynamicType = ()>> Extract<K> for Owner<T> {
     }
 
     fn extract(invocation: &Invocation<K>) -> Result<Self> {
-        Cache::extract(invocation).map(Self)
+        Ok(Self { attempt: invocation.attempt.clone(), cache: Cache::extract(invocation)? })
     }
 }

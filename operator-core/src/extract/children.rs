@@ -1,28 +1,33 @@
 //! `Children<T>`: objects that a handler makes for its object, step by step.
 
-use super::{Extract, Invocation, cache::typed, undeclared};
+use super::{Extract, Invocation, reader::typed, undeclared};
 use crate::{
     cache::subscribers::Topic,
     children::{apply::apply, ownership::MadeBy, set::ChildSet},
-    config::{handler::ChildOptions, needs::Needs},
+    config::{child::ChildOptions, needs::Needs},
     context::stores::Stores,
     error::{Error, Result},
-    invoke::step::current_step,
+    invoke::{attempt::Attempt, step::current_step},
     object::{
-        cached::Object,
+        cached::{Key, Object},
         digest::{fingerprint, to_value},
         kind::{Kind, KindRef},
+        metadata::Cascade,
     },
+    state::document::Purpose,
 };
 use serde::Serialize;
-use std::marker::PhantomData;
+use serde_json::Value;
+use std::{marker::PhantomData, sync::Arc};
+
+const SUFFIX_LENGTH: usize = 8;
 
 /// The handled object's children of kind `T`.
 ///
 /// A child gets the owner reference, the namespace, our labels and, if it has none, the parent's name. An object of
 /// the same name that is not ours is an error, and is left alone.
 pub struct Children<T> {
-    pub(crate) set: ChildSet,
+    set: ChildSet,
     kind: PhantomData<fn() -> T>,
 }
 
@@ -35,17 +40,32 @@ impl<T> Clone for Children<T> {
 impl<T: Kind + Serialize> Children<T> {
     /// Creates `child`, or returns the one that an earlier attempt created. It is not restored if someone deletes it.
     ///
-    /// A `generateName` is completed from the idempotency key, so a retry finds that child too.
+    /// A `generateName` is completed from the idempotency key, so a retry finds that child too. In an `#[on_reconcile]`,
+    /// outside a step, it is never a child that [`list`](Self::list) has shown in this attempt.
     pub async fn create(&self, child: T) -> Result<T> {
-        let (attempt, wanted) = (&self.set.attempt, to_value(&child)?);
-        let key = self.set.key_for(&wanted, |prefix| {
-            let step = current_step();
-            let mut state = attempt.state.lock();
-            let count = state.generated.entry(format!("{step} {prefix}")).or_default();
+        let wanted = to_value(&child)?;
+        let key = self.set.key_for(&wanted, |prefix| Some(self.next_suffix(prefix)))?;
+        self.write(&key, wanted, MadeBy::Create).await
+    }
+
+    fn next_suffix(&self, prefix: &str) -> String {
+        let (attempt, step) = (&self.set.attempt, current_step());
+        let wants_more = attempt.job.purpose == Purpose::Reconcile && step.is_empty();
+        let state = &mut *attempt.state.lock();
+        let count = state.generated.entry(format!("{step} {prefix}")).or_default();
+        loop {
             *count += 1;
-            Some(fingerprint(&[&attempt.run.key, &step, prefix, &count.to_string()])[..8].to_owned())
-        })?;
-        self.typed(&*apply(&self.set, &key, wanted, MadeBy::Create).await?)
+            let suffix =
+                fingerprint(&[&attempt.run.key, &step, prefix, &count.to_string()])[..SUFFIX_LENGTH].to_owned();
+            if !wants_more || !state.listed.contains(&suffix) {
+                return suffix;
+            }
+        }
+    }
+
+    async fn write(&self, key: &Key, wanted: Value, made_by: MadeBy) -> Result<T> {
+        let child = apply(&self.set, key, wanted, made_by, 1).await?;
+        self.typed(&*child.ok_or_else(|| self.set.wait_for(key, "to have a namespace"))?)
     }
 
     /// Creates `child` or brings it in line, by server-side apply. Fields that an earlier apply set and this one does
@@ -53,7 +73,7 @@ impl<T: Kind + Serialize> Children<T> {
     pub async fn apply(&self, child: T) -> Result<T> {
         let wanted = to_value(&child)?;
         let key = self.set.key_for(&wanted, |_| None)?;
-        self.typed(&*apply(&self.set, &key, wanted, MadeBy::Apply).await?)
+        self.write(&key, wanted, MadeBy::Apply).await
     }
 
     /// Our child of this name, from the cache.
@@ -63,14 +83,18 @@ impl<T: Kind + Serialize> Children<T> {
 
     /// All our children of this kind, from the cache. After `in_namespace`, only those in that namespace.
     pub fn list(&self) -> Result<Vec<T>> {
-        self.read(&Topic::Parent(self.set.parent().label()))
+        let children = self.read(&Topic::Parent(self.set.parent().label()))?;
+        let names = children.iter().filter_map(|child| child.meta().name.as_deref());
+        let suffixes = names.filter_map(|name| name.get(name.len().checked_sub(SUFFIX_LENGTH)?..));
+        self.set.attempt.state.lock().listed.extend(suffixes.map(str::to_owned));
+        Ok(children)
     }
 
     /// Deletes our child of this name. It is no error if there is none. An object of that name which is not ours is left
     /// alone: that is an error, except in a delete handler.
     pub async fn delete(&self, name: &str) -> Result<()> {
         match self.set.find(&self.set.key(name)?).await? {
-            Some(child) => self.set.delete(&child).await,
+            Some(child) => self.set.delete(&child, Cascade::Delete).await,
             None => Ok(()),
         }
     }
@@ -78,15 +102,33 @@ impl<T: Kind + Serialize> Children<T> {
     /// Returns the child if it passes `is_ready`. Otherwise this returns a wait: pass it on with `?`, and the handler
     /// runs again when the child changes. A child that is gone is an error.
     pub async fn wait_until(&self, name: &str, is_ready: impl FnOnce(&T) -> bool) -> Result<T> {
+        self.wait_for(name, "to be ready", is_ready).await
+    }
+
+    /// The same, where `what` ends the message, as "to have an address" does in "waiting for Service shop/web to have
+    /// an address".
+    pub async fn wait_for(&self, name: &str, what: &str, test: impl FnOnce(&T) -> bool) -> Result<T> {
+        let child = self.awaited(name).await?;
+        Some(self.typed(&child)?).filter(test).ok_or_else(|| self.set.wait_for(&child.key, what))
+    }
+
+    /// The same by the rules of [`#[child(ready)]`](macro@crate::child). A child that has failed, like a Job that has
+    /// used up its retries, is a permanent error.
+    pub async fn wait_ready(&self, name: &str) -> Result<T> {
+        let child = self.awaited(name).await?;
+        self.set.attempt.context().cluster.check_ready(self.set.kind(), &child.key, &child.value()?)?;
+        self.typed(&child)
+    }
+
+    async fn awaited(&self, name: &str) -> Result<Arc<Object>> {
         let key = self.set.key(name)?;
         self.set.subscribe(&key);
-        let Some(child) = self.set.find(&key).await? else {
-            return Err(Error::retry(format_args!(
+        self.set.find(&key).await?.ok_or_else(|| {
+            Error::retry(format_args!(
                 "{} is gone, so there is nothing to wait for. Run `retry` to start over, or keep it with #[child]",
                 self.set.describe(&key)
-            )));
-        };
-        Some(self.typed(&child)?).filter(is_ready).ok_or_else(|| self.set.wait_for(&key, "to be ready"))
+            ))
+        })
     }
 
     /// The same in another namespace. Such children are tracked by label, and removed under the parent's finalizer.
@@ -109,6 +151,12 @@ impl<T: Kind + Serialize> Children<T> {
         self.with(|options| options.protect = true)
     }
 
+    /// The same, but each child outlives its parent: it gets no owner reference.
+    #[must_use]
+    pub fn keep(&self) -> Self {
+        self.with(|options| options.keep = true)
+    }
+
     fn with(&self, change: impl FnOnce(&mut ChildOptions)) -> Self {
         let mut other = self.clone();
         change(&mut other.set.options);
@@ -124,11 +172,11 @@ impl<T: Kind + Serialize> Children<T> {
         found.retain(|child| {
             namespace.is_none() || !store.kind.namespaced || child.key.namespace() == namespace.as_deref()
         });
-        self.set.ours(found)?.iter().map(|(child, _)| self.typed(child)).collect()
+        self.set.ours(found)?.iter().map(|child| self.typed(&child.object)).collect()
     }
 
     fn typed(&self, child: &Object) -> Result<T> {
-        typed(&self.set.attempt, &self.set.store, child)
+        typed(&self.set.attempt.context().cluster, self.set.kind(), child)
     }
 }
 
@@ -139,13 +187,12 @@ impl<K, T: Kind<DynamicType = ()>> Extract<K> for Children<T> {
     }
 
     fn extract(invocation: &Invocation<K>) -> Result<Self> {
-        let attempt = invocation.attempt.clone();
-        let store = Stores::find(&attempt.context().cluster.stores.children, &KindRef::of::<T>())
-            .ok_or_else(|| undeclared("Children"))?
-            .clone();
-        Ok(Self {
-            set: ChildSet { attempt, store, namespace: None, options: ChildOptions::default() },
-            kind: PhantomData,
-        })
+        let set = child_set(&invocation.attempt, &KindRef::of::<T>(), ChildOptions::default())?;
+        Ok(Self { set, kind: PhantomData })
     }
+}
+
+pub(crate) fn child_set(attempt: &Arc<Attempt>, kind: &KindRef, options: ChildOptions) -> Result<ChildSet> {
+    let store = Stores::find(&attempt.context().cluster.stores.children, kind).ok_or_else(|| undeclared("Children"))?;
+    Ok(ChildSet { attempt: attempt.clone(), store: store.clone(), namespace: None, options })
 }

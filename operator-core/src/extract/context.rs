@@ -50,8 +50,7 @@ impl Context {
 
     /// Has an `#[on_reconcile]` or `#[child]` run again after `delay`, if it succeeds and nothing wakes it earlier.
     pub fn run_again_after(&self, delay: Duration) {
-        let again_after = &mut self.attempt.state.lock().again_after;
-        *again_after = Some(again_after.map_or(delay, |earlier| earlier.min(delay)));
+        self.attempt.run_again_after(delay);
     }
 
     /// How far the create handler with this id has got. It tells a delete handler what there is to clean up.

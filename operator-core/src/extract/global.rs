@@ -4,6 +4,7 @@ use super::{client::Scoped, for_each_tuple, state::State};
 use crate::{
     client::connection::Connection,
     config::{needs::Needs, values::Values},
+    context::cluster::Cluster,
     error::Result,
 };
 use kube::{Api, Client, Resource};
@@ -14,13 +15,16 @@ use std::sync::Arc;
 pub struct Global {
     pub(crate) states: Values,
     pub(crate) connection: Arc<Connection>,
+    /// For a validator or a mutator that reads other objects, with the namespace of its request.
+    pub(crate) cluster: Option<Arc<Cluster>>,
+    pub(crate) namespace: Option<String>,
 }
 
 /// A type that a function without an object can take as a parameter. It is to them what
 /// [`Extract`](crate::Extract) is to handlers.
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` is not an extractor for a function that handles no object",
-    label = "expected `State`, `Index`, `Client` or `Api`"
+    message = "`{Self}` is not an extractor for a webhook, an index or a function without an object",
+    label = "expected `State`, `Index`, `Client` or `Api`, or in a validator or a mutator also `Cache` or `Lookup`"
 )]
 pub trait ExtractGlobal: Sized + Send + 'static {
     /// Says, once at start-up, what the extractor needs.

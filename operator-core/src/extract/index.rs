@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     cache::{index_table::Table, subscribers::Topic, subscriptions::Subscriptions},
-    config::{handler::On, needs::Needs, values::Values},
+    config::{needs::Needs, values::Values},
     error::{Error, Result},
 };
 use std::{any::type_name, borrow::Borrow, hash::Hash, sync::Arc};
@@ -28,7 +28,7 @@ pub(crate) struct TableOf<I: Indexer>(pub(crate) Table<I::Key, I::Value>);
 
 /// Reads the index `I`, which is full before any handler that takes it runs.
 ///
-/// In an `#[on_reconcile]` or `#[child]`, each read, a miss too, has the handler run again when the answer changes.
+/// Reading it subscribes like a [`Cache`](crate::Cache).
 pub struct Index<I: Indexer> {
     table: Arc<TableOf<I>>,
     subscriptions: Option<Arc<Subscriptions>>,
@@ -87,9 +87,6 @@ impl<K, I: Indexer> Extract<K> for Index<I> {
 
     fn extract(invocation: &Invocation<K>) -> Result<Self> {
         let attempt = &invocation.attempt;
-        Self::find(
-            &attempt.context().cluster.states,
-            attempt.handler().has(On::is_level).then(|| attempt.subscriptions.clone()),
-        )
+        Self::find(&attempt.context().cluster.states, attempt.read_subscriptions().cloned())
     }
 }

@@ -11,6 +11,8 @@ pub(crate) mod global;
 pub(crate) mod hook;
 pub(crate) mod index;
 pub(crate) mod latest;
+pub(crate) mod lookup;
+mod reader;
 pub(crate) mod state;
 pub(crate) mod status;
 pub(crate) mod step;

@@ -49,6 +49,9 @@ impl<K> Status<K> {
         let (message, generation) =
             (&self.attempt.redact_and_shorten(&message), self.attempt.view.object["metadata"]["generation"].as_i64());
         let condition = Condition { type_, status, reason, message, generation };
+        if type_ == "Ready" {
+            note_ready_setter(&self.attempt);
+        }
         self.edit_conditions(|list| conditions::with(list, &condition, time::now()));
     }
 
@@ -82,6 +85,10 @@ impl<K: 'static> Extract<K> for Status<K> {
     fn extract(invocation: &Invocation<K>) -> Result<Self> {
         Ok(Self { attempt: invocation.attempt.clone(), kind: PhantomData })
     }
+}
+
+fn note_ready_setter(attempt: &Attempt) {
+    attempt.context().ready_setters.lock().insert(attempt.handler().id.clone());
 }
 
 /// The differences that make `status.<field>` exactly `new`.
@@ -118,7 +125,11 @@ pub(crate) fn edit_status<S: Default + Serialize + DeserializeOwned>(attempt: &A
             }
         };
         edit(&mut status);
-        let mut edits = json::typed_edit(raw, &before, &encode(&status)?);
+        let after = encode(&status)?;
+        if conditions::find(&before["conditions"], "Ready") != conditions::find(&after["conditions"], "Ready") {
+            note_ready_setter(attempt);
+        }
+        let mut edits = json::typed_edit(raw, &before, &after);
         edits.retain(|edit| edit.path.first().is_some_and(|field| *field != kind_config.names.operator));
         edits.iter_mut().for_each(|edit| edit.path.insert(0, "status".into()));
         Ok(edits)

@@ -30,9 +30,9 @@ pub(crate) enum Item {
     Object(ObjectHandler),
     Index(AnyIndex),
     Global(GlobalHandler),
-    /// Its description belongs to a later layer.
+    /// With the kinds that it admits and reads. Its description belongs to a later layer.
     #[cfg(feature = "webhooks")]
-    Webhook(KindRef, Arc<dyn Any + Send + Sync>),
+    Webhook(Vec<KindRef>, Arc<dyn Any + Send + Sync>),
 }
 
 impl Item {
@@ -43,9 +43,9 @@ impl Item {
             Self::Index(index) => &index.described.config,
             Self::Global(_) => return Vec::new(),
             #[cfg(feature = "webhooks")]
-            Self::Webhook(kind, _) => return vec![kind],
+            Self::Webhook(kinds, _) => return kinds.iter().collect(),
         };
-        config.kind.iter().chain(&config.needs.children).chain(&config.needs.caches).collect()
+        config.kind.iter().chain(&config.needs.children).chain(config.needs.reads()).collect()
     }
 }
 

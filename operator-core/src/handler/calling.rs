@@ -41,7 +41,7 @@ impl<V: Serialize> Storable for V {
     label = "expected a resource `T`, `Option<T>` or `Vec<T>`, or a `Result` of one"
 )]
 pub trait ReturnedChildren<M> {
-    type Child: Kind<DynamicType = ()> + Serialize;
+    type Child: Kind + Serialize;
 
     fn children(self) -> Vec<Self::Child>;
 }
@@ -52,7 +52,7 @@ macro_rules! returned_children {
         pub struct $marker;
 
         #[diagnostic::do_not_recommend]
-        impl<T: Kind<DynamicType = ()> + Serialize> ReturnedChildren<$marker> for $returned {
+        impl<T: Kind + Serialize> ReturnedChildren<$marker> for $returned {
             type Child = T;
 
             fn children(self) -> Vec<T> {

@@ -7,7 +7,7 @@ use super::{
     trigger::Trigger,
 };
 use crate::{
-    children::{prune::apply_and_prune, set::ChildSet},
+    children::converge::converge,
     config::{
         handler::{HandlerConfig, On},
         needs::Needs,
@@ -17,7 +17,7 @@ use crate::{
     error::{Error, Result},
     extract::{
         Extract, Invocation,
-        children::Children,
+        children::child_set,
         status::{WithStatus, edit_status, replace},
     },
     invoke::{
@@ -26,7 +26,7 @@ use crate::{
     },
     object::{
         digest::to_value,
-        kind::{Decoder, Kind, KindRef},
+        kind::{Decoder, Kind, KindRef, returns_problem},
     },
 };
 use futures::future::BoxFuture;
@@ -157,6 +157,7 @@ impl<K: Kind> Handler<K> {
             needs,
             result_schema: None,
             returns_children: false,
+            child_kind: None,
         };
         Self {
             erased: ObjectHandler { config, code: Code { function, hooks: Vec::new() }, problems: Vec::new() },
@@ -173,6 +174,18 @@ impl<K: Kind> Handler<K> {
     /// Chooses the kinds of a `DynamicObject` handler.
     pub fn resources(mut self, resources: Resources) -> Self {
         self.erased.config.resources = Some(resources);
+        self
+    }
+
+    /// Names the kind of the `DynamicObject`s that a handler [with children](Self::with_children) returns, like
+    /// `servicemonitors.v1.monitoring.coreos.com`.
+    pub fn returns(mut self, kind: &str) -> Self {
+        let ObjectHandler { config, problems, .. } = &mut self.erased;
+        let is_misplaced = !config.returns_children || config.child_kind.is_some();
+        let misplaced =
+            is_misplaced.then_some("`returns` stands once, and only on a `child` that returns `DynamicObject`s");
+        problems.extend(misplaced.or(returns_problem(kind)).map(str::to_owned));
+        config.needs.children.push(config.child_kind.insert(KindRef::unresolved(kind)).clone());
         self
     }
 
@@ -275,23 +288,23 @@ impl<K: Kind, V: 'static> Calling<K, V> {
     where
         V: ReturnedChildren<M>,
     {
-        <Children<V::Child> as Extract<K>>::declare(&mut self.needs);
-        let call = self.call;
+        let (call, child_kind) = (self.call, KindRef::if_known::<V::Child>());
+        self.needs.children.extend(child_kind.clone());
         let function = move |attempt: Arc<Attempt>| -> BoxFuture<'static, Result<()>> {
             let call = call.clone();
             Box::pin(async move {
-                let invocation = Invocation::<K>::new(attempt.clone())?;
-                let child_set = Children::<V::Child>::extract(&invocation)?.set;
-                let On::Child(options) = attempt.trigger().on else {
+                let (On::Child(options), Some(kind)) = (&attempt.trigger().on, &attempt.handler().child_kind) else {
                     return Err(Error::permanent("its trigger is not `child`"));
                 };
-                let wanted = if attempt.job.prunes_all() { Vec::new() } else { call(invocation).await?.children() };
-                let wanted = wanted.iter().map(to_value).collect::<Result<_, _>>()?;
-                apply_and_prune(&ChildSet { options, ..child_set }, wanted).await
+                let returned = async {
+                    let children = call(Invocation::new(attempt.clone())?).await?.children();
+                    Ok(children.iter().map(to_value).collect::<Result<_, _>>()?)
+                };
+                converge(&child_set(&attempt, kind, (**options).clone())?, returned).await
             })
         };
         let mut handler = Handler::from_parts(id, self.needs, self.blocking, Arc::new(function));
-        handler.erased.config.returns_children = true;
+        (handler.erased.config.returns_children, handler.erased.config.child_kind) = (true, child_kind);
         handler
     }
 }

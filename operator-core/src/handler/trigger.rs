@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     config::{
-        handler::{ChildOptions, Filter, On, TriggerConfig, Watched},
+        handler::{Filter, On, TriggerConfig, Watched},
         needs::Needs,
         policy::{Errors, Policy},
         setters::failure_setters,
@@ -84,7 +84,7 @@ impl<K: Kind> Trigger<K> {
 
     /// As [`#[child]`](macro@crate::child), for [`Handler::with_children`](crate::builder::Handler::with_children).
     pub fn child() -> Self {
-        Self::new(On::Child(ChildOptions::default()))
+        Self::new(On::Child(Box::default()))
     }
 
     /// As [`#[timer]`](macro@crate::timer). It needs `interval`, `cron` or `idle`.
@@ -164,8 +164,10 @@ flags! {
     adopt: On::Child(options) => options.adopt;
     /// For `child`: a finalizer holds the child until the parent's delete handlers are done.
     protect: On::Child(options) => options.protect;
-    /// For `child`: deletes and creates the child when an immutable field changes.
-    recreate: On::Child(options) => options.recreate;
+    /// For `child`: the function runs only while a child is missing, and edits of the child are left alone.
+    once: On::Child(options) => options.once;
+    /// For `child`: the child outlives its parent, and is never pruned.
+    keep: On::Child(options) => options.keep;
     /// For `child`: allows pruning and recreating claims, volumes, Namespaces and CRDs.
     delete_data: On::Child(options) => options.delete_data;
 }

@@ -7,7 +7,7 @@ use crate::{
         subscriptions::{Subscriptions, WakeFlag},
     },
     config::{
-        handler::{HandlerConfig, On, TriggerConfig},
+        handler::{Cause, HandlerConfig, TriggerConfig},
         values::Values,
     },
     context::kind::KindContext,
@@ -53,6 +53,8 @@ pub(crate) struct AttemptState {
     pub(crate) steps_called: HashSet<String>,
     /// How many names were generated, by step and prefix.
     pub(crate) generated: HashMap<String, u32>,
+    /// How the names end that `Children::list` has shown, in the length of a generated suffix.
+    pub(crate) listed: HashSet<String>,
     pub(crate) again_after: Option<Duration>,
     /// A listing skipped an object that does not decode, so what the handler returns may lack something.
     pub(crate) is_incomplete: bool,
@@ -94,11 +96,20 @@ impl Attempt {
         flushed.map_err(WriteError::into_wait)
     }
 
-    /// Reads from a cache. A level-triggered handler is woken when the answer changes.
+    /// Reads from a cache. A handler that is level-triggered or waits is woken when the answer changes.
     pub(crate) fn read(&self, store: &Arc<Store>, topic: &Topic) -> Vec<Arc<Object>> {
-        if self.handler().has(On::is_level) {
-            self.subscriptions.subscribe(store, topic.clone());
-        }
+        self.read_subscriptions().iter().for_each(|subscriptions| subscriptions.subscribe(store, topic.clone()));
         store.read(topic)
+    }
+
+    /// `None` for an event handler, which never runs again.
+    pub(crate) fn read_subscriptions(&self) -> Option<&Arc<Subscriptions>> {
+        Some(&self.subscriptions).filter(|_| !matches!(self.job.cause, Cause::Event(_)))
+    }
+
+    /// The shortest delay holds.
+    pub(crate) fn run_again_after(&self, delay: Duration) {
+        let again_after = &mut self.state.lock().again_after;
+        *again_after = Some(again_after.map_or(delay, |earlier| earlier.min(delay)));
     }
 }

@@ -11,18 +11,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 /// It only reports: the rights may come a moment later, and what does not need them works meanwhile.
 pub(super) async fn report_missing_permissions(connection: Arc<Connection>, grants: BTreeSet<Grant>) {
-    let any = || "*".to_owned();
-    let everything = Grant { namespace: None, group: any(), resource: any(), name: None, verb: any() };
-    let reviewed = async {
-        if is_allowed(&connection, &everything).await? {
-            return Ok(Vec::new());
-        }
-        let connection = &connection;
-        let review =
-            |grant| async move { Ok::<_, ApiError>((!is_allowed(connection, &grant).await?).then_some(grant)) };
-        stream::iter(grants).map(review).buffered(4).try_collect::<Vec<_>>().await
-    };
-    match reviewed.await.map(|missing| missing.into_iter().flatten().map(describe).collect::<Vec<_>>()) {
+    match missing_permissions(&connection, grants).await {
         Ok(missing) if missing.is_empty() => {}
         Ok(missing) => tracing::error!(
             "the operator lacks these rights: {}. Apply the output of its `rbac` command",
@@ -30,6 +19,22 @@ pub(super) async fn report_missing_permissions(connection: Arc<Connection>, gran
         ),
         Err(error) => tracing::debug!("cannot check the operator's rights: {error}"),
     }
+}
+
+/// Those of `grants` that the server does not give, in words.
+pub(crate) async fn missing_permissions(
+    connection: &Connection,
+    grants: BTreeSet<Grant>,
+) -> Result<Vec<String>, ApiError> {
+    let any = || "*".to_owned();
+    if is_allowed(connection, &Grant { namespace: None, group: any(), resource: any(), name: None, verb: any() })
+        .await?
+    {
+        return Ok(Vec::new());
+    }
+    let review = |grant| async move { Ok::<_, ApiError>((!is_allowed(connection, &grant).await?).then_some(grant)) };
+    let reviewed: Vec<_> = stream::iter(grants).map(review).buffered(4).try_collect().await?;
+    Ok(reviewed.into_iter().flatten().map(describe).collect())
 }
 
 async fn is_allowed(connection: &Connection, grant: &Grant) -> Result<bool, ApiError> {

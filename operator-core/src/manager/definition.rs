@@ -8,7 +8,9 @@ use crate::webhook::{
 };
 use crate::{
     client::connection::Access,
-    config::{handler::HandlerConfig, kind::KindConfig, scope::Scope, settings::Settings, values::Values},
+    config::{
+        handler::HandlerConfig, kind::KindConfig, needs::Needs, scope::Scope, settings::Settings, values::Values,
+    },
     context::report::Observer,
     crd::{self, Crd},
     election::Election,
@@ -98,6 +100,10 @@ impl OperatorDefinition {
         indexes.retain(|index| !index.described.config.kind.as_ref().is_some_and(|kind| of(kind).skip));
         handlers.retain(|handler| !handler.config.kind.as_ref().is_some_and(|kind| of(kind).skip));
         crds.retain(|crd| !of(&crd.kind).skip && !of(&crd.kind).foreign);
+        for crd in &mut crds {
+            crd.is_handled =
+                !of(&crd.kind).in_memory && handlers.iter().any(|handler| handler.config.keeps_state_on(&crd.kind));
+        }
         handlers.sort_by_key(|handler| handler.config.source);
         handlers.iter().chain(indexes.iter().map(|index| &index.described)).try_for_each(validation::check_handler)?;
         validation::check_globals(&globals)?;
@@ -169,6 +175,13 @@ impl OperatorDefinition {
         return !self.webhooks.is_empty();
         #[cfg(not(feature = "webhooks"))]
         false
+    }
+
+    pub(crate) fn webhook_needs(&self) -> Vec<&Needs> {
+        #[cfg(feature = "webhooks")]
+        return self.webhooks.origins().map(|origin| &origin.needs).collect();
+        #[cfg(not(feature = "webhooks"))]
+        Vec::new()
     }
 
     pub(crate) fn handler_configs(&self) -> impl Iterator<Item = &HandlerConfig> {

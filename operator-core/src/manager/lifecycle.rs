@@ -5,6 +5,7 @@ use crate::{
     client::{connection::Connection, events::EventRecorder},
     config::policy::Errors,
     context::cluster::Cluster,
+    crd,
     error::{OperatorError, fatal},
     extract::global::Global,
     handler::global::{GlobalHandler, GlobalOutput, Phase},
@@ -17,7 +18,7 @@ use tracing::Instrument;
 impl OperatorDefinition {
     /// With the builder's states and empty indexes. The start-up handlers add their states.
     pub(crate) fn global(&self, connection: Arc<Connection>) -> Global {
-        let mut global = Global { states: self.options.states.clone(), connection };
+        let mut global = Global { states: self.options.states.clone(), connection, cluster: None, namespace: None };
         self.indexes.iter().for_each(|(index, _)| (index.add_table)(&mut global.states));
         global
     }
@@ -39,6 +40,8 @@ impl OperatorDefinition {
             scope: self.scope.clone(),
             sensitive: options.kinds.iter().filter(|(_, kind)| kind.sensitive).map(|(id, _)| id.clone()).collect(),
             observers: options.observers.clone(),
+            owned: crd::owned_statuses(&self.crds),
+            warnings: Default::default(),
         })
     }
 

@@ -1,6 +1,7 @@
 //! Puts the layers together, and runs them from start-up to shutdown.
 
-mod access_review;
+pub(crate) mod access_review;
+pub(crate) mod advice;
 mod controllers;
 pub(crate) mod definition;
 mod discovery;
@@ -10,6 +11,7 @@ mod lifecycle;
 pub(crate) mod monitor;
 mod provisions;
 pub(crate) mod rbac;
+pub(crate) mod roles;
 mod serving;
 mod validation;
 pub(crate) mod watches;
@@ -41,7 +43,7 @@ pub(crate) async fn run(
 ) -> Result<(), OperatorError> {
     let server = serving::listen(&mut definition).await?;
     definition.check_is_not_empty()?;
-    definition.crds.iter().filter_map(|crd| crd.status_warning()).for_each(|warning| tracing::warn!("{warning}"));
+    advice::advice(&definition).iter().for_each(|line| tracing::warn!("{line}"));
     provisions::check_states_and_indexes(&definition)?;
     let mut shutdown = std::pin::pin!(shutdown);
     let manager = tokio::select! {
@@ -89,8 +91,9 @@ impl Manager {
         let (watches, has_led) = (Watches::new(&definition), CancellationToken::new());
         let _indexes = Indexing::start(&definition, &watches, &global, &recorder);
         let _watching = watches.start(&definition, connection, has_led.clone());
-        webhooks.set_dependencies(&watches, &global);
+
         let cluster = definition.cluster(leadership.fenced(connection), &global, &watches, recorder.clone());
+        webhooks.set_dependencies(&cluster, &global);
         if let Some(server) = server {
             server.report_on(serving::sources(&definition, &global, &watches, monitor, leadership.election_status()));
         }
@@ -102,7 +105,7 @@ impl Manager {
             monitor.follow(&workers.controllers);
             workers
         };
-        leadership.run(&watches.stores.all, start_workers, shutdown).await?;
+        leadership.run(&watches.stores.watched(), start_workers, shutdown).await?;
 
         definition.clean_up(&global).await;
         webhooks.stop().await;

@@ -32,7 +32,8 @@ impl Monitor {
     /// `None` while this replica does not lead. Discovered kinds have stores only while it does.
     pub(super) fn stores(&self) -> Option<Vec<Arc<Store>>> {
         let controllers = self.current()?;
-        let mut stores = controllers.cluster.stores.all.clone();
+        let mut stores = controllers.cluster.stores.watched();
+        stores.retain(|store| !store.is_absent());
         for store in controllers.all().iter().map(|controller| &controller.context.store) {
             if !stores.iter().any(|known| Arc::ptr_eq(known, store)) {
                 stores.push(store.clone());
@@ -49,7 +50,16 @@ impl Monitor {
     /// Whether the operator has seen all that the server has, and has nothing to do about it right now.
     pub(crate) async fn is_at_rest(&self, connection: &Connection) -> bool {
         let is_idle = || self.current().is_some_and(|controllers| controllers.is_idle());
-        let Some(stores) = self.stores().filter(|_| is_idle()) else { return false };
+        let Some(mut stores) = self.stores().filter(|_| is_idle()) else { return false };
+        for named in self.current().map(|controllers| controllers.cluster.stores.lookups.clone()).unwrap_or_default() {
+            stores.retain(|store| !Arc::ptr_eq(store, &named.store));
+            for (key, known) in named.versions() {
+                let found = Objects { connection, kind: &named.store.kind }.get(&key).await;
+                if !found.is_ok_and(|found| found.map(|found| found.version) == known) {
+                    return false;
+                }
+            }
+        }
         let versions = |objects: Vec<Arc<Object>>| {
             objects.iter().map(|object| (object.key.clone(), object.version)).collect::<Vec<_>>()
         };

@@ -137,7 +137,8 @@ impl Permissions {
             .children
             .iter()
             .for_each(|kind| self.on(kind, "", &["get", "list", "watch", "create", "patch", "delete"]));
-        needs.permissions.iter().for_each(|permission| self.add_where_served(permission));
+        needs.lookups.iter().for_each(|kind| self.on(kind, "", &["get", "list", "watch"]));
+        needs.permissions.iter().chain(&escalations(needs)).for_each(|permission| self.add_where_served(permission));
     }
 
     /// The `Api` of a webhook, or of a function without an object, is in the operator's own namespace.
@@ -151,7 +152,9 @@ impl Permissions {
     #[cfg(feature = "webhooks")]
     fn serve_webhooks(&mut self, definition: &OperatorDefinition, own_namespace: &str) {
         for origin in definition.webhooks.origins() {
-            self.add_needs(&origin.needs);
+            // It reads each object anew, so it watches none.
+            origin.needs.lookups.iter().for_each(|kind| self.on(kind, "", &["get"]));
+            self.add_needs(&Needs { lookups: Vec::new(), ..origin.needs.clone() });
             self.add_needs_in_own_namespace(&origin.needs, own_namespace);
         }
         for rule in deploy::rights(&definition.webhooks) {
@@ -185,6 +188,20 @@ impl Permissions {
             verb,
         });
     }
+}
+
+/// The server lets a client grant only the rights that it has itself, unless it has these. A handler with `rbac(…)` is
+/// taken to name what it grants.
+pub(super) fn escalations(needs: &Needs) -> Vec<Permission> {
+    const RBAC: &str = "rbac.authorization.k8s.io";
+    let made = needs.children.iter().filter(|kind| kind.resource.group == RBAC && needs.permissions.is_empty());
+    let on = |resource, namespaced, verb| Permission::named(RBAC, resource, namespaced, &[verb]);
+    made.flat_map(|kind| match &*kind.resource.plural {
+        "rolebindings" => [on("roles", true, "bind"), on("clusterroles", true, "bind")].concat(),
+        "clusterrolebindings" => on("clusterroles", false, "bind"),
+        roles => on(roles, kind.namespaced, "escalate"),
+    })
+    .collect()
 }
 
 #[cfg(all(test, feature = "webhooks"))]

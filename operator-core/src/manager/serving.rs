@@ -40,11 +40,16 @@ pub(super) fn sources(
     // Well beyond the longest round of a watch that is silent or fails.
     let round = settings.request_timeout.saturating_mul(4).saturating_add(settings.watch_timeout);
     let stall_limit = round.saturating_add(Backoff::REQUESTS.longest).saturating_mul(2);
-    let (lasting, monitor) = (watches.stores.all.clone(), monitor.clone());
-    let stores = move || monitor.stores().unwrap_or_else(|| lasting.clone());
+    let (lasting, monitor) = (watches.stores.watched(), monitor.clone());
+    let stores = move || {
+        let mut stores = monitor.stores().unwrap_or_else(|| lasting.clone());
+        stores.retain(|store| !store.is_absent());
+        stores
+    };
     let probes = definition.at(Phase::Probe).map(|handler| (handler.id.clone(), probe(handler, global))).collect();
     let has_webhooks = definition.has_webhooks();
-    let indexed = watches.stores.indexes.iter().map(|(_, store)| store.clone()).collect();
+    let cached = definition.webhook_needs().into_iter().flat_map(|needs| watches.stores.read_whole(needs));
+    let indexed = watches.stores.indexes.iter().map(|(_, store)| store).chain(cached).cloned().collect();
     HealthSources { stores: Box::new(stores), probes, election_status, has_webhooks, indexed, stall_limit }
 }
 

@@ -2,6 +2,7 @@
 
 use crate::{
     config::{
+        child::ChildOptions,
         handler::{HandlerConfig, On, TriggerConfig},
         kind::{KindConfig, StateLocation},
         policy::{Errors, Policy},
@@ -17,6 +18,8 @@ use crate::{
     object::{bookkeeping::Bookkeeping, json},
     plan::filters::Matches,
 };
+
+const ONLY_HANDLERS_READ: &str = "only handlers of objects, validators and mutators can take `Cache` or `Lookup`";
 
 fn about(config: &HandlerConfig, problem: &str) -> OperatorError {
     named(&config.id, config.source, problem)
@@ -40,6 +43,17 @@ pub(super) fn check_handler(handler: &ObjectHandler) -> Result<(), OperatorError
         (
             config.kind.is_some() && config.resources.is_some(),
             "its type names the kind, so `resource` is only for `DynamicObject`",
+        ),
+        (
+            config.returns_children && config.child_kind.is_none(),
+            "`DynamicObject` needs to be told its kind, as in `returns = \"jobs.v1.batch\"`",
+        ),
+        (
+            config
+                .child_options()
+                .flat_map(ChildOptions::named_kinds)
+                .any(|kind| config.child_kind.as_ref().is_some_and(|own| own.id() != kind.id())),
+            "`ready`, `adopt` and `leave` are about the child, but one of them takes another kind",
         ),
         (config.triggers.len() > 1 && config.has(|on| matches!(on, On::Daemon(_))), "a daemon has no other trigger"),
         (config.triggers.is_empty(), "it has no trigger; add one with `on`"),
@@ -75,6 +89,7 @@ pub(super) fn check_handler(handler: &ObjectHandler) -> Result<(), OperatorError
 fn trigger_problem(trigger: &TriggerConfig) -> Option<&'static str> {
     let mismatch = match &trigger.on {
         On::Timer(timer) => timer.timing.problem(),
+        On::Child(options) => options.problem(),
         On::Event if shapes_retries(&trigger.policy) || trigger.has_hook || !trigger.after.is_empty() => {
             Some("an event handler keeps no state, so it takes neither `after` nor a failure option but `timeout`")
         }
@@ -98,6 +113,9 @@ pub(super) fn check_globals(globals: &[GlobalHandler]) -> Result<(), OperatorErr
         if let Some(problem) = id_problem(&handler.id).or(policy_problem(&handler.policy)) {
             return refuse(problem);
         }
+        if handler.needs.reads().next().is_some() {
+            return refuse(ONLY_HANDLERS_READ);
+        }
         if is_probe(handler) && shapes_retries(&handler.policy) {
             return refuse("a probe is never retried, so its only failure option is `timeout`");
         }
@@ -112,6 +130,9 @@ pub(super) fn check_globals(globals: &[GlobalHandler]) -> Result<(), OperatorErr
 pub(super) fn check_indexes(indexes: &[AnyIndex]) -> Result<(), OperatorError> {
     for (at, index) in indexes.iter().enumerate() {
         let config = &index.described.config;
+        if config.needs.reads().next().is_some() {
+            return Err(about(config, ONLY_HANDLERS_READ));
+        }
         if !config.needs.indexes.is_empty() {
             return Err(about(config, "an index cannot read one, as they fill in no order. Read both in the handler"));
         }

@@ -3,6 +3,7 @@
 use super::definition::OperatorDefinition;
 use crate::{
     cache::{
+        named::NamedObjects,
         store::Store,
         watcher::{Inspection, Watch},
     },
@@ -41,13 +42,18 @@ impl Watches {
         let unselected = Selector::default();
         let labelled = Selector::existing(&definition.names.parent);
         let handler_configs = || definition.handler_configs();
+        let read_whole = || {
+            handler_configs()
+                .map(|handler| &handler.needs)
+                .chain(definition.webhook_needs())
+                .flat_map(|needs| &needs.caches)
+        };
         let namespaces = (!definition.scope.labels.is_empty()).then(KindRef::of::<PartialObjectMeta<Namespace>>);
         let handled = definition
             .kinds
             .iter()
             .map(|kind| (kind.kind_config.kind.clone(), server_selector(definition, &kind.kind_config)));
-        let cached = handler_configs()
-            .flat_map(|handler| &handler.needs.caches)
+        let cached = read_whole()
             .chain(&namespaces)
             .chain(definition.indexes.iter().map(|(_, kind_config)| &kind_config.kind))
             .map(|kind| (kind.clone(), unselected.clone()));
@@ -67,10 +73,7 @@ impl Watches {
         let serving = |kind: &KindRef, selector: &Selector| {
             watches.find(kind, selector).or(watches.find(kind, &unselected)).cloned()
         };
-        let caches = handler_configs()
-            .flat_map(|handler| &handler.needs.caches)
-            .filter_map(|kind| Some((kind.clone(), serving(kind, &unselected)?)))
-            .collect();
+        let caches = read_whole().filter_map(|kind| Some((kind.clone(), serving(kind, &unselected)?))).collect();
         let children = handler_configs()
             .flat_map(|handler| &handler.needs.children)
             .filter_map(|kind| Some((kind.clone(), serving(&whole(kind), &labelled)?)))
@@ -79,7 +82,13 @@ impl Watches {
         let indexes = definition.indexes.iter();
         let indexes =
             indexes.filter_map(|(index, config)| Some((index.table, serving(&config.kind, &unselected)?))).collect();
-        Self { stores: Stores { caches, children, indexes, all: watches.stores.all, namespaces } }
+        let mut stores = Stores { caches, children, indexes, all: watches.stores.all, namespaces, lookups: Vec::new() };
+        for kind in handler_configs().flat_map(|handler| &handler.needs.lookups) {
+            if stores.lookup(kind).is_none() {
+                stores.lookups.push(NamedObjects::new(kind.clone(), &definition.scope.literal()));
+            }
+        }
+        Self { stores }
     }
 
     /// A store of whole objects also serves those who want only the metadata.
@@ -120,6 +129,12 @@ impl Watches {
             let kind_config = definition.kinds.iter().map(|kind| &*kind.kind_config).find(is_served_here);
             follow(definition, connection, store, kind_config, &mut tasks);
         }
+        for named in &self.stores.lookups {
+            for watch in watches_of(definition, connection, &named.store) {
+                tasks.spawn(Watch { named: Some(named.clone()), ..watch }.run());
+            }
+            tasks.spawn(named.clone().keep_current(connection.clone()));
+        }
         tasks
     }
 }
@@ -143,19 +158,20 @@ pub(super) fn follow(
         Some(config) if config.trusts_generation() && has_baselines(config) => Inspection::Defaults,
         Some(_) => Inspection::Subresources,
     };
-    for part in 0..store.namespaces.len() {
-        let (cluster_wide, silence_limit) =
-            (definition.scope.literal().is_empty(), definition.options.settings.watch_timeout);
-        tasks.spawn(
-            Watch {
-                connection: connection.clone(),
-                store: store.clone(),
-                part,
-                inspection,
-                cluster_wide,
-                silence_limit,
-            }
-            .run(),
-        );
+    for watch in watches_of(definition, connection, store) {
+        tasks.spawn(Watch { inspection, ..watch }.run());
     }
+}
+
+fn watches_of(definition: &OperatorDefinition, connection: &Arc<Connection>, store: &Arc<Store>) -> Vec<Watch> {
+    let watch = |part| Watch {
+        connection: connection.clone(),
+        store: store.clone(),
+        named: None,
+        part,
+        inspection: Inspection::None,
+        cluster_wide: definition.scope.literal().is_empty(),
+        silence_limit: definition.options.settings.watch_timeout,
+    };
+    (0..store.namespaces.len()).map(watch).collect()
 }

@@ -2,10 +2,11 @@
 
 #![cfg_attr(not(feature = "webhooks"), allow(unused_variables))]
 
-use super::{definition::OperatorDefinition, watches::Watches};
+use super::definition::OperatorDefinition;
 #[cfg(feature = "webhooks")]
-use crate::webhook::{serving::Serving, state::Dependencies};
-use crate::{error::OperatorError, extract::global::Global};
+use crate::webhook::serving::Serving;
+use crate::{context::cluster::Cluster, error::OperatorError, extract::global::Global};
+use std::sync::Arc;
 
 pub(super) struct Webhooks {
     #[cfg(feature = "webhooks")]
@@ -21,11 +22,11 @@ impl Webhooks {
         })
     }
 
-    /// Hands over the start-up handlers' states and the indexes, once those follow their stores.
-    pub(super) fn set_dependencies(&self, watches: &Watches, global: &Global) {
+    /// Hands over the start-up handlers' states and the stores, once the indexes follow those.
+    pub(super) fn set_dependencies(&self, cluster: &Arc<Cluster>, global: &Global) {
         #[cfg(feature = "webhooks")]
         if let Some(serving) = &self.serving {
-            serving.set_dependencies(Dependencies { global: global.clone(), indexes: watches.stores.indexes.clone() });
+            serving.set_dependencies(Global { cluster: Some(cluster.clone()), ..global.clone() });
         }
     }
 

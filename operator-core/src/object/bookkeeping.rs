@@ -2,6 +2,7 @@
 
 use super::{
     conditions, json,
+    kind::KindRef,
     metadata::other_finalizers,
     names::{is_sdk_key, is_state_key},
 };
@@ -23,7 +24,7 @@ pub(crate) enum Bookkeeping {
     ToolKey,
     /// This and the next count only in the status of a `#[crd]` kind.
     ObservedGeneration,
-    /// Only our own `Ready` is bookkeeping.
+    /// Only our own conditions are bookkeeping.
     Conditions,
 }
 
@@ -67,6 +68,26 @@ pub(crate) struct OwnedStatus {
     pub(crate) required_status: Value,
     /// False if the status type has `conditions` that could not hold ours.
     pub(crate) takes_ready: bool,
+    /// What the server shows until a status is written, if the CRD has that default. kstatus would take an object
+    /// without a status for ready.
+    pub(crate) unwritten_status: Value,
+    /// Handlers store their state there, so its objects get an `observedGeneration`.
+    pub(crate) is_handled: bool,
+}
+
+impl OwnedStatus {
+    pub(crate) fn find<'a>(all: &'a [(KindRef, Self)], kind: &KindRef) -> Option<&'a Self> {
+        all.iter().find(|(known, _)| known.resource == kind.resource).map(|(_, owned)| owned)
+    }
+
+    /// `object` as users' functions see it, if it has no status but the CRD's default.
+    pub(crate) fn without_unwritten(&self, object: &Value) -> Option<Value> {
+        (object["status"] == self.unwritten_status).then(|| {
+            let mut shown = object.clone();
+            json::set(&mut shown, &["status"], None);
+            shown
+        })
+    }
 }
 
 /// The fields of a status that hold the document of any operator.
@@ -137,6 +158,16 @@ pub(crate) fn differ_for_readers(old: &Value, new: &Value) -> bool {
     json::differences(old, new).iter().any(|difference| {
         !matches!(Bookkeeping::at(&difference.path, holds_state), Some(Bookkeeping::Version | Bookkeeping::State))
     })
+}
+
+/// Whether a label or annotation tells a deployment tool that the object is its own. On a copy, the tool would prune it.
+pub(crate) fn is_tracking_key(key: &str) -> bool {
+    match key.split_once('/').unwrap_or_default() {
+        ("argocd.argoproj.io", name) => matches!(name, "tracking-id" | "installation-id" | "instance" | "hook"),
+        ("kustomize.toolkit.fluxcd.io" | "helm.toolkit.fluxcd.io", name) => matches!(name, "name" | "namespace"),
+        ("config.k8s.io", name) => name == "owning-inventory",
+        (prefix, _) => matches!(prefix, "applyset.kubernetes.io" | "meta.helm.sh" | "kapp.k14s.io"),
+    }
 }
 
 /// The labels or annotations that are not bookkeeping.

@@ -20,7 +20,7 @@ pub(crate) enum Health {
 impl Health {
     const ALL: [Self; 6] = [Self::Succeeded, Self::Running, Self::Waiting, Self::Retrying, Self::Failed, Self::Parked];
 
-    /// The reason in our `Ready` condition, which also tells it from a `Ready` of the user's.
+    /// The reason in our conditions, which also tells them from the user's of the same type.
     pub(crate) fn reason(self) -> &'static str {
         match self {
             Self::Succeeded => "HandlersSucceeded",
@@ -33,8 +33,17 @@ impl Health {
     }
 }
 
+/// Beside `Ready`, the conditions by which kstatus tells a failure from work in progress.
+pub(crate) const STALLED: &str = "Stalled";
+pub(crate) const RECONCILING: &str = "Reconciling";
+
 pub(crate) fn is_ours(condition: &Value) -> bool {
-    condition["type"] == "Ready" && Health::ALL.iter().any(|health| condition["reason"] == health.reason())
+    matches!(json::text(&condition["type"]), "Ready" | STALLED | RECONCILING)
+        && Health::ALL.iter().any(|health| condition["reason"] == health.reason())
+}
+
+pub(crate) fn has_users_ready(conditions: &Value) -> bool {
+    find(conditions, "Ready").is_some_and(|ready| !is_ours(ready))
 }
 
 pub(crate) fn find<'a>(conditions: &'a Value, type_: &str) -> Option<&'a Value> {

@@ -86,13 +86,12 @@ impl Defaults {
 impl FieldDefault {
     /// `path` has Rust's names, and the schema has JSON's. A field that serde renames beyond its case is not found.
     fn relative_to(&self, path: &[String]) -> Option<Self> {
-        let letters = |name: &str| name.trim_start_matches("r#").replace(['_', '-'], "").to_lowercase();
         let is_same =
-            |(own, key): (&Option<String>, &String)| own.as_ref().is_none_or(|own| letters(own) == letters(key));
+            |(own, key): (&Option<String>, &String)| own.as_ref().is_none_or(|own| json::is_same_name(own, key));
         self.path.iter().zip(path).all(is_same).then_some(())?;
         let mut value = &self.value;
         for key in path.iter().skip(self.path.len()) {
-            value = json::members(value).find(|(name, _)| letters(name) == letters(key))?.1;
+            value = json::members(value).find(|(name, _)| json::is_same_name(name, key))?.1;
         }
         Some(Self { path: self.path.iter().skip(path.len()).cloned().collect(), value: value.clone() })
     }

@@ -47,6 +47,12 @@ pub(crate) fn parse_path(mut text: &str) -> Option<Vec<String>> {
     Some(keys)
 }
 
+/// Whether two names of a field differ only as Rust's and JSON's usually do, like `cluster_ip` and `clusterIP`.
+pub(crate) fn is_same_name(a: &str, b: &str) -> bool {
+    let letters = |name: &str| name.trim_start_matches("r#").replace(['_', '-'], "").to_lowercase();
+    letters(a) == letters(b)
+}
+
 pub(crate) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }

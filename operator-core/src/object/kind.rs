@@ -1,14 +1,13 @@
 //! Kinds of objects: the Rust types, and what the engine needs to know of them without the type.
 
-use super::json;
-use super::names::is_dns_label;
+use super::{json, names::is_dns_label};
 use crate::{
     error::{Error, Result},
     text::shorten,
 };
 use kube::{
     Resource,
-    core::{ApiResource, ClusterResourceScope, DynamicObject},
+    core::{ApiResource, ClusterResourceScope, DynamicObject, GroupVersionKind},
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -55,6 +54,19 @@ pub(crate) struct KindRef {
 impl KindRef {
     pub(crate) fn of<K: Kind<DynamicType = ()>>() -> Self {
         Self::with::<K>(&())
+    }
+
+    /// From a name like `servicemonitors.v1.monitoring.coreos.com`. Until discovery tells, the plural stands for the
+    /// kind's name, and it counts as namespaced.
+    pub(crate) fn unresolved(name: &str) -> Self {
+        let mut parts = name.splitn(3, '.');
+        let [plural, version, group] = [(); 3].map(|()| parts.next().unwrap_or_default());
+        let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, plural), plural);
+        Self { resource, namespaced: true, metadata_only: false }
+    }
+
+    pub(crate) fn is_unresolved(&self) -> bool {
+        self.resource.kind == self.resource.plural
     }
 
     /// All that it takes to list the kind, as the state stores it: `apps/v1 Deployment deployments Namespaced`.
@@ -113,6 +125,24 @@ impl KindRef {
     pub(crate) fn url(&self, namespace: Option<&str>) -> String {
         DynamicObject::url_path(&self.resource, namespace.filter(|_| self.namespaced))
     }
+}
+
+/// Whether `name` is fit for [`KindRef::unresolved`]. It is `const`, so that the macros can check a literal.
+pub const fn returns_problem(name: &str) -> Option<&'static str> {
+    let (bytes, mut at, mut dots, mut is_valid) = (name.as_bytes(), 0, 0, !name.is_empty());
+    while at < bytes.len() {
+        is_valid &= matches!(bytes[at], b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
+        if bytes[at] == b'.' {
+            is_valid &= at > 0 && at + 1 < bytes.len() && bytes[at + 1] != b'.';
+            is_valid &= dots > 0 || at + 2 < bytes.len() && bytes[at + 1] == b'v' && bytes[at + 2].is_ascii_digit();
+            dots += 1;
+        }
+        at += 1;
+    }
+    if is_valid && dots > 0 {
+        return None;
+    }
+    Some("`returns` takes a plural, a version and a group, like \"servicemonitors.v1.monitoring.coreos.com\"")
 }
 
 /// A decoded object whose type only its handler knows.

@@ -9,5 +9,6 @@ pub(crate) mod json;
 pub(crate) mod kind;
 pub(crate) mod metadata;
 pub(crate) mod names;
+pub(crate) mod readiness;
 pub(crate) mod secrets;
 pub(crate) mod selector;

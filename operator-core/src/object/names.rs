@@ -21,6 +21,12 @@ pub(crate) struct Names {
     pub(crate) parent_uid: String,
     /// On a child: an annotation that says which handler made it, and from what.
     pub(crate) origin: String,
+    /// On a child: an annotation that says that it outlives its parent.
+    pub(crate) keep: String,
+    /// On a `once` child: an annotation with the number of children that its function returned.
+    pub(crate) once: String,
+    /// On a child: an annotation with the digests of our last values for the fields that are left to others.
+    pub(crate) left: String,
     /// The UID of the object that the annotations of Kopf beside it were about.
     pub(crate) taken_over: String,
     /// On the Lease: annotations for its holder's priority, and for a higher one that asks for it.
@@ -47,6 +53,9 @@ impl Names {
             parent: key("parent"),
             parent_uid: key("parent-uid"),
             origin: key("origin"),
+            keep: key("keep"),
+            once: key("once"),
+            left: key("left"),
             taken_over: key("taken-over"),
             priority: key("priority"),
             claim: key("claim"),
@@ -59,6 +68,16 @@ pub(crate) fn is_dns_label(text: &str) -> bool {
     (1..=63).contains(&text.len())
         && text.trim_matches('-') == text
         && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+}
+
+/// Whether `name` can go into a URL as an object's name. Names often come from a spec.
+pub(crate) fn is_path_segment(name: &str) -> bool {
+    !matches!(name, "" | "." | "..") && !name.contains(['/', '%', '?', '#'])
+}
+
+/// Whether a label is the parent label of any operator built on this SDK.
+pub(crate) fn is_parent_key(key: &str) -> bool {
+    key.split_once('/').is_some_and(|(_, name)| name.strip_prefix(MARK) == Some("parent"))
 }
 
 /// Whether a label or annotation is the bookkeeping of any operator built on this SDK.

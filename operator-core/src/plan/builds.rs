@@ -52,7 +52,7 @@ pub(super) fn describe_handlers(config: &KindConfig, matches: &[Matches], docume
         if is_uncreated && (is_sure || handler.ids().any(|id| earlier.contains(id))) {
             document.uncreated.0.extend(handler.ids().map(str::to_owned));
         }
-        if let Some(kind) = handler.needs.children.last().filter(|_| is_maker) {
+        if let Some(kind) = handler.child_kind.as_ref().filter(|_| is_maker) {
             document.makers.0.insert(handler.id.clone(), kind.id());
         }
     }

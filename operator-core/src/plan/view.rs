@@ -135,7 +135,13 @@ impl View {
             |key| *key == (decoder.type_id, clean),
             || {
                 let decoded = catch_panic(|| {
-                    let object = if clean { self.clean() } else { &self.object };
+                    let shown = self
+                        .kind_config
+                        .owned
+                        .as_ref()
+                        .filter(|_| !clean)
+                        .and_then(|owned| owned.without_unwritten(&self.object));
+                    let object = if clean { self.clean() } else { shown.as_ref().unwrap_or(&self.object) };
                     Ok((decoder.decode)(object).or_else(|error| match &self.kind_config.owned {
                         // A new build may require a status field that the next write has yet to add.
                         Some(owned) if object["status"].is_object() => {

@@ -4,6 +4,7 @@
 //! Inherent methods win, which is how stable Rust tells an `Option` or a `Result` from any other type.
 
 mod call;
+mod child;
 mod options;
 mod path;
 mod probe;
@@ -20,9 +21,10 @@ pub use crate::{
         object::Calling,
         registry::{Declared, OPERATOR_CORE_HANDLERS, Registered, declared},
     },
-    object::selector::selector_problem,
+    object::{kind::returns_problem, selector::selector_problem},
 };
 pub use call::*;
+pub use child::*;
 pub use kube;
 pub use linkme;
 pub use operator_macros::__handler;

@@ -25,7 +25,7 @@ pub(crate) struct HealthSources {
     pub(crate) election_status: Option<Arc<ElectionStatus>>,
     /// An unready pod leaves their Service, so then only what keeps them from working makes it unready.
     pub(crate) has_webhooks: bool,
-    /// The stores behind the indexes, which webhooks can read.
+    /// The stores behind the indexes, and behind the caches that webhooks read.
     pub(crate) indexed: Vec<Arc<Store>>,
     /// How long a watch may do nothing before it counts as stuck.
     pub(crate) stall_limit: Duration,

@@ -53,6 +53,9 @@ pub(crate) struct Document {
     /// The kinds of the children that `children` is about, for a build that does not make them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) kinds: BTreeSet<String>,
+    /// The handlers that may have set the object's `Ready`. A build that has none of them takes the condition back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) ready_by: BTreeSet<String>,
     /// The `#[child]` functions that have matched, by id, with the kind that they return.
     #[serde(default, skip_serializing_if = "Uncompared::is_empty")]
     pub(crate) makers: Uncompared<BTreeMap<String, String>>,

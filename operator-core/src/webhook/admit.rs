@@ -9,7 +9,7 @@ use super::{
 use crate::{
     config::values::Values,
     error::{Error, Result, catch_panic, catch_panic_async},
-    object::{json, names::is_dns_label, secrets::Secrets},
+    object::{json, kind::Typed, names::is_dns_label, secrets::Secrets},
     time,
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -103,10 +103,9 @@ async fn record_failure(
 ) -> Result<Option<String>> {
     let (catalog, kind, old) = (&state.catalog, &admitter.origin.kind, &request.old_object);
     let object = if facts.operation == Operation::Delete { old } else { &request.object };
+    let owned = catalog.owned(kind);
     if facts.operation == Operation::Update {
-        let crd = catalog.crds.iter().find(|crd| crd.kind.resource == kind.resource);
-        let default_status = crd.and_then(|crd| crd.owned().ok()).map(|owned| owned.default_status);
-        if is_bookkeeping(old, object, &catalog.names, &default_status.unwrap_or_default())
+        if is_bookkeeping(old, object, &catalog.names, owned.map_or(&Value::Null, |owned| &owned.default_status))
             || is_cleanup(state, request).await
         {
             return Ok(None);
@@ -122,14 +121,18 @@ async fn record_failure(
     if selected.is_empty() || kind.namespaced && !serves(state, &request.namespace).await {
         return Ok(None);
     }
-    let decode = |value| catch_panic(|| Ok((admitter.decoder.decode)(value)));
+    let decode = |value: &Value| {
+        let shown = owned.and_then(|owned| owned.without_unwritten(value));
+        catch_panic(|| Ok((admitter.decoder.decode)(shown.as_ref().unwrap_or(value))))
+    };
     let typed = match decode(object)? {
         Ok(typed) => typed,
         Err(_) if facts.operation == Operation::Delete => return Ok(None),
         Err(mismatch) => return Err(Error::permanent(mismatch.describe(catalog.is_sensitive(kind)))),
     };
-    let global = state.global(&admitter.origin.needs).await?;
-    if !passes(admitter, &selected, &global.states)? {
+    let mut global = state.global(&admitter.origin.needs).await?;
+    global.namespace = kind.namespaced.then(|| request.namespace.clone());
+    if !passes(admitter, selected.into_iter().filter_map(|candidate| decode(candidate).ok()?.ok()), &global.states)? {
         return Ok(None);
     }
     let typed_old = if old.is_null() { None } else { decode(old)?.ok() };
@@ -145,10 +148,10 @@ async fn is_cleanup(state: &WebhookState, request: &Request) -> bool {
         && state.own_user().await.is_some_and(|own| Some(own) == request.user_info.username.as_ref())
 }
 
-fn passes(admitter: &Admitter, candidates: &[&Value], states: &Values) -> Result<bool> {
+fn passes(admitter: &Admitter, candidates: impl Iterator<Item = Typed>, states: &Values) -> Result<bool> {
     let Some(when) = &admitter.filter.when else { return Ok(true) };
     catch_panic(|| {
-        for typed in candidates.iter().filter_map(|candidate| (admitter.decoder.decode)(candidate).ok()) {
+        for typed in candidates {
             if when(&*typed, states)? {
                 return Ok(true);
             }

@@ -192,7 +192,8 @@ impl From<Conversion> for AnyHandler {
 }
 
 fn erase(webhook: AnyWebhook) -> AnyHandler {
-    AnyHandler::new(Item::Webhook(webhook.origin().kind.clone(), Arc::new(webhook)))
+    let kinds = [&webhook.origin().kind].into_iter().chain(webhook.origin().needs.reads()).cloned().collect();
+    AnyHandler::new(Item::Webhook(kinds, Arc::new(webhook)))
 }
 
 #[track_caller]

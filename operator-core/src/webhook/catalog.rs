@@ -8,9 +8,9 @@ use super::{
 use crate::{config::handler::Filter, text::listing};
 use crate::{
     config::scope::Scope,
-    crd::Crd,
+    crd::{self, Crd},
     error::{OperatorError, fatal},
-    object::{kind::KindRef, names::Names},
+    object::{bookkeeping::OwnedStatus, kind::KindRef, names::Names},
 };
 use std::{
     any::Any,
@@ -30,6 +30,9 @@ pub(crate) struct Options {
     pub(crate) url: Option<String>,
     /// Set for a control plane on this machine: what tells our configurations from those of other tests.
     pub(crate) local: Option<String>,
+    /// For a test under the generated rights: who installs what `manifests` would have.
+    #[cfg(feature = "testing")]
+    pub(crate) installer: Option<Arc<crate::client::connection::Connection>>,
 }
 
 pub(crate) struct Catalog {
@@ -40,6 +43,7 @@ pub(crate) struct Catalog {
     pub(super) admitters: Vec<Admitter>,
     pub(super) conversions: Vec<Versions>,
     pub(super) crds: Vec<Crd>,
+    owned: Vec<(KindRef, OwnedStatus)>,
     sensitive: Vec<String>,
 }
 
@@ -91,12 +95,17 @@ impl Catalog {
             admitters,
             conversions: Versions::by_kind(converters, operator)?,
             crds: operator.crds.to_vec(),
+            owned: crd::owned_statuses(operator.crds),
             sensitive,
         })
     }
 
     pub(crate) fn is_empty(&self) -> bool {
         self.admitters.is_empty() && self.conversions.is_empty()
+    }
+
+    pub(super) fn owned(&self, kind: &KindRef) -> Option<&OwnedStatus> {
+        OwnedStatus::find(&self.owned, kind)
     }
 
     /// Every webhook's id, place and needs.

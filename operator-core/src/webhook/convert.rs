@@ -65,6 +65,10 @@ impl Versions {
             Error::permanent("this build of the operator lacks one of the versions; deploy the one that made the CRD")
         })?;
         for converter in route {
+            let unwritten =
+                state.catalog.owned(&converter.origin.kind).and_then(|owned| owned.without_unwritten(&object));
+            let is_unwritten = unwritten.is_some();
+            object = unwritten.unwrap_or(object);
             let (origin, is_sensitive) = (&converter.origin, state.catalog.is_sensitive(&converter.to));
             let global = state.global(&origin.needs).await?;
             let converted =
@@ -74,6 +78,9 @@ impl Versions {
             json::set(&mut converted, &["kind"], Some(converter.to.name().into()));
             keep_metadata(&object, &mut converted);
             self.keep_status(&object["status"], &mut converted, converter, &state.catalog.names.operator);
+            if let Some(owned) = state.catalog.owned(&converter.to).filter(|_| is_unwritten) {
+                json::set(&mut converted, &["status"], Some(owned.unwritten_status.clone()));
+            }
             object = converted;
         }
         Ok(object)

@@ -4,7 +4,7 @@ use super::{
     catalog::Catalog,
     configuration::Route,
     server,
-    state::{Dependencies, WebhookState},
+    state::WebhookState,
     tls::{identity::Identity, rotation::Rotation},
 };
 use crate::{
@@ -22,7 +22,7 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 pub(crate) struct Serving {
     server: AbortOnDropHandle<()>,
     closing: CancellationToken,
-    supply: watch::Sender<Dependencies>,
+    supply: watch::Sender<Global>,
     _keeper: AbortOnDropHandle<()>,
 }
 
@@ -41,8 +41,12 @@ impl Serving {
         let route = Route { namespace: connection.default_namespace(), url };
 
         let identity = Arc::new(Identity::new().ok_or_else(|| fatal!("rustls has no crypto provider; install one"))?);
-        let mut rotation = Rotation::new(catalog.clone(), connection.clone(), identity.clone(), route);
-        let (supply, dependencies) = watch::channel(Dependencies { global: global.clone(), indexes: Vec::new() });
+        #[cfg(feature = "testing")]
+        let installer = options.installer.as_ref().unwrap_or(connection);
+        #[cfg(not(feature = "testing"))]
+        let installer = connection;
+        let mut rotation = Rotation::new(catalog.clone(), installer.clone(), identity.clone(), route);
+        let (supply, dependencies) = watch::channel(global.clone());
         let state = Arc::new(WebhookState {
             catalog: catalog.clone(),
             connection: connection.clone(),
@@ -58,13 +62,13 @@ impl Serving {
             Self { server: AbortOnDropHandle::new(server), closing, supply, _keeper: AbortOnDropHandle::new(rotation) };
         #[cfg(feature = "testing")]
         if options.local.is_some() {
-            super::local::until_in_effect(catalog, connection, true).await?;
+            super::local::until_in_effect(catalog, installer, true).await?;
         }
         tracing::info!(%address, "serving webhooks");
         Ok(Some(serving))
     }
 
-    pub(crate) fn set_dependencies(&self, dependencies: Dependencies) {
+    pub(crate) fn set_dependencies(&self, dependencies: Global) {
         self.supply.send_replace(dependencies);
     }
 

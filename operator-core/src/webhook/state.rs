@@ -2,7 +2,6 @@
 
 use super::catalog::Catalog;
 use crate::{
-    cache::store::Store,
     client::connection::Connection,
     config::needs::Needs,
     error::{Error, Result},
@@ -10,22 +9,15 @@ use crate::{
 };
 use futures::FutureExt;
 use serde_json::{Value, json};
-use std::{any::TypeId, sync::Arc};
+use std::sync::Arc;
 use tokio::sync::{OnceCell, watch};
 
 pub(super) struct WebhookState {
     pub(super) catalog: Arc<Catalog>,
     pub(super) connection: Arc<Connection>,
-    pub(super) dependencies: watch::Receiver<Dependencies>,
+    /// What extractors are made from. It grows as the operator starts, which may itself take webhooks.
+    pub(super) dependencies: watch::Receiver<Global>,
     pub(super) own_user: OnceCell<String>,
-}
-
-/// What extractors are made from. It grows as the operator starts, which may itself take webhooks.
-#[derive(Clone)]
-pub(crate) struct Dependencies {
-    pub(crate) global: Global,
-    /// By its table's type, the store that fills each index.
-    pub(crate) indexes: Vec<(TypeId, Arc<Store>)>,
 }
 
 impl WebhookState {
@@ -41,20 +33,20 @@ impl WebhookState {
         self.own_user.get_or_try_init(|| ask().map(|name| name.ok_or(()))).await.ok()
     }
 
-    /// Waits until the states are there and the indexes are full: half an index would give wrong verdicts.
+    /// Waits until the states are there, and the indexes and caches are full: half of one would give wrong verdicts.
     pub(super) async fn global(&self, needs: &Needs) -> Result<Global> {
-        let are_enough = |dependencies: &Dependencies| {
-            needs.states.iter().all(|(state, _)| dependencies.global.states.contains(*state))
-                && (needs.indexes.is_empty() || !dependencies.indexes.is_empty())
+        let needs_cluster = !needs.indexes.is_empty() || needs.reads().next().is_some();
+        let is_enough = |global: &Global| {
+            needs.states.iter().all(|(state, _)| global.states.contains(*state))
+                && (!needs_cluster || global.cluster.is_some())
         };
-        let dependencies =
-            self.dependencies.clone().wait_for(are_enough).await.map(|dependencies| dependencies.clone());
-        let dependencies = dependencies.map_err(|_| Error::retry("the operator is stopping; try again"))?;
-        for (table, store) in &dependencies.indexes {
-            if needs.indexes.iter().any(|(needed, _)| needed == table) {
-                store.until_usable(None).await;
-            }
+        let global = self.dependencies.clone().wait_for(is_enough).await.map(|global| global.clone());
+        let global = global.map_err(|_| Error::retry("the operator is stopping; try again"))?;
+        let stores: Vec<_> =
+            global.cluster.iter().flat_map(|cluster| cluster.stores.read_whole(needs)).cloned().collect();
+        for store in stores {
+            store.until_usable(None).await;
         }
-        Ok(dependencies.global)
+        Ok(global)
     }
 }

@@ -47,8 +47,10 @@ impl Versions {
             } else if let Some(twin) = converters[..at].iter().find(is_twin) {
                 let (other, source) = (&twin.origin.id, twin.origin.source);
                 return Err(origin.error(format!("{other} ({source}) converts in the same direction. Keep one")));
-            } else if !origin.needs.caches.is_empty() || !origin.needs.indexes.is_empty() {
-                return Err(origin.error("watches wait for conversion, so it cannot read a cache or an index"));
+            } else if origin.needs.reads().next().is_some() || !origin.needs.indexes.is_empty() {
+                return Err(
+                    origin.error("watches wait for conversion, so it cannot take a `Cache`, a `Lookup` or an `Index`")
+                );
             }
         }
         let required = |crd: &Crd| Ok((crd.kind.resource.api_version.clone(), crd.owned()?.required_status));

@@ -40,6 +40,8 @@ pub(crate) enum FlushScope {
 pub(crate) struct Readiness {
     pub(crate) health: Health,
     pub(crate) message: String,
+    /// The handlers that set `Ready` are gone, so it is ours again.
+    pub(crate) takes_ready_back: bool,
     pub(crate) now: Timestamp,
 }
 
@@ -121,11 +123,8 @@ fn status_patch(draft: &Draft, config: &KindConfig, own: &OwnFields) -> Value {
                 new.clone_from(&owned.default_status);
             }
             json::set(&mut new, &["observedGeneration"], generation.map(Value::from));
-            if owned.takes_ready && conditions::find(&new["conditions"], "Ready").is_none_or(conditions::is_ours) {
-                let Readiness { health, message, now } = readiness;
-                let status = if *health == Health::Succeeded { "True" } else { "False" };
-                let ready = Condition { type_: "Ready", status, reason: health.reason(), message, generation };
-                let list = conditions::with(&new["conditions"], &ready, *now);
+            if owned.takes_ready {
+                let list = with_health(&new["conditions"], readiness, generation);
                 json::set(&mut new, &["conditions"], Some(list));
             }
         }
@@ -139,6 +138,32 @@ fn status_patch(draft: &Draft, config: &KindConfig, own: &OwnFields) -> Value {
         Value::Null => Value::Null,
         patch => Value::from_iter([("status", patch)]),
     }
+}
+
+/// `list` with our conditions. Those of the same types that the user has set stay.
+fn with_health(list: &Value, readiness: &Readiness, generation: Option<i64>) -> Value {
+    let Readiness { health, ref message, takes_ready_back, now } = *readiness;
+    let is_ready_ours = takes_ready_back || !conditions::has_users_ready(list);
+    let (is_done, is_stalled) = (health == Health::Succeeded, health >= Health::Failed);
+    let wanted = [
+        ("Ready", is_ready_ours.then_some(if is_done { "True" } else { "False" })),
+        (conditions::STALLED, is_stalled.then_some("True")),
+        (conditions::RECONCILING, (!is_ready_ours && !is_done && !is_stalled).then_some("True")),
+    ];
+    wanted.into_iter().fold(list.clone(), |list, (type_, status)| {
+        let is_ours = if type_ == "Ready" {
+            is_ready_ours
+        } else {
+            conditions::find(&list, type_).is_none_or(conditions::is_ours)
+        };
+        match status {
+            _ if !is_ours => list,
+            Some(status) => {
+                conditions::with(&list, &Condition { type_, status, reason: health.reason(), message, generation }, now)
+            }
+            None => json::items(&list).iter().filter(|condition| condition["type"] != type_).cloned().collect(),
+        }
+    })
 }
 
 /// Of several operators that claim one CRD, the first by name keeps `Ready`, or they would fight over it.

@@ -15,7 +15,7 @@ use crate::{
     config::{kind::KindConfig, settings::Backoff, values::Values},
     object::{
         cached::{Object, ParseError},
-        conditions::Health,
+        conditions::{self, Health},
         defaults::Defaults,
         kind::KindRef,
         metadata::has_finalizer,
@@ -32,7 +32,7 @@ use crate::{
     },
     state::document::{Document, Progress},
 };
-use std::{mem::take, sync::Arc};
+use std::{collections::BTreeSet, mem::take, sync::Arc};
 
 pub(super) struct Transaction {
     config: Arc<KindConfig>,
@@ -103,6 +103,8 @@ pub(crate) struct PlanContext {
     pub(crate) installed_defaults: Arc<Defaults>,
     /// A timer, daemon or event handler has made a child that only we can remove.
     pub(crate) has_unrecorded_children: bool,
+    /// The handlers that are known to set `Ready` themselves.
+    pub(crate) ready_setters: BTreeSet<String>,
     /// The handlers for which something that they read has changed.
     pub(crate) woken: Vec<usize>,
     /// By handler, how the last run of a timer or daemon failed, if it did.
@@ -298,6 +300,12 @@ impl Transaction {
             let makers = self.config.handlers.iter().filter(|handler| handler.makes_unrecorded_children());
             self.document.kinds.extend(makers.flat_map(|handler| &handler.needs.children).map(KindRef::to_stored));
             self.document.children = true;
+        }
+        match conditions::has_users_ready(&self.draft.current["status"]["conditions"]) {
+            true if self.config.owned.is_some() && !self.document.unclaimed => {
+                self.document.ready_by.extend(plan_context.ready_setters)
+            }
+            _ => self.document.ready_by.clear(),
         }
         for handler in plan_context.woken {
             self.volatile.update(handler, |memory| memory.woken = true);

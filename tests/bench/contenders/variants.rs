@@ -1,4 +1,4 @@
-//! Widget operators on this SDK that wait, idle or keep children. `BENCH_VARIANT` chooses one.
+//! Widget operators on this SDK that wait, idle, keep children or read a Secret. `BENCH_VARIANT` chooses one.
 
 use k8s_openapi::api::core::v1::Secret;
 use operator_core::prelude::*;
@@ -40,14 +40,22 @@ async fn copy_size(widget: &Widget) -> i64 {
     widget.spec.size
 }
 
+/// Copies the length of one Secret's value, so that the driver sees each change arrive.
+#[on_reconcile(result = status.size)]
+async fn look_up(_: &Widget, secrets: Lookup<Secret>) -> Result<i64> {
+    let secret = secrets.wait_until("read", |_| true).await?;
+    Ok(secret.data.iter().flatten().map(|(_, value)| value.0.len()).sum::<usize>().try_into()?)
+}
+
 fn main() -> ExitCode {
     let operator = Operator::new("bench.example.com");
     match std::env::var("BENCH_VARIANT").as_deref() {
         Ok("waiting") => operator.only(handlers![wait]).main(),
         Ok("timers") => operator.only(handlers![hourly]).main(),
         Ok("children") => operator.only(handlers![secret, copy_size]).main(),
+        Ok("lookup") => operator.only(handlers![look_up]).main(),
         _ => {
-            eprintln!("set BENCH_VARIANT to waiting, timers or children");
+            eprintln!("set BENCH_VARIANT to waiting, timers, children or lookup");
             ExitCode::FAILURE
         }
     }

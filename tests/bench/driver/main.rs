@@ -44,6 +44,8 @@ enum Part {
     Idle,
     /// Children among unrelated Secrets
     Children,
+    /// A Lookup among unrelated Secrets
+    Lookup,
     /// Rebuild time and binary size with 50 handlers
     Build,
 }
@@ -74,6 +76,7 @@ async fn main() -> Result<()> {
             Part::Fairness => strain::fairness_and_relist(&programs, largest).await?,
             Part::Idle => strain::idle(&programs).await?,
             Part::Children => strain::children(&programs).await?,
+            Part::Lookup => strain::lookup(&programs).await?,
             Part::Build => build_cost::measure(&programs)?,
         };
         // Part by part, so that a later failure loses nothing.

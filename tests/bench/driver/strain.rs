@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
     Api, ResourceExt,
-    api::ObjectMeta,
+    api::{ObjectMeta, Patch, PatchParams},
     runtime::{WatchStreamExt, watcher},
 };
 use std::time::{Duration, Instant};
@@ -114,9 +114,7 @@ pub(crate) async fn children(programs: &Programs) -> Result<String> {
     progress(format_args!("{UNRELATED} unrelated Secrets"));
     operator.until_quiet().await?;
     let alone = operator.peak_memory()?;
-    let create =
-        async |number| secrets.create(&Default::default(), &unrelated_secret(number, 50 * 1024)).await.map(drop);
-    stream::iter(0..UNRELATED).map(create).buffer_unordered(8).try_collect::<()>().await?;
+    create_unrelated(&secrets, UNRELATED, 50 * 1024).await?;
     operator.until_quiet().await?;
     let while_running = operator.peak_memory()?;
     operator.stop().await?;
@@ -128,6 +126,42 @@ pub(crate) async fn children(programs: &Programs) -> Result<String> {
     let growth = while_running.max(operator.peak_memory()?) - alone;
     table.figure(&format!("Growth with {UNRELATED} unrelated Secrets of 50 KiB"), growth, " MiB", Some(20.0));
     Ok(table.finish())
+}
+
+pub(crate) async fn lookup(programs: &Programs) -> Result<String> {
+    const UNRELATED: u32 = 2_000;
+    progress(format_args!("a Lookup beside {UNRELATED} unrelated Secrets"));
+    let mut table = Table::of_limits("A `Lookup` of one Secret");
+    let cluster = Cluster::start(programs, Contender::Variant("lookup")).await?;
+    let widgets = Widgets::create(&cluster.client, 1, Finalizer::Optional).await?;
+    let secrets = Api::<Secret>::default_namespaced(cluster.client.clone());
+    let change = async |size: usize| {
+        let (mut secret, sent) = (unrelated_secret(0, size), Instant::now());
+        secret.metadata.name = Some("read".into());
+        secrets.patch("read", &PatchParams::apply("driver"), &Patch::Apply(secret)).await?;
+        widgets.until_size(0, size.try_into()?).await?;
+        Ok(milliseconds(sent.elapsed()))
+    };
+    let mut operator = cluster.start_operator()?;
+    operator.achieve(change(1)).await?;
+    operator.until_quiet().await?;
+    let alone = operator.peak_memory()?;
+
+    create_unrelated(&secrets, UNRELATED, 200_000).await?;
+    let latencies: Vec<_> = operator.achieve(stream::iter(2..52).then(&change).try_collect()).await?;
+    let while_running = operator.peak_memory()?;
+    operator.stop().await?;
+    let mut operator = cluster.start_operator()?;
+    operator.achieve(change(1)).await?;
+    let growth = while_running.max(operator.peak_memory()?) - alone;
+    table.figure(&format!("Growth with {UNRELATED} unrelated Secrets of 200 kB"), growth, " MiB", Some(10.0));
+    add_latencies(&mut table, "From changing the Secret to the reader's status", &latencies, Some(1000.0));
+    Ok(table.finish())
+}
+
+async fn create_unrelated(secrets: &Api<Secret>, count: u32, bytes: usize) -> Result<()> {
+    let create = async |number| secrets.create(&Default::default(), &unrelated_secret(number, bytes)).await.map(drop);
+    Ok(stream::iter(0..count).map(create).buffer_unordered(8).try_collect().await?)
 }
 
 async fn delete_each_child(secrets: &Api<Secret>, count: u32) -> Result<Vec<f64>> {

@@ -81,6 +81,11 @@ impl Widgets {
         self.until(|sizes| sizes.len() >= count as usize).await
     }
 
+    pub(crate) async fn until_size(&self, number: u32, size: i64) -> Result<()> {
+        let name = name(number);
+        self.until(|sizes| sizes.get(&name) == Some(&size)).await
+    }
+
     async fn until(&self, condition: impl Fn(&Sizes) -> bool) -> Result<()> {
         self.sizes.clone().wait_for(condition).await.map(drop).context("the driver's watch has ended")
     }
@@ -91,7 +96,7 @@ impl Widgets {
         let size = self.sizes.borrow().get(&name).unwrap_or(&FIRST_SIZE) + 1;
         let sent = Instant::now();
         self.api.patch(&name, &Default::default(), &Patch::Merge(json!({"spec": {"size": size}}))).await?;
-        self.until(|sizes| sizes.get(&name) == Some(&size)).await?;
+        self.until_size(number, size).await?;
         Ok(sent.elapsed())
     }
 }

@@ -41,11 +41,11 @@ fn adopting(widget: &Widget) -> Vec<ConfigMap> {
 #[tokio::test]
 async fn adopt_takes_over_what_nobody_controls_and_nothing_else() {
     let (test, _) = start(only![adopting]).await;
-    test.apply(&config_map("x", json!({"text": "theirs", "extra": "kept"}))).await;
+    test.apply(&config_map("x", json!({"text": "theirs", "extra": "goes"}))).await;
     let original = uid::<ConfigMap>(&test, "x").await;
     test.apply(&widget("a", json!({"items": ["x"], "color": "red"}))).await;
     let adopted = wait_text(&test, "x", "red").await;
-    assert_eq!((&adopted["metadata"]["uid"], &adopted["data"]["extra"]), (&original, &json!("kept")));
+    assert_eq!((&adopted["metadata"]["uid"], &adopted["data"]["extra"]), (&original, &Value::Null));
     assert_eq!(adopted["metadata"]["ownerReferences"][0]["name"], "a");
 
     test.apply(&widget("b", json!({"items": ["x"], "color": "blue"}))).await;

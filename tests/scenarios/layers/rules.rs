@@ -82,10 +82,11 @@ fn impurities(text: &str) -> Vec<String> {
 #[test]
 fn the_plan_the_transaction_and_the_verdicts_use_no_io_clock_or_randomness() {
     let sources = sources();
-    let children = ["children/decide.rs", "children/drift.rs", "children/ownership.rs"];
+    let children = ["alterations", "body", "conflicts", "decide", "drift", "leave", "managed_fields", "ownership"]
+        .map(|name| format!("children/{name}.rs"));
     for start in ["plan/", "writer/transaction", "writer/draft.rs", "writer/patch.rs", "writer/attempts.rs"]
-        .iter()
-        .chain(&children)
+        .into_iter()
+        .chain(children.iter().map(String::as_str))
     {
         let files: Vec<_> = code(&sources).filter(|(file, _)| file.starts_with(start)).collect();
         assert!(!files.is_empty(), "{start}");

@@ -107,7 +107,8 @@ fn variables() {
 
 #[test]
 fn reasons() {
-    let mut in_code = find(r#"(?:\.(?:warn|post_warning)\((?:\s*[^,()"]+,)?|\breason:)\s*"(\w+)""#, &code_in(CORE));
+    let mut in_code =
+        find(r#"(?:\.(?:warn|post_warning|report)\((?:\s*[^,()"]+,)?|\breason:)\s*"(\w+)""#, &code_in(CORE));
     in_code.extend(find(r#"=> "(\w+)""#, &code(["operator-core/src/object/conditions.rs".into()])));
     assert_same(&find(r"(\w+)", &entries(&section("Conditions and Events"))), &in_code);
 }

@@ -1,6 +1,8 @@
 use super::*;
 use crate::{
+    children::body::Body,
     config::{
+        child::ChildTest,
         fixtures::{handler, kind_config, widget},
         handler::On,
         kind::KindConfig,
@@ -10,21 +12,27 @@ use crate::{
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim};
 use serde_json::json;
 
-const PLAIN: ChildOptions = ChildOptions { adopt: false, protect: false, recreate: false, delete_data: false };
+fn plain() -> ChildOptions {
+    ChildOptions::default()
+}
 
 fn config() -> Arc<KindConfig> {
-    kind_config(["maps", "others"].map(|id| handler(id, On::Child(PLAIN))))
+    kind_config(["maps", "others"].map(|id| handler(id, On::Child(Box::default()))))
 }
 
 fn body(parent: &Parent<'_>, key: &Key, made_by: MadeBy, handler: &str) -> Value {
-    parent.body(&KindRef::of::<ConfigMap>(), key, json!({"data": {"a": "b"}}), Origin { made_by, handler }, false)
+    Body::plain(parent, &KindRef::of::<ConfigMap>(), key, json!({"data": {"a": "b"}}), Origin { made_by, handler })
+        .applied
+}
+
+fn owning(manager: &str, fields: &Value) -> Value {
+    json!({"metadata": {"managedFields": [{"manager": manager, "operation": "Apply", "fieldsV1": fields}]}})
 }
 
 /// `body` as the server has it after our apply, and then after the merge patch `edit`.
 fn applied(body: &Value, edit: &Value) -> Value {
     let mut live = body.clone();
-    let fields = json!({"f:data": {"f:a": {}}, "f:metadata": {}});
-    live["metadata"]["managedFields"] = json!([{"fieldsV1": fields}]);
+    json_patch::merge(&mut live, &owning("op", &json!({"f:data": {"f:a": {}}, "f:metadata": {}})));
     json_patch::merge(&mut live, edit);
     live
 }
@@ -41,26 +49,32 @@ fn what_is_at_the_wanted_name_decides() {
     let metadata = |metadata: Value| json!({"metadata": metadata});
     let unmarked = metadata(json!({"labels": null, "annotations": null, "ownerReferences": null}));
     let controlled = metadata(json!({"ownerReferences": [{"uid": "other", "controller": true}]}));
-    let drifted = metadata(json!({"managedFields": [{"fieldsV1": {"f:metadata": {}}}]}));
+    let drifted = owning("op", &json!({"f:metadata": {}}));
     let by = |handler: &str| metadata(json!({"annotations": {&config.names.origin: format!("child {handler}")}}));
-    let adopting = ChildOptions { adopt: true, ..PLAIN };
+    let adopting = ChildOptions { adopt: true, ..plain() };
+    let never = ChildTest { kind: None, test: Arc::new(|_| Ok(false)) };
+    let choosy = ChildOptions { adopt_when: Some(never), ..adopting.clone() };
     for (edit, options, made_by, expected) in [
-        (json!({}), PLAIN, MadeBy::Child, Verdict::Keep),
-        (drifted.clone(), PLAIN, MadeBy::Child, Verdict::Apply),
-        (drifted, PLAIN, MadeBy::Create, Verdict::Keep),
-        (metadata(json!({"labels": null})), PLAIN, MadeBy::Child, Verdict::Adopt),
-        (metadata(json!({"ownerReferences": null})), PLAIN, MadeBy::Child, Verdict::Adopt),
-        (unmarked.clone(), PLAIN, MadeBy::Child, Verdict::Refuse(Refusal::Unowned)),
-        (unmarked, adopting, MadeBy::Child, Verdict::Adopt),
+        (json!({}), plain(), MadeBy::Child, Verdict::Keep),
+        (drifted.clone(), plain(), MadeBy::Child, Verdict::Apply),
+        (drifted.clone(), plain(), MadeBy::Create, Verdict::Keep),
+        (drifted, ChildOptions { once: true, ..plain() }, MadeBy::Child, Verdict::Keep),
+        (json!({}), ChildOptions { keep: true, ..plain() }, MadeBy::Child, Verdict::Link),
+        (json!({"data": {"a": "by a webhook"}}), plain(), MadeBy::Child, Verdict::Apply),
+        (owning("maker", &json!({})), plain(), MadeBy::Child, Verdict::TakeOver),
+        (unmarked.clone(), choosy, MadeBy::Child, Verdict::Refuse(Refusal::Unadoptable)),
+        (metadata(json!({"labels": null})), plain(), MadeBy::Child, Verdict::Link),
+        (metadata(json!({"ownerReferences": null})), plain(), MadeBy::Child, Verdict::Link),
+        (unmarked.clone(), plain(), MadeBy::Child, Verdict::Refuse(Refusal::Unowned)),
+        (unmarked, adopting.clone(), MadeBy::Child, Verdict::Link),
         (controlled, adopting, MadeBy::Child, Verdict::Refuse(Refusal::Foreign)),
-        (going(&["other"]), PLAIN, MadeBy::Child, Verdict::AwaitDeletion),
-        (going(&["op/protection"]), PLAIN, MadeBy::Child, Verdict::Keep),
-        (by("others"), PLAIN, MadeBy::Child, Verdict::Refuse(Refusal::OtherHandler("others".into()))),
-        (by("removed"), PLAIN, MadeBy::Child, Verdict::Apply),
+        (going(&["other"]), plain(), MadeBy::Child, Verdict::AwaitDeletion),
+        (going(&["op/protection"]), plain(), MadeBy::Child, Verdict::Keep),
+        (by("others"), plain(), MadeBy::Child, Verdict::Refuse(Refusal::OtherHandler("others".into()))),
+        (by("removed"), plain(), MadeBy::Child, Verdict::Apply),
     ] {
-        let wanted = Wanted { key, body, made_by, options, handler: &handlers[0], handlers };
-        assert_eq!(decide(parent, &wanted, Some(&applied(body, &edit))), expected, "{edit}");
-        assert_eq!(decide(parent, &wanted, None), Verdict::Create);
+        let wanted = Wanted { key, body, made_by, options: &options, handler: &handlers[0], handlers, accepted: None };
+        assert_eq!(decide(parent, &wanted, &applied(body, &edit)), expected, "{edit}");
     }
 }
 
@@ -70,7 +84,7 @@ fn a_parent_that_is_going_links_no_orphan() {
     let parent = &Parent::new(&config, &object);
     let mut orphan = body(parent, key, MadeBy::Child, "maps");
     json::set(&mut orphan, &["metadata", "ownerReferences"], None);
-    assert_eq!(decide_on_ownership(parent, key, &orphan, PLAIN), Verdict::Keep);
+    assert_eq!(decide_on_ownership(parent, key, &orphan, &plain()), Verdict::Keep);
 }
 
 #[test]
@@ -83,8 +97,9 @@ fn data_is_recreated_only_by_both_options() {
         (&claim, false, true, false),
         (&claim, true, true, true),
     ] {
-        let verdict = decide_on_immutable(kind, ChildOptions { recreate, delete_data, ..PLAIN });
-        assert_eq!(verdict == Verdict::Recreate, is_recreated, "{} {recreate} {delete_data}", kind.name());
+        let options = ChildOptions { recreate: recreate.then_some(Cascade::Delete), delete_data, ..plain() };
+        let verdict = decide_on_immutable(kind, &options);
+        assert_eq!(verdict.is_ok(), is_recreated, "{} {recreate} {delete_data}", kind.name());
     }
 }
 
@@ -102,8 +117,9 @@ fn a_handler_prunes_only_what_it_returned_and_data_only_by_option() {
         (&claim, MadeBy::Child, "maps", json!({}), false, PruneVerdict::KeepData),
         (&claim, MadeBy::Child, "maps", json!({}), true, PruneVerdict::Delete),
     ] {
-        let (live, options) = (applied(&body(parent, key, made_by, id), &edit), ChildOptions { delete_data, ..PLAIN });
-        assert_eq!(decide_on_leftover(parent, &config.handlers[0], kind, &live, options), expected, "{live}");
+        let (live, options) =
+            (applied(&body(parent, key, made_by, id), &edit), ChildOptions { delete_data, ..plain() });
+        assert_eq!(decide_on_leftover(parent, &config.handlers[0], kind, &live, &options), expected, "{live}");
     }
 }
 

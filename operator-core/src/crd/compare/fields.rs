@@ -18,7 +18,14 @@ pub(super) fn compare(report: &mut Report, version: &str, path: &str, old: &Valu
     if type_name(old) != type_name(new) {
         return report.add(&place(path), format!("type changed from {} to {}", type_name(old), type_name(new)), true);
     }
-    report.members(&place(path), "", old, new, |keyword, _, _| breaks(keyword, old, new));
+    report.members(&place(path), "", old, new, |keyword, _, _| match (path, keyword) {
+        // It only stands in for the status until the operator has written one.
+        ("status", "default") => Some(false),
+        ("status.conditions", "x-kubernetes-list-type" | "x-kubernetes-list-map-keys") if old[keyword].is_null() => {
+            Some(false)
+        }
+        _ => breaks(keyword, old, new),
+    });
 
     let (old_fields, new_fields) = (&old["properties"], &new["properties"]);
     let required = |schema: &Value, name: &str| items(&schema["required"]).iter().any(|entry| entry == name);

@@ -41,7 +41,8 @@ impl CrdLock {
 
     /// Waits until no other test has these CRDs in another form, or has the `converted` ones at all.
     pub(super) async fn take(&self, definitions: &[Value], converted: &[String]) -> Result<(), OperatorError> {
-        let defined = definitions.iter().map(|crd| (json::text(&crd["metadata"]["name"]), Some(crd.clone())));
+        let defined =
+            definitions.iter().map(|crd| (json::text(&crd["metadata"]["name"]), Some(without_default_status(crd))));
         let mut wanted: Vec<_> = defined
             .chain(converted.iter().map(|crd| (crd.as_str(), None)))
             .map(|(crd, definition)| Claim {
@@ -73,6 +74,15 @@ impl CrdLock {
         claims.append(wanted);
         Ok(())
     }
+}
+
+/// Only tools read that default, so it is no reason to wait.
+fn without_default_status(crd: &Value) -> Value {
+    let mut crd = crd.clone();
+    for version in crd.pointer_mut("/spec/versions").and_then(Value::as_array_mut).into_iter().flatten() {
+        json::set(version, &["schema", "openAPIV3Schema", "properties", "status", "default"], None);
+    }
+    crd
 }
 
 impl Drop for CrdLock {

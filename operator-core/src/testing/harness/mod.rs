@@ -5,6 +5,7 @@ mod diagnosis;
 mod history;
 mod log;
 mod objects;
+mod rights;
 mod running;
 mod waits;
 #[cfg(feature = "webhooks")]
@@ -18,8 +19,10 @@ use crate::{
     Operator, OperatorError,
     client::connection::{Access, Connection},
     context::report::Report,
+    crd,
     error::describe,
-    object::json,
+    handler::{any::Item, registry::OPERATOR_CORE_HANDLERS},
+    object::{bookkeeping::OwnedStatus, json, kind::KindRef},
 };
 use crd_lock::CrdLock;
 use kube::config::Kubeconfig;
@@ -55,6 +58,7 @@ use tokio::sync::OnceCell;
 /// ```
 pub struct Harness {
     operator: Operator,
+    owned: Vec<(KindRef, OwnedStatus)>,
     plane: Option<Arc<ControlPlane>>,
     config: kube::Config,
     admin: Arc<Connection>,
@@ -69,6 +73,7 @@ pub struct Harness {
     timeout: Duration,
     delay_scale: f64,
     uses_lease: bool,
+    uses_generated_rights: bool,
 }
 
 impl Harness {
@@ -110,6 +115,7 @@ impl Harness {
         let (admin, timeout) = (must("connect", admin), Duration::from_secs(60));
         let mut test = Self {
             operator: operator.clone(),
+            owned: Vec::new(),
             crd_lock: CrdLock::new(config.cluster_url.to_string(), namespace.clone()),
             plane,
             config,
@@ -123,6 +129,7 @@ impl Harness {
             timeout,
             delay_scale: 1.0,
             uses_lease: false,
+            uses_generated_rights: false,
         };
         test.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": test.namespace}})).await;
         test.set_operator(operator).await;
@@ -131,8 +138,10 @@ impl Harness {
 
     /// Installs the CRDs of another build of the operator, which the next [`run`](Self::run) starts.
     pub async fn set_operator(&mut self, operator: Operator) {
-        let definition = must("use this operator", operator.definition());
+        let mut definition = must("use this operator", operator.definition());
+        definition.crds.iter_mut().for_each(|crd| crd.is_handled |= is_handled_in_program(&crd.kind));
         let crds = must("use this operator", definition.definitions());
+        self.owned = crd::owned_statuses(&definition.crds);
         #[cfg(feature = "webhooks")]
         let converted: Vec<_> = crate::webhook::local::converted_crds(&definition.webhooks).collect();
         #[cfg(not(feature = "webhooks"))]
@@ -187,8 +196,15 @@ impl Harness {
         options.settings.backoff.scale = self.delay_scale;
         options.observers.push(self.reports.clone());
         #[cfg(feature = "webhooks")]
-        webhooks::localize(&mut options.webhooks, &self.namespace);
-        let definition = must("use this operator", operator.definition());
+        webhooks::localize(
+            &mut options.webhooks,
+            &self.namespace,
+            self.uses_generated_rights.then(|| self.admin.clone()),
+        );
+        let mut definition = must("use this operator", operator.definition());
+        if self.uses_generated_rights {
+            self.confine(&mut definition).await;
+        }
         #[cfg(feature = "webhooks")]
         self.webhooks.expect(&definition, self.config.clone());
         let running = self.running.insert(Running::start(definition, self.log.dispatch()));
@@ -245,6 +261,12 @@ impl Harness {
     fn must_be_stopped(&self, method: &str) {
         assert!(self.running.is_none(), "the operator is running. Call `{method}` after `prepare` or `stop`");
     }
+}
+
+/// Tests that run only some of the program's handlers still share one CRD, with its default status.
+fn is_handled_in_program(kind: &KindRef) -> bool {
+    let mut items = OPERATOR_CORE_HANDLERS.iter().map(|registered| (registered.handler)().item);
+    items.any(|item| matches!(item, Item::Object(handler) if handler.config.keeps_state_on(kind)))
 }
 
 impl fmt::Debug for Harness {

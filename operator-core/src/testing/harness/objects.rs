@@ -6,10 +6,11 @@ use crate::{
     explain,
     files::parse_objects,
     object::{
+        bookkeeping::OwnedStatus,
         cached::Key,
         digest::to_value,
         json,
-        kind::{Kind, KindRef, decode},
+        kind::{DecodeError, Kind, KindRef, decode},
     },
     testing::{apply::apply, must::must},
 };
@@ -60,7 +61,13 @@ impl Harness {
     pub async fn get<K: Kind<DynamicType = ()>>(&self, name: &str) -> Option<K> {
         let object = self.get_json::<K>(name).await?;
         let is_sensitive = self.is_sensitive(&KindRef::of::<K>());
-        Some(must("decode the object", decode(&object).map_err(|mismatch| mismatch.describe(is_sensitive))))
+        Some(must("decode the object", self.typed(&object).map_err(|mismatch| mismatch.describe(is_sensitive))))
+    }
+
+    /// As handlers see it.
+    pub(super) fn typed<K: Kind<DynamicType = ()>>(&self, object: &Value) -> Result<K, DecodeError> {
+        let owned = OwnedStatus::find(&self.owned, &KindRef::of::<K>());
+        decode(owned.and_then(|owned| owned.without_unwritten(object)).as_ref().unwrap_or(object))
     }
 
     /// The object with all its fields, those that `K` lacks too.

@@ -13,7 +13,7 @@ use serde_json::Value;
 impl Harness {
     /// Waits until the object exists and passes `condition`.
     pub async fn wait_for<K: Kind<DynamicType = ()>>(&self, name: &str, condition: impl Fn(&K) -> bool) -> K {
-        self.wait_on::<K, _>(name, "to pass the condition", |object| decode(object?).ok().filter(&condition)).await
+        self.wait_on::<K, _>(name, "to pass the condition", |object| self.typed(object?).ok().filter(&condition)).await
     }
 
     /// The same on the object's JSON.

@@ -19,7 +19,8 @@ pub(super) struct Installed {
 }
 
 /// Serves on loopback, under names of the test's own unless the operator has a URL.
-pub(super) fn localize(options: &mut Options, namespace: &str) {
+pub(super) fn localize(options: &mut Options, namespace: &str, installer: Option<Arc<Connection>>) {
+    options.installer = installer;
     options.listen.get_or_insert((Ipv4Addr::LOCALHOST, 0).into());
     options.local = options.url.is_none().then(|| namespace.to_owned());
 }

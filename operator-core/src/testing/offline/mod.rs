@@ -93,7 +93,7 @@ impl TestObject {
     /// The merge patch that makes `child` this object's.
     fn link(&self, child: &Self) -> Value {
         let names = must("name the operator", Names::new(OPERATOR));
-        Parent { kind: &self.kind, names: &names, object: &self.value }.link(&child.key, &child.value)
+        Parent { kind: &self.kind, names: &names, object: &self.value }.link(&child.key, &child.value, false)
     }
 }
 

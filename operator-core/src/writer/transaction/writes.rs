@@ -101,9 +101,12 @@ impl Transaction {
         }
         let readiness = match &self.mode {
             _ if !writes_state || location != StateLocation::Status => None,
-            WriteMode::Parked(error) => {
-                Some(Readiness { health: Health::Parked, message: error.to_string(), now: now.time })
-            }
+            WriteMode::Parked(error) => Some(Readiness {
+                health: Health::Parked,
+                message: error.to_string(),
+                takes_ready_back: false,
+                now: now.time,
+            }),
             _ => document.is_some().then(|| self.readiness(now)).flatten(),
         };
         let own = OwnFields {
@@ -144,11 +147,18 @@ impl Transaction {
         }
         let (PlanSummary { health, message, is_routine }, base) = (self.summary.clone()?, &self.draft.base);
         let is_current = base["status"]["observedGeneration"] == base["metadata"]["generation"];
-        let ready = conditions::find(&base["status"]["conditions"], "Ready");
-        let is_unready = ready.is_some_and(|ready| ready["status"] == "False");
+        let says = |type_, status: &str| {
+            conditions::find(&base["status"]["conditions"], type_)
+                .is_some_and(|found| conditions::is_ours(found) && found["status"] == status)
+        };
+        let is_in_progress =
+            (says("Ready", "False") || says(conditions::RECONCILING, "True")) && !says(conditions::STALLED, "True");
         // `Ready` should not flicker with routine work, or with each attempt of a failing handler.
-        let is_worth_writing = health != Health::Running || !is_current || !is_routine && !is_unready;
-        is_worth_writing.then_some(Readiness { health, message, now: now.time })
+        let is_worth_writing = health != Health::Running || !is_current || !is_routine && !is_in_progress;
+        let (setters, handlers) = (&self.document.ready_by, &self.config.handlers);
+        let takes_ready_back =
+            !setters.is_empty() && !handlers.iter().flat_map(|handler| handler.ids()).any(|id| setters.contains(id));
+        is_worth_writing.then_some(Readiness { health, message, takes_ready_back, now: now.time })
     }
 
     /// Takes in a new version of the object: the reply to `our_write`, or without one a version from anywhere else.
