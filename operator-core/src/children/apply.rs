@@ -4,6 +4,7 @@ use super::{
     alterations,
     body::{Body, Terms},
     decide::{Refusal, Verdict, Wanted, decide},
+    managed_fields,
     ownership::{MadeBy, Origin, Ownership},
     repair::{self, Repair},
     set::{ChildSet, Live, MAX_TRIES},
@@ -120,7 +121,14 @@ impl Applying<'_> {
                 }
             }
             Verdict::Link if !self.is_linked => {
-                self.is_linked = set.link(live, self.made_by != MadeBy::Create).await?.is_some();
+                self.is_linked = set
+                    .link(
+                        live,
+                        self.made_by != MadeBy::Create,
+                        self.body.applied["metadata"]["annotations"][&set.parent().names.once].as_str(),
+                    )
+                    .await?
+                    .is_some();
                 Ok(Step::Fetch)
             }
             Verdict::Link if self.made_by == MadeBy::Create || set.options.once => {
@@ -188,16 +196,20 @@ impl Applying<'_> {
             return Err(set.failure(key, refusal));
         }
         let repair = repair::remove_conflicts(set, &live, &self.body).await;
-        match (repair.or_else(|error| self.unless_outdated(&error).map(|()| Repair::Outdated))?, &self.fields) {
+        let before_takeover = match &self.fields {
+            MakersFields::Taken(before) => Some(before.clone()),
+            // An earlier attempt may have been cut short after it took them.
+            MakersFields::Untouched => managed_fields::giving_back(&live.value, set.parent().names),
+            MakersFields::Left => None,
+        };
+        match (repair.or_else(|error| self.unless_outdated(&error).map(|()| Repair::Outdated))?, before_takeover) {
             (Repair::Outdated, _) => {}
             (Repair::Done, _) => self.is_repaired = true,
-            (Repair::Impossible, MakersFields::Taken(before)) => {
-                match takeover::give_back(set, &live, before.clone(), refusal).await {
-                    Ok(()) => self.fields = MakersFields::Left,
-                    Err(error) => self.unless_outdated(&error)?,
-                }
-            }
-            (Repair::Impossible, _) => {
+            (Repair::Impossible, Some(before)) => match takeover::give_back(set, &live, before, refusal).await {
+                Ok(()) => self.fields = MakersFields::Left,
+                Err(error) => self.unless_outdated(&error)?,
+            },
+            (Repair::Impossible, None) => {
                 repair::recreate(set, &live, &self.body, set.failure(key, refusal)).await?;
                 return Ok(Step::Reread);
             }

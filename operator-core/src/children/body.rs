@@ -55,8 +55,13 @@ impl Body {
             }
             json::set(&mut body, &["stringData"], None);
         }
+        if kind.is("rbac.authorization.k8s.io", "ClusterRole") && body["aggregationRule"].is_object() {
+            // They are the aggregation controller's, which would fight us for an empty list.
+            json::set(&mut body, &["rules"], None);
+        }
         body["metadata"] = metadata(parent, key, &body["metadata"], options);
-        let left = LeftValues::take(&mut body, options.leave.iter().zip(is_set), uid)?;
+        // Not salted with the UID: after a restore, an unchanged value must not look new.
+        let left = LeftValues::take(&mut body, options.leave.iter().zip(is_set), key.name())?;
         let marks = [
             (&names.keep, options.keep.then(|| "true".to_owned())),
             (&names.once, options.once.then(|| terms.returned.to_string())),

@@ -50,7 +50,8 @@ fn made_once(set: &ChildSet, topic: &Topic) -> Result<Option<Vec<Live>>> {
         is_returned_by(set.attempt.handler(), &parent, value) && !is_terminating_unprotected(&parent, value)
     });
     let returned = |child: &Live| json::text(&child.value["metadata"]["annotations"][&parent.names.once]).parse().ok();
-    let expected = made.iter().filter_map(returned).max().unwrap_or(1_usize).max(1);
+    // A child from before the function had `once` does not say how many there were.
+    let expected = made.iter().map(|child| returned(child).unwrap_or(usize::MAX)).max().unwrap_or(1).max(1);
     Ok(Some(made).filter(|made| made.len() >= expected))
 }
 
@@ -61,7 +62,7 @@ async fn link_all(set: &ChildSet, children: Vec<Live>) -> Result<Vec<Arc<Object>
         set.add_parent_finalizer(key).await?;
         let is_linked = parent.ownership(key, &child.value) == Ownership::Ours
             && has_marks_of(&set.options, &parent, set.attempt.handler(), &child.value);
-        let newest = if is_linked { Some(child.object.clone()) } else { set.link(&child, true).await? };
+        let newest = if is_linked { Some(child.object.clone()) } else { set.link(&child, true, None).await? };
         linked.push(newest.ok_or_else(|| set.wait_for(key, "to reach the cache in its newest version"))?);
     }
     Ok(linked)

@@ -82,7 +82,9 @@ pub(crate) fn decide(parent: &Parent<'_>, wanted: &Wanted<'_>, live: &Value) -> 
     if let Some(origin) = origin.filter(is_anothers).filter(|_| !is_going) {
         return Verdict::Refuse(Refusal::OtherHandler(origin.handler.to_owned()));
     }
-    let has_other_marks = !is_created && !has_marks_of(options, parent, wanted.handler, live);
+    let count = |child: &Value| child["metadata"]["annotations"][&parent.names.once].clone();
+    let has_other_count = options.once && count(live) != count(wanted.body);
+    let has_other_marks = !is_created && (has_other_count || !has_marks_of(options, parent, wanted.handler, live));
     if on_ownership == Verdict::Link || has_other_marks && !is_going && !is_terminating(parent.object) {
         Verdict::Link
     } else if is_going {
@@ -142,6 +144,8 @@ pub(crate) enum PruneVerdict {
     Leave,
     /// It stays because it holds data, and the user is told.
     KeepData,
+    /// It is from before the function had `keep`, and would still go with its parent.
+    MarkKept,
     Delete,
 }
 
@@ -153,12 +157,10 @@ pub(crate) fn decide_on_leftover(
     live: &Value,
     options: &ChildOptions,
 ) -> PruneVerdict {
-    if !is_returned_by(handler, parent, live)
-        || options.keep
-        || parent.keeps(live)
-        || is_terminating_unprotected(parent, live)
-    {
+    if !is_returned_by(handler, parent, live) || parent.keeps(live) || is_terminating_unprotected(parent, live) {
         PruneVerdict::Leave
+    } else if options.keep {
+        PruneVerdict::MarkKept
     } else if holds_data(kind) && !options.delete_data {
         PruneVerdict::KeepData
     } else {

@@ -70,11 +70,13 @@ fn maker<'a>(child: &'a Value, names: &Names, parent_uid: &str) -> Option<&'a st
         let fields = &entry["fieldsV1"];
         let content = || json::members(fields).filter(|(name, _)| *name != "f:metadata");
         (
-            content().next().is_some(),
+            // Our own link is no sign.
+            content().next().is_some() || entry["manager"] != names.operator,
             fields["f:metadata"]["f:annotations"].get(format!("f:{}", names.origin)).is_some(),
             owns_reference(entry, parent_uid),
             // An entry's time is that of its last change.
             entry["time"] == child["metadata"]["creationTimestamp"],
+            content().next().is_some(),
             content().any(|(_, inner)| inner.get(".").is_some()),
             fields.to_string().len(),
         )
@@ -111,6 +113,17 @@ pub(super) fn taking_over(child: &Value, names: &Names, parent_uid: &str) -> Opt
     })
 }
 
+/// The `managedFields` in which the fields that we have taken over are another manager's again. `None` if an apply of
+/// ours has gone through since: that gives our entry a time.
+pub(super) fn giving_back(child: &Value, names: &Names) -> Option<Value> {
+    let mut all = entries(child).to_vec();
+    let taken = all
+        .iter_mut()
+        .find(|entry| entry["manager"] == names.operator && entry["operation"] == "Apply" && entry["time"].is_null())?;
+    (taken["manager"], taken["operation"]) = (format!("{}/maker", names.operator).into(), "Update".into());
+    Some(all.into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -129,6 +142,7 @@ mod tests {
             (json!({"f:data": {".": {}, "f:a": {}}}), json!({"f:data": {"f:b": {}, "f:c": {}, "f:d": {}}}));
         let owned = json!({"f:data": {"f:a": {}}, "f:metadata": {"f:ownerReferences": {r#"k:{"uid":"u"}"#: {}}}});
         let linked = json!({"f:metadata": owned["f:metadata"]});
+        let labelled = json!({"f:metadata": {"f:labels": {}}});
         let mut scaled = entry("editor", "first", edited.clone());
         scaled["subresource"] = "scale".into();
         for (entries, expected) in [
@@ -137,6 +151,10 @@ mod tests {
             (json!([entry("maker", "later", owned), entry("editor", "first", edited.clone())]), Some("maker")),
             (json!([entry("maker", "later", made.clone()), entry("op", "first", linked), scaled]), Some("maker")),
             (json!([entry("kube-controller-manager", "first", made), entry("editor", "later", edited)]), None),
+            (
+                json!([entry("maker", "first", labelled), entry("app", "later", json!({"f:data": {".": {}}}))]),
+                Some("maker"),
+            ),
             (json!([]), None),
         ] {
             assert_eq!(maker(&child(entries.clone()), &Names::new("op").unwrap(), "u"), expected, "{entries}");

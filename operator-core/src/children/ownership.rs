@@ -151,9 +151,7 @@ impl<'a> Parent<'a> {
         // Other controllers, too, give what they make for an object an owner reference to it.
         let is_our_work = || {
             let marks = [&labels[&names.parent], &labels[&names.parent_uid], &metadata["annotations"][&names.origin]];
-            marks.into_iter().any(Value::is_string)
-                || managed_fields::has_set_owner(child, &names.operator, uid)
-                || self.object["metadata"]["annotations"][&names.taken_over] == uid && self.may_be_kopfs(child)
+            marks.into_iter().any(Value::is_string) || managed_fields::has_set_owner(child, &names.operator, uid)
         };
         if references.iter().any(is_other_controller)
             || !is_labelled && labels[&names.parent].is_string() && !self.is_controller_of(child)
@@ -268,14 +266,13 @@ mod tests {
     }
 
     #[test]
-    fn an_owner_reference_alone_counts_only_if_we_or_kopf_wrote_it() {
+    fn an_owner_reference_alone_counts_only_if_we_wrote_it() {
         let (kind, names) = (KindRef::of::<ConfigMap>(), Names::new("op").unwrap());
         let others_label = json!({"other/operator-core.parent": "p"});
         for (manager, labels, taken_over, expected) in [
             ("cert-manager", json!({}), None, Ownership::Unowned),
             ("op", json!({}), None, Ownership::Unlinked),
-            ("OpenAPI-Generator", json!({}), Some("u"), Ownership::Unlinked),
-            ("OpenAPI-Generator", json!({}), Some("original"), Ownership::Unowned),
+            ("OpenAPI-Generator", json!({}), Some("u"), Ownership::Unowned),
             ("other", others_label, Some("u"), Ownership::Unowned),
         ] {
             let object = json!({"metadata": {"name": "p", "uid": "u", "annotations": {&names.taken_over: taken_over}}});

@@ -7,10 +7,13 @@ use super::{
 };
 use crate::{error::Result, object::metadata::Cascade};
 
-pub(super) async fn prune(set: &ChildSet, Live { object: child, value, .. }: &Live) -> Result<()> {
+pub(super) async fn prune(set: &ChildSet, live: &Live) -> Result<()> {
+    let Live { object: child, value, .. } = live;
     let parent = set.parent();
     match decide_on_leftover(&parent, set.attempt.handler(), set.kind(), value, &set.options) {
         PruneVerdict::Leave => {}
+        // If it has changed meanwhile, that wakes the handler.
+        PruneVerdict::MarkKept => drop(set.link(live, true, None).await?),
         PruneVerdict::KeepData => {
             let message = format!(
                 "{} is no longer returned, but is kept because it holds data. Delete it by hand, or add `delete_data`",

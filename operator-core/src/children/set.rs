@@ -18,6 +18,7 @@ use crate::{
     invoke::attempt::Attempt,
     object::{
         cached::{Key, Object},
+        json,
         kind::KindRef,
         metadata::{Cascade, other_finalizers},
     },
@@ -147,6 +148,11 @@ impl ChildSet {
         self.store.get(key).map(Live::cached).transpose()
     }
 
+    /// Whether the cache has the object at `key` as one that outlives its parent.
+    pub(crate) fn is_kept(&self, key: &Key) -> Result<bool> {
+        Ok(self.cached(key)?.is_some_and(|live| self.parent().keeps(&live.value)))
+    }
+
     pub(crate) fn subscribe(&self, key: &Key) {
         self.attempt.subscriptions.subscribe(&self.store, Topic::Object(key.clone()));
     }
@@ -193,7 +199,9 @@ impl ChildSet {
     }
 
     /// Gives `live` our marks. It stays kept, unless the options are `binding`. `None` if it has changed meanwhile.
-    pub(super) async fn link(&self, live: &Live, binding: bool) -> Result<Option<Arc<Object>>> {
+    ///
+    /// `once` is the number of children that a `once` function has returned, if it has just run.
+    pub(super) async fn link(&self, live: &Live, binding: bool, once: Option<&str>) -> Result<Option<Arc<Object>>> {
         let (parent, key, handler) = (self.parent(), &live.object.key, self.attempt.handler());
         let keep = self.options.keep || !binding && parent.keeps(&live.value);
         if !keep {
@@ -205,6 +213,7 @@ impl ChildSet {
             let mut finalizers = other_finalizers(&live.value, |name| *name == names.protection);
             finalizers.extend(self.options.protect.then(|| names.protection.clone().into()));
             metadata["finalizers"] = finalizers.into();
+            json::set(metadata, &["annotations", &names.once], once.map(Value::from));
             if !is_returned_by(handler, &parent, &live.value)
                 || parent.ownership(key, &live.value) == Ownership::Unowned
             {
@@ -238,7 +247,7 @@ impl ChildSet {
                 // The creation may have failed for this very object, which must not hold up the cleanup as well.
                 Verdict::Refuse(_) if self.attempt.job.purpose == Purpose::Delete => return Ok(None),
                 Verdict::Refuse(refusal) => return Err(self.refusal(key, &refusal)),
-                Verdict::Link => match self.link(&live, false).await? {
+                Verdict::Link => match self.link(&live, false, None).await? {
                     None => {}
                     linked => return Ok(linked),
                 },

@@ -95,7 +95,11 @@ impl Crd {
         // Generations start at 1, so 0 serves where the type is unsigned.
         unwritten_status["observedGeneration"] =
             if decodes_with("observedGeneration", Some((-1).into())) { -1 } else { 0 }.into();
+        let schema = schema::structural(&(self.schema)()).unwrap_or_default();
+        let fields =
+            json::members(&schema["properties"]["status"]["properties"]).map(|(name, _)| name.clone()).collect();
         Ok(OwnedStatus {
+            fields,
             unwritten_status,
             is_handled: self.is_handled,
             default_status: self.default_status.clone(),

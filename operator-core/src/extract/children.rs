@@ -14,7 +14,7 @@ use crate::{
         kind::{Kind, KindRef},
         metadata::Cascade,
     },
-    state::document::Purpose,
+    state::document::{Progress, Purpose, State},
 };
 use serde::Serialize;
 use serde_json::Value;
@@ -41,7 +41,7 @@ impl<T: Kind + Serialize> Children<T> {
     /// Creates `child`, or returns the one that an earlier attempt created. It is not restored if someone deletes it.
     ///
     /// A `generateName` is completed from the idempotency key, so a retry finds that child too. In an `#[on_reconcile]`,
-    /// outside a step, it is never a child that [`list`](Self::list) has shown in this attempt.
+    /// outside a step and after an [`Error::wait`], it is never a child that [`list`](Self::list) has just shown.
     pub async fn create(&self, child: T) -> Result<T> {
         let wanted = to_value(&child)?;
         let key = self.set.key_for(&wanted, |prefix| Some(self.next_suffix(prefix)))?;
@@ -50,7 +50,11 @@ impl<T: Kind + Serialize> Children<T> {
 
     fn next_suffix(&self, prefix: &str) -> String {
         let (attempt, step) = (&self.set.attempt, current_step());
-        let wants_more = attempt.job.purpose == Purpose::Reconcile && step.is_empty();
+        let Progress { state, message, .. } = &attempt.run.progress;
+        // After a failure, or a wait for such a child, the same one is meant.
+        let has_own_wait =
+            *state == State::Waiting && !message.contains(&format!("waiting for {} ", self.set.kind().name()));
+        let wants_more = attempt.job.purpose == Purpose::Reconcile && step.is_empty() && has_own_wait;
         let state = &mut *attempt.state.lock();
         let count = state.generated.entry(format!("{step} {prefix}")).or_default();
         loop {
@@ -73,7 +77,9 @@ impl<T: Kind + Serialize> Children<T> {
     pub async fn apply(&self, child: T) -> Result<T> {
         let wanted = to_value(&child)?;
         let key = self.set.key_for(&wanted, |_| None)?;
-        self.write(&key, wanted, MadeBy::Apply).await
+        // Only a `#[child]` without the option takes `keep` away.
+        let children = if self.set.is_kept(&key)? { self.keep() } else { self.clone() };
+        children.write(&key, wanted, MadeBy::Apply).await
     }
 
     /// Our child of this name, from the cache.

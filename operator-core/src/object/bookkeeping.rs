@@ -71,6 +71,8 @@ pub(crate) struct OwnedStatus {
     /// What the server shows until a status is written, if the CRD has that default. kstatus would take an object
     /// without a status for ready.
     pub(crate) unwritten_status: Value,
+    /// The fields that the status type has.
+    pub(crate) fields: Vec<String>,
     /// Handlers store their state there, so its objects get an `observedGeneration`.
     pub(crate) is_handled: bool,
 }
@@ -82,11 +84,16 @@ impl OwnedStatus {
 
     /// `object` as users' functions see it, if it has no status but the CRD's default.
     pub(crate) fn without_unwritten(&self, object: &Value) -> Option<Value> {
-        (object["status"] == self.unwritten_status).then(|| {
-            let mut shown = object.clone();
-            json::set(&mut shown, &["status"], None);
-            shown
-        })
+        let (status, default) = (&object["status"], &self.unwritten_status);
+        // The CRD may be another build's, whose status has fewer fields or more.
+        let is_default = |(key, value): (&String, &Value)| default[key] == *value || !self.fields.contains(key);
+        (status["observedGeneration"] == default["observedGeneration"] && json::members(status).all(is_default)).then(
+            || {
+                let mut shown = object.clone();
+                json::set(&mut shown, &["status"], None);
+                shown
+            },
+        )
     }
 }
 
@@ -183,6 +190,29 @@ pub(crate) fn users_entries(map: &Value) -> Map<String, Value> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_default_of_any_build_is_no_status_and_a_written_field_is_one() {
+        let (unwritten_status, fields) =
+            (json!({"observedGeneration": -1, "count": 0}), vec!["count".into(), "phase".into()]);
+        let owned = OwnedStatus {
+            default_status: json!({}),
+            required_status: json!({}),
+            takes_ready: true,
+            unwritten_status,
+            fields,
+            is_handled: true,
+        };
+        for (status, is_hidden) in [
+            (json!({"observedGeneration": -1, "count": 0}), true),
+            (json!({"observedGeneration": -1}), true),
+            (json!({"observedGeneration": -1, "count": 0, "later": 0}), true),
+            (json!({"observedGeneration": -1, "phase": "theirs"}), false),
+            (json!({"observedGeneration": 1, "count": 0}), false),
+        ] {
+            assert_eq!(owned.without_unwritten(&json!({"status": status})).is_some(), is_hidden, "{status}");
+        }
+    }
 
     #[test]
     fn the_essence_leaves_out_status_and_bookkeeping() {

@@ -1,7 +1,7 @@
 //! Whether an object is ready. The rules are those of kstatus, which Helm and Flux go by, except that a Job must have
 //! completed, a Pod that has failed counts as failed, and a StatefulSet that updates on deletion needs its replicas.
 
-use super::{conditions, json, kind::KindRef};
+use super::{conditions, json, kind::KindRef, metadata::is_terminating};
 use serde_json::Value;
 
 /// Why an object is not ready.
@@ -46,6 +46,7 @@ pub(crate) fn has_finished(kind: &KindRef, object: &Value) -> bool {
 }
 
 pub(crate) fn check(kind: &KindRef, object: &Value) -> Result<(), Unready> {
+    require(!is_terminating(object), "it is being deleted")?;
     check_observed(object, &object["status"])?;
     if let Some(stalled) = condition(object, "Stalled", "True") {
         return Err(Failed(explanation(stalled)));

@@ -42,6 +42,23 @@ async fn once_runs_only_while_a_child_is_missing_and_leaves_edits_alone() {
     assert_writes_have_stopped(&mut test, &proxy).await;
 }
 
+#[child(once, id = "maps")]
+fn maps_now_once(widget: &Widget) -> Vec<ConfigMap> {
+    maps_of(widget)
+}
+
+#[tokio::test]
+async fn a_build_that_adds_once_still_restores_each_child() {
+    let (mut test, _, _proxy) = start_confined(only![maps]).await;
+    test.apply(&widget("a", json!({"items": ["x", "y"]}))).await;
+    test.wait_ready::<Widget>("a").await;
+    test.set_operator(only![maps_now_once]).await;
+    test.restart().await;
+    test.settle().await;
+    test.delete::<ConfigMap>("y").await;
+    wait_text(&test, "y", "none").await;
+}
+
 #[child(keep)]
 fn kept(widget: &Widget) -> Vec<ConfigMap> {
     maps_of(widget)
@@ -50,6 +67,7 @@ fn kept(widget: &Widget) -> Vec<ConfigMap> {
 #[on_create]
 async fn keep_by_hand(_: &Widget, maps: Children<ConfigMap>) -> Result<()> {
     maps.keep().create(map("by-hand", "text")).await?;
+    maps.apply(map("by-hand", "edited")).await?;
     maps.create(map("usual", "text")).await.map(drop)
 }
 
@@ -82,12 +100,15 @@ fn maps_now_kept(widget: &Widget) -> Vec<ConfigMap> {
 #[tokio::test]
 async fn a_build_that_adds_or_drops_keep_changes_the_existing_children() {
     let (mut test, journal, _proxy) = start_confined(only![maps]).await;
-    test.apply(&widget("a", json!({"items": ["x"]}))).await;
+    test.apply(&widget("a", json!({"items": ["x", "y"]}))).await;
     test.wait_ready::<Widget>("a").await;
+    test.stop().await;
+    test.patch::<Widget>("a", json!({"spec": {"items": ["x"]}})).await;
     for (build, is_owned) in [(only![maps_now_kept], false), (only![maps], true)] {
         test.set_operator(build.state(journal.clone())).await;
         test.restart().await;
         test.wait_for("x", |map: &ConfigMap| map.owner_references().len() == usize::from(is_owned)).await;
+        test.wait_for("y", |map: &ConfigMap| map.owner_references().is_empty()).await;
     }
 }
 
@@ -122,6 +143,23 @@ async fn a_left_field_is_written_only_when_our_value_changes() {
         assert_writes_have_stopped(&mut test, &proxy).await;
         assert_eq!(test.get_json::<Deployment>("a").await.unwrap()["spec"]["replicas"], expected, "{edit}");
     }
+}
+
+#[child(keep, leave = data["text"])]
+fn editable(_: &Widget) -> ConfigMap {
+    map("x", "ours")
+}
+
+#[tokio::test]
+async fn a_new_parent_of_the_same_name_leaves_a_left_field_alone() {
+    let (test, _, _proxy) = start_confined(only![editable]).await;
+    test.apply(&widget("a", json!({}))).await;
+    wait_text(&test, "x", "ours").await;
+    test.patch::<ConfigMap>("x", json!({"data": {"text": "theirs"}})).await;
+    test.delete::<Widget>("a").await;
+    test.apply(&widget("a", json!({}))).await;
+    test.wait_ready::<Widget>("a").await;
+    assert_eq!(test.get_json::<ConfigMap>("x").await.unwrap()["data"]["text"], "theirs");
 }
 
 #[child(recreate = orphan)]

@@ -4,7 +4,7 @@ use super::{object, reported};
 use crate::support::{Widget, only, start_confined, widget};
 use k8s_openapi::api::{
     core::v1::Pod,
-    rbac::v1::{Role, RoleBinding},
+    rbac::v1::{ClusterRole, Role, RoleBinding},
 };
 use operator_core::prelude::*;
 use serde_json::json;
@@ -46,4 +46,24 @@ async fn with_rbac_it_grants_only_what_that_names() {
     test.patch::<Widget>("a", json!({"spec": {"items": ["secrets"]}})).await;
     assert!(reported(&test, "a", "name each in the handler's `rbac(…)`").await.contains("secrets"));
     assert!(!test.log().contains("can grant any right"));
+}
+
+#[child]
+fn aggregated(widget: &Widget) -> ClusterRole {
+    let selectors = json!([{"matchLabels": {"part-of": widget.namespace()}}]);
+    object(
+        json!({"metadata": {"name": format!("{}-parts", widget.namespace().unwrap())}, "aggregationRule": {"clusterRoleSelectors": selectors}, "rules": []}),
+    )
+}
+
+#[tokio::test]
+async fn the_rules_of_an_aggregated_role_are_left_to_their_controller() {
+    let (test, _, _proxy) = start_confined(only![aggregated]).await;
+    test.apply(&widget("a", json!({}))).await;
+    test.wait_ready::<Widget>("a").await;
+    let rules = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]);
+    let name = format!("{}-parts", test.namespace());
+    test.patch::<ClusterRole>(&name, json!({"rules": rules})).await;
+    test.settle().await;
+    assert_eq!(test.get_json::<ClusterRole>(&name).await.unwrap()["rules"], rules);
 }

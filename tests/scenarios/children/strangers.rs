@@ -1,12 +1,16 @@
 //! Children among what other controllers and tools have made.
 
 use super::{assert_writes_have_stopped, map, map_names, maps, maps_of, namespace, object, reported, uid, wait_text};
-use crate::support::{Journal, Widget, config_map, only, prepare_confined, start_confined, widget, writes};
+use crate::support::{Journal, Widget, config_map, event, only, prepare_confined, start_confined, widget, writes};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use operator_core::{Kopf, prelude::*};
-use operator_tests::programs;
+use operator_tests::{programs, proxy::Fault};
 use serde_json::{Value, json};
-use std::{process::Stdio, time::Duration};
+use std::{
+    process::Stdio,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 #[tokio::test]
 async fn another_controllers_object_for_the_same_parent_is_neither_changed_nor_deleted() {
@@ -150,4 +154,49 @@ async fn a_reconcile_handler_can_create_one_more_with_each_attempt() {
     let mut made = journal.notes();
     made.sort();
     assert_eq!((made.len(), map_names(&test).await), (3, made));
+}
+
+#[on_reconcile]
+async fn await_one(_: &Widget, maps: Children<ConfigMap>, journal: State<Journal>) -> Result<()> {
+    journal.note(format!("{} before", maps.list()?.len()));
+    let made = maps.create(object(json!({"metadata": {"generateName": "task-"}}))).await?;
+    maps.wait_until(&made.name_any(), |map| map.labels().contains_key("done")).await.map(drop)
+}
+
+#[tokio::test]
+async fn one_that_waits_for_its_child_gets_the_same_again() {
+    let (test, journal, _proxy) = start_confined(only![await_one]).await;
+    test.apply(&widget("a", json!({}))).await;
+    reported(&test, "a", "to be ready").await;
+    let names = map_names(&test).await;
+    test.patch::<ConfigMap>(&names[0], json!({"data": {"step": "1"}})).await;
+    journal.wait_for(&test, "1 before").await;
+    test.settle().await;
+    assert_eq!(map_names(&test).await, names);
+}
+
+#[child(adopt, recreate)]
+fn frozen(_: &Widget) -> ConfigMap {
+    object(json!({"immutable": true, "data": {"a": "1"}}))
+}
+
+#[tokio::test]
+async fn fields_that_cannot_go_stay_even_if_the_takeover_was_cut_short() {
+    let (test, _, proxy) = start_confined(only![frozen]).await;
+    let mut theirs = config_map("a", json!({"a": "1", "b": "2"}));
+    theirs["immutable"] = true.into();
+    test.apply(&theirs).await;
+    let (first, has_taken) = (uid::<ConfigMap>(&test, "a").await, AtomicBool::new(false));
+    proxy.set_fault(move |seen| {
+        has_taken
+            .fetch_or(seen.body.contains("managedFields"), Ordering::SeqCst)
+            .then_some(Fault::Status(500))
+            .filter(|_| seen.path.contains("/configmaps/"))
+    });
+    test.apply(&widget("a", json!({}))).await;
+    reported(&test, "a", "500").await;
+    proxy.clear_fault();
+    test.wait_ready::<Widget>("a").await;
+    event(&test, "a", "FieldsKept").await;
+    assert_eq!(uid::<ConfigMap>(&test, "a").await, first);
 }

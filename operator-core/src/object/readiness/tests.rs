@@ -113,3 +113,10 @@ fn any_other_kind_goes_by_the_standard_conditions() {
         assert_eq!(verdict("example.com", "Deployment", json!({}), status.clone()), expected, "{status}");
     }
 }
+
+#[test]
+fn an_object_that_is_being_deleted_is_not_ready() {
+    let object =
+        json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}, "status": only("Ready", "True", "")});
+    assert_eq!(check(&KindRef::unresolved("things.v1.a.b"), &object), Err(InProgress("it is being deleted".into())));
+}
