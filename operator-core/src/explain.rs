@@ -77,7 +77,7 @@ pub(crate) fn explain(kind_config: &Arc<KindConfig>, object: Value, states: &Val
             HandlerStatus::Due(job) | HandlerStatus::Stopped { job, .. } => unfinished(job.purpose, run.as_deref()),
         };
         let _ = writeln!(text, "  {:width$}  {verdict:14}  {why}", handler.id);
-        for (id, step) in run.iter().flat_map(|run| &run.steps) {
+        for (id, step) in run.iter().flat_map(|run| run.steps.iter()) {
             let state = match step {
                 Step::Done(_) => "done".to_owned(),
                 Step::Tried(tried) if tried.failures == 0 => "waits".to_owned(),

@@ -7,6 +7,7 @@ mod chaos;
 mod children;
 mod compile_errors;
 mod control_plane;
+mod cost;
 mod crd_corpus;
 mod databases;
 mod deletion;

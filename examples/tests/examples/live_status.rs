@@ -16,7 +16,7 @@ async fn kubectl_shows_pending_during_the_work() {
     for (name, blocking) in MODES {
         world.create(BACKUP, name, json!({"spec": {"bucket": "archive", "seconds": 3600, "blocking": blocking}})).await;
         world.wait_for(BACKUP, name, |backup| backup["status"]["state"] == "PENDING").await;
-        assert_line(&world.kubectl(&["get", "backups"]).await, &[name, "PENDING"]);
+        assert_line(&world.kubectl(&["get", "backups.live-status.example.com"]).await, &[name, "PENDING"]);
     }
     assert_eq!(lines(&operator.log(), &["succeeded"]), 0);
 }

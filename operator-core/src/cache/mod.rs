@@ -1,6 +1,7 @@
 //! What the watches have seen, overlaid with our own writes.
 
 mod continuity;
+mod decoded;
 pub(crate) mod index_table;
 pub(crate) mod named;
 pub(crate) mod status;

@@ -1,13 +1,14 @@
 //! The objects of one kind. A version is never replaced by an older one, whether it came by watch or by our write.
 
 use super::{
+    decoded::Decoded,
     status::{Alteration, WatchActivity, WatchStatus},
     subscribers::{Subscribers, Topic},
 };
 use crate::{
     config::handler::WatchEvent,
     object::{
-        cached::{Key, Object},
+        cached::{Key, Object, ParentId},
         defaults::Defaults,
         kind::KindRef,
         metadata::Cascade,
@@ -63,6 +64,7 @@ pub(crate) struct Store {
     pub(crate) activity: Vec<Mutex<WatchActivity>>,
     /// Asks the watches to inspect the kind again.
     pub(crate) recheck: Notify,
+    pub(crate) decoded: Decoded,
     pub(super) subscribers: Arc<Mutex<Subscribers>>,
     inner: Mutex<Inner>,
 }
@@ -70,7 +72,7 @@ pub(crate) struct Store {
 #[derive(Default)]
 struct Inner {
     objects: BTreeMap<Key, Entry>,
-    by_parent: HashMap<Box<str>, BTreeSet<Key>>,
+    by_parent: BTreeSet<(ParentId, Key)>,
     /// Built at the first look-up by UID, which most stores never get.
     by_uid: Option<HashMap<Arc<str>, Key>>,
     parts: Vec<Part>,
@@ -112,8 +114,8 @@ impl Store {
         let health = watch::Sender::new(vec![WatchStatus::default(); namespaces.len()]);
         let now = Instant::now();
         let activity = namespaces.iter().map(|_| Mutex::new(WatchActivity { active: now, heard: now })).collect();
-        let (resolved, recheck) = (OnceLock::new(), Notify::new());
-        Arc::new(Self { kind, resolved, selector, namespaces, health, activity, recheck, subscribers, inner })
+        let (resolved, recheck, decoded) = Default::default();
+        Arc::new(Self { kind, resolved, selector, namespaces, health, activity, recheck, decoded, subscribers, inner })
     }
 
     pub(crate) fn resolved_kind(&self) -> &KindRef {
@@ -241,9 +243,7 @@ impl Store {
                 let key = inner.by_uid.get_or_insert_with(|| all.collect()).get(uid);
                 key.and_then(|key| inner.objects.get(key)).into_iter().collect()
             }
-            Topic::Parent(label) => {
-                inner.by_parent.get(&**label).into_iter().flatten().filter_map(|key| inner.objects.get(key)).collect()
-            }
+            Topic::Parent(parent) => inner.children(*parent).filter_map(|key| inner.objects.get(key)).collect(),
             Topic::Namespace(namespace) => {
                 let from_first = inner.objects.range(Key::new(Some(namespace), "")..);
                 from_first.take_while(|(key, _)| key.namespace() == Some(namespace)).map(|(_, entry)| entry).collect()
@@ -256,14 +256,17 @@ impl Store {
         entries.into_iter().map(|entry| entry.object.clone()).collect()
     }
 
+    pub(crate) fn has_children(&self, parent: ParentId) -> bool {
+        self.inner.lock().children(parent).next().is_some()
+    }
+
     #[cfg(test)]
     pub(crate) fn objects_read(&self) -> usize {
         self.inner.lock().objects_read
     }
 
     pub(crate) fn selects(&self, object: &Object) -> bool {
-        self.selector.is_empty()
-            || object.value().is_ok_and(|value| self.selector.matches(&value["metadata"]["labels"]))
+        self.selector.is_empty() || object.labels().is_some_and(|labels| self.selector.matches(&labels))
     }
 
     /// Call this before the store is filled.
@@ -442,6 +445,11 @@ impl Store {
 }
 
 impl Inner {
+    fn children(&self, parent: ParentId) -> impl Iterator<Item = &Key> {
+        let from_first = self.by_parent.range((parent, Key::first())..);
+        from_first.take_while(move |(other, _)| *other == parent).map(|(_, key)| key)
+    }
+
     fn is_deleted_by_us(&self, object: &Object) -> bool {
         self.deleting.get(&object.uid).is_some_and(|(_, gone)| *gone)
     }
@@ -458,9 +466,7 @@ impl Inner {
         if let Some(by_uid) = &mut self.by_uid {
             by_uid.insert(object.uid.clone(), object.key.clone());
         }
-        if let Some(parent) = &object.parent {
-            self.by_parent.entry(parent.clone()).or_default().insert(object.key.clone());
-        }
+        self.by_parent.extend(object.parent.map(|parent| (parent, object.key.clone())));
         self.objects.insert(object.key.clone(), Entry { object: object.clone(), listing, cascade });
         indexes.into_iter().for_each(|update| update());
         self.subscribers.lock().notify(old.as_deref(), Some(&object));
@@ -503,12 +509,8 @@ impl Inner {
         if let Some(by_uid) = &mut self.by_uid {
             by_uid.remove(&entry.object.uid);
         }
-        if let Some(parent) = &entry.object.parent
-            && let Some(siblings) = self.by_parent.get_mut(parent)
-            && siblings.remove(key)
-            && siblings.is_empty()
-        {
-            self.by_parent.remove(parent);
+        if let Some(parent) = entry.object.parent {
+            self.by_parent.remove(&(parent, key.clone()));
         }
         Some(entry)
     }

@@ -1,13 +1,12 @@
 //! Who wants to hear of which change in a store.
 
 use crate::object::{
-    bookkeeping::differ_for_readers,
-    cached::{Key, Object},
+    bookkeeping::{Ignored, differences_for_readers},
+    cached::{Key, Object, ParentId},
 };
 use parking_lot::Mutex;
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    hash::Hash,
+    collections::{BTreeMap, btree_map::Entry},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -15,19 +14,25 @@ use std::{
     task::Waker,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Topic {
     All,
-    Namespace(String),
+    Namespace(Box<str>),
     Object(Key),
     /// The object with this UID, wherever it is.
     Uid(Arc<str>),
     /// The children with this parent label.
-    Parent(String),
+    Parent(ParentId),
     /// A key of an index.
     Hashed(u64),
     /// One of the store's watches has begun to work.
     Usable,
+}
+
+impl Topic {
+    pub(crate) fn children(parent_label: &str) -> Self {
+        Self::Parent(ParentId::of(parent_label))
+    }
 }
 
 /// One change: an object's UID with its new version, or with none when it went.
@@ -37,7 +42,7 @@ pub(crate) type ChangeId = (Arc<str>, Option<u64>);
 pub(crate) struct PendingChanges {
     /// Subscribers are woken in this order, so that a simulated history can be replayed.
     serial: u64,
-    ids: Mutex<HashSet<ChangeId>>,
+    ids: Mutex<Vec<ChangeId>>,
     waker: Waker,
 }
 
@@ -51,8 +56,8 @@ impl PendingChanges {
         // Own writes are forgotten as they return, so this many marks cannot all be the handler's own.
         const ENOUGH: usize = 1024;
         let mut ids = self.ids.lock();
-        if ids.len() < ENOUGH {
-            ids.insert(change.clone());
+        if ids.len() < ENOUGH && !ids.contains(change) {
+            ids.push(change.clone());
         }
         drop(ids);
         self.waker.wake_by_ref();
@@ -60,11 +65,15 @@ impl PendingChanges {
 
     /// Takes back a change that the handler made itself.
     pub(crate) fn forget(&self, change: &ChangeId) {
-        self.ids.lock().remove(change);
+        let mut ids = self.ids.lock();
+        ids.retain(|id| id != change);
+        if ids.is_empty() {
+            ids.shrink_to_fit();
+        }
     }
 
     pub(crate) fn clear(&self) {
-        *self.ids.lock() = HashSet::new();
+        *self.ids.lock() = Vec::new();
     }
 
     pub(crate) fn is_raised(&self) -> bool {
@@ -72,49 +81,60 @@ impl PendingChanges {
     }
 }
 
+struct Subscriber {
+    changes: Arc<PendingChanges>,
+    ignored: Option<Arc<Ignored>>,
+}
+
 #[derive(Default)]
-pub(crate) struct Subscribers(HashMap<Topic, BTreeMap<u64, Arc<PendingChanges>>>);
+pub(crate) struct Subscribers(BTreeMap<(Topic, u64), Subscriber>);
 
 impl Subscribers {
-    /// Returns whether the subscription is new.
-    pub(crate) fn add(&mut self, topic: Topic, changes: &Arc<PendingChanges>) -> bool {
-        self.0.entry(topic).or_default().insert(changes.serial, changes.clone()).is_none()
-    }
-
-    pub(crate) fn remove(&mut self, topic: &Topic, changes: &Arc<PendingChanges>) {
-        if let Some(readers) = self.0.get_mut(topic) {
-            readers.remove(&changes.serial);
-            if readers.is_empty() {
-                self.0.remove(topic);
+    /// Returns whether the subscription is new. If it is not, and ignores something else, it now ignores nothing.
+    pub(crate) fn add(&mut self, topic: Topic, changes: &Arc<PendingChanges>, ignored: Option<&Arc<Ignored>>) -> bool {
+        match self.0.entry((topic, changes.serial)) {
+            Entry::Vacant(entry) => {
+                entry.insert(Subscriber { changes: changes.clone(), ignored: ignored.cloned() });
+                true
+            }
+            Entry::Occupied(mut entry) => {
+                entry.get_mut().ignored.take_if(|known| ignored.is_none_or(|ignored| !Arc::ptr_eq(known, ignored)));
+                false
             }
         }
     }
 
+    pub(crate) fn remove(&mut self, topic: Topic, changes: &Arc<PendingChanges>) {
+        self.0.remove(&(topic, changes.serial));
+    }
+
+    fn of(&self, topic: Topic) -> impl Iterator<Item = &Subscriber> {
+        self.0.range((topic.clone(), 0)..=(topic, u64::MAX)).map(|(_, subscriber)| subscriber)
+    }
+
     pub(crate) fn raise(&self, topics: impl Iterator<Item = Topic>, change: &ChangeId) {
-        topics
-            .filter_map(|topic| self.0.get(&topic))
-            .flat_map(BTreeMap::values)
-            .for_each(|changes| changes.raise(change));
+        topics.flat_map(|topic| self.of(topic)).for_each(|subscriber| subscriber.changes.raise(change));
     }
 
     pub(crate) fn notify(&self, old: Option<&Object>, new: Option<&Object>) {
         let Some(object) = new.or(old).filter(|_| !self.0.is_empty()) else { return };
-        let parents =
-            [old, new].into_iter().filter_map(|object| Some(Topic::Parent(object?.parent.as_deref()?.into())));
+        let parents = [old, new].into_iter().filter_map(|object| Some(Topic::Parent(object?.parent?)));
         let namespace = object.key.namespace().map(|namespace| Topic::Namespace(namespace.into()));
         let itself = [Topic::Object(object.key.clone()), Topic::Uid(object.uid.clone())];
         let topics = [Topic::All].into_iter().chain(itself).chain(namespace).chain(parents);
-        let readers: Vec<_> = topics.filter_map(|topic| self.0.get(&topic)).flat_map(BTreeMap::values).collect();
+        let readers: Vec<_> = topics.flat_map(|topic| self.of(topic)).collect();
         if readers.is_empty() {
             return;
         }
         // Failing handlers that read each other's objects would otherwise wake each other without end.
-        if let Some((Ok(old), Ok(new))) = old.zip(new).map(|(old, new)| (old.value(), new.value()))
-            && !differ_for_readers(&old, &new)
-        {
-            return;
-        }
+        let differences =
+            old.zip(new).and_then(|(old, new)| Some(differences_for_readers(&old.value().ok()?, &new.value().ok()?)));
         let change = (object.uid.clone(), new.map(|new| new.version));
-        readers.into_iter().for_each(|changes| changes.raise(&change));
+        for Subscriber { changes, ignored } in readers {
+            let matters = |difference| ignored.as_ref().is_none_or(|ignored| !ignored.covers(difference));
+            if differences.as_ref().is_none_or(|differences| differences.iter().any(matters)) {
+                changes.raise(&change);
+            }
+        }
     }
 }

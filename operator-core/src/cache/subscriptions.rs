@@ -8,7 +8,10 @@ use super::{
 use crate::{
     client::{connection::Connection, error::ApiError},
     error::{Error, Next, Result},
-    object::cached::{Key, Object},
+    object::{
+        bookkeeping::Ignored,
+        cached::{Key, Object},
+    },
 };
 use parking_lot::Mutex;
 use std::{
@@ -39,9 +42,22 @@ impl Subscriptions {
 
     /// Returns whether the subscription is new.
     pub(crate) fn subscribe_among(&self, subscribers: &Arc<Mutex<Subscribers>>, topic: Topic) -> bool {
-        let is_new = subscribers.lock().add(topic.clone(), &self.changes);
+        self.add(subscribers, topic, None)
+    }
+
+    pub(crate) fn subscribe_ignoring(&self, store: &Store, topic: Topic, ignored: &Arc<Ignored>) {
+        self.add(&store.subscribers, topic, Some(ignored));
+    }
+
+    fn add(&self, subscribers: &Arc<Mutex<Subscribers>>, topic: Topic, ignored: Option<&Arc<Ignored>>) -> bool {
+        let is_new = subscribers.lock().add(topic.clone(), &self.changes, ignored);
         if is_new {
-            self.topics.lock().push((subscribers.clone(), topic));
+            let mut topics = self.topics.lock();
+            // Most have one or two, and there is a list for each handler of each object.
+            if topics.len() < 4 {
+                topics.reserve_exact(1);
+            }
+            topics.push((subscribers.clone(), topic));
         }
         is_new
     }
@@ -78,7 +94,7 @@ impl Subscriptions {
 impl Drop for Subscriptions {
     fn drop(&mut self) {
         for (subscribers, topic) in self.topics.get_mut().drain(..) {
-            subscribers.lock().remove(&topic, &self.changes);
+            subscribers.lock().remove(topic, &self.changes);
         }
     }
 }

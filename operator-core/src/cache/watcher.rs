@@ -35,6 +35,9 @@ const CATCH_UP_TIME: Duration = Duration::from_millis(200);
 /// A server that was away for less cannot have been restored.
 const SHORTEST_RESTORE: Duration = Duration::from_secs(2);
 
+/// A watch that has waited this long for an event has none left to read.
+const IDLE: Duration = Duration::from_millis(1);
+
 /// What must be known of a kind before its objects may be handled.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Inspection {
@@ -298,7 +301,13 @@ impl Watch {
     /// Reads events until the stream ends or has been silent for too long. Returns whether the server ended it.
     async fn follow(&self, mut body: kube::client::Body, version: &mut String) -> Result<bool, ApiError> {
         let mut partial = Vec::new();
-        while let Ok(frame) = timeout(self.silence_limit, body.frame()).await {
+        loop {
+            let began = Instant::now();
+            let Ok(frame) = timeout(self.silence_limit, body.frame()).await else { return Ok(false) };
+            // A watch that is behind does not wait.
+            if began.elapsed() > IDLE {
+                self.connection.after_replies().await;
+            }
             let frame = match frame {
                 None => return Ok(true),
                 Some(Ok(frame)) => frame,
@@ -320,7 +329,6 @@ impl Watch {
                 }
             }
         }
-        Ok(false)
     }
 
     fn apply_event(&self, line: &[u8], version: &mut String) -> Result<(), ApiError> {
@@ -333,11 +341,15 @@ impl Watch {
         };
         scanned.resource_version().clone_into(version);
         if let Some(event) = event {
-            let object = scanned.into_object(self.store.resolved_kind(), &self.connection.names);
-            match &self.named {
-                Some(named) => named.note_change(&object.key, (event != WatchEvent::Deleted).then_some(object.version)),
-                None => self.store.observed(self.part, Arc::new(object), event),
+            let key = scanned.key();
+            if let Some(named) = &self.named {
+                named.note_change(&key, version.parse().ok().filter(|_| event != WatchEvent::Deleted));
+                return Ok(());
             }
+            // The echo of our own write is in the store already.
+            let known =
+                self.store.get(&key).filter(|known| event != WatchEvent::Deleted && scanned.is_version_of(known));
+            self.store.observed(self.part, known.unwrap_or_else(|| self.objects().keep(scanned)), event);
         }
         Ok(())
     }

@@ -24,24 +24,27 @@ use crate::{
     writer::attempts::Target,
 };
 use serde_json::{Value, json};
-use std::{sync::Arc, time::Duration};
+use std::{num::NonZeroU64, sync::Arc, time::Duration};
 
 /// When an altered child is first applied again, and when a namespace that was terminating is next tried.
 const RECHECK: Duration = Duration::from_secs(10);
 
 /// `returned` counts the children that the handler wants with this one. `None` if the namespace is being deleted.
+///
+/// A child that turns out to need nothing more is marked as settled for `hash`.
 pub(crate) async fn apply(
     set: &ChildSet,
     key: &Key,
     child: Value,
     made_by: MadeBy,
     returned: usize,
+    hash: Option<NonZeroU64>,
 ) -> Result<Option<Arc<Object>>> {
     let terms =
         Terms { origin: Origin { made_by, handler: &set.attempt.handler().id }, options: &set.options, returned };
     let body = Body::new(&set.parent(), set.kind(), key, child, &terms)?;
     set.add_parent_finalizer(key).await?;
-    Applying { set, key, body, made_by, is_linked: false, fields: MakersFields::Untouched, is_repaired: false }
+    Applying { set, key, body, made_by, hash, is_linked: false, fields: MakersFields::Untouched, is_repaired: false }
         .run()
         .await
 }
@@ -51,6 +54,7 @@ struct Applying<'a> {
     key: &'a Key,
     body: Body,
     made_by: MadeBy,
+    hash: Option<NonZeroU64>,
     /// Each of these is done once, as a webhook may undo it.
     is_linked: bool,
     fields: MakersFields,
@@ -106,6 +110,7 @@ impl Applying<'_> {
             Verdict::Refuse(Refusal::Unowned) | Verdict::TakeOver if !live.is_whole => Ok(Step::Fetch),
             Verdict::Refuse(refusal) => Err(set.refusal(key, &refusal)),
             Verdict::Keep => {
+                self.mark(&live.object);
                 alteration
                     .and_then(|known| self.until_recheck(&known))
                     .into_iter()
@@ -275,6 +280,13 @@ impl Applying<'_> {
             }
             set.attempt.warn("ChildAltered", "metadata", &message);
         }
+        self.mark(&child);
         Ok(Step::Done(Some(child)))
+    }
+
+    /// Whether an altered child is applied again depends on the time, so that is decided in each run.
+    fn mark(&self, child: &Object) {
+        let is_due_later = self.set.store.alteration(child).is_some_and(|known| known.recheck.is_some());
+        child.checked.set_settled(self.hash.filter(|_| !is_due_later && !child.terminating));
     }
 }

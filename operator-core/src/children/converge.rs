@@ -5,6 +5,7 @@ use super::{
     decide::{has_marks_of, is_returned_by, is_terminating_unprotected},
     ownership::{MadeBy, Ownership},
     prune::prune,
+    returned::{Returned, WantedHasher},
     set::{ChildSet, Live},
 };
 use crate::{
@@ -12,12 +13,19 @@ use crate::{
     error::{Error, Next, Result},
     object::{cached::Object, json},
 };
+use futures::{StreamExt, stream};
 use serde_json::Value;
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, num::NonZeroU64, sync::Arc};
+
+/// Half of the requests that may be under way by default, so that one parent leaves room for others.
+const PARALLEL_CHILDREN: usize = 32;
 
 /// `function` is awaited only if it has to run.
-pub(crate) async fn converge(set: &ChildSet, function: impl Future<Output = Result<Vec<Value>>>) -> Result<()> {
-    let topic = Topic::Parent(set.parent().label());
+pub(crate) async fn converge(
+    set: &ChildSet,
+    function: impl Future<Output = Result<Vec<Box<dyn Returned>>>>,
+) -> Result<()> {
+    let topic = Topic::children(&set.parent().label());
     let children = if set.attempt.job.prunes_all() {
         apply_and_prune(set, &topic, Vec::new()).await?
     } else if let Some(existing) = made_once(set, &topic)? {
@@ -25,8 +33,9 @@ pub(crate) async fn converge(set: &ChildSet, function: impl Future<Output = Resu
     } else {
         apply_and_prune(set, &topic, function.await?).await?
     };
-    let awaited = children.iter().filter(|_| set.options.ready == Some(true));
-    let problems = awaited.filter_map(|child| check_ready(set, child).err()).collect();
+    let awaited = children.iter().filter(|child| set.options.ready == Some(true) && !child.checked.is_ready());
+    let problems =
+        awaited.filter_map(|child| check_ready(set, child).map(|()| child.checked.set_ready()).err()).collect();
     first_of(problems).map_err(|mut error| {
         if error.is_wait() {
             // A wait would otherwise drop the delay that the function asked for.
@@ -68,29 +77,59 @@ async fn link_all(set: &ChildSet, children: Vec<Live>) -> Result<Vec<Arc<Object>
     Ok(linked)
 }
 
-async fn apply_and_prune(set: &ChildSet, topic: &Topic, wanted: Vec<Value>) -> Result<Vec<Arc<Object>>> {
+async fn apply_and_prune(set: &ChildSet, topic: &Topic, wanted: Vec<Box<dyn Returned>>) -> Result<Vec<Arc<Object>>> {
     set.attempt.subscriptions.subscribe(&set.store, topic.clone());
-    let (mut keys, mut applied, mut errors, returned) = (HashSet::new(), Vec::new(), Vec::new(), wanted.len());
+    let (mut keys, mut applied, mut applies, mut errors) =
+        (HashSet::with_capacity(wanted.len()), vec![None; wanted.len()], Vec::new(), Vec::new());
     // Nothing is pruned unless the name of every wanted child is known.
-    let mut is_complete = !set.attempt.state.lock().is_incomplete;
-    for item in wanted {
-        let child = match set.key_for(&item, |_| None) {
+    let (mut is_complete, returned) = (!set.attempt.state.lock().is_incomplete, wanted.len());
+    let mut hasher = WantedHasher::new(&set.parent(), &set.attempt.handler().id, set.attempt.job.trigger);
+    for (at, child) in wanted.into_iter().enumerate() {
+        let hash = hasher.hash(&*child).filter(|_| !set.options.once);
+        let settled = hash.and_then(|hash| settled(set, &*child, hash));
+        let value = if settled.is_some() { Value::Null } else { child.value()? };
+        match settled.as_ref().map_or_else(|| set.key_for(&value, |_| None), |settled| Ok(settled.key.clone())) {
             Ok(key) if !keys.insert(key.clone()) => {
-                Err(Error::permanent(format_args!("{} is returned twice", set.describe(&key))))
+                errors.push(Error::permanent(format_args!("{} is returned twice", set.describe(&key))));
             }
-            Ok(key) => apply(set, &key, item, MadeBy::Child, returned).await,
+            Ok(_) if settled.is_some() => applied[at] = settled,
+            // Boxed, as the list would otherwise be made of large futures.
+            Ok(key) => applies
+                .push(Box::pin(async move { (at, apply(set, &key, value, MadeBy::Child, returned, hash).await) })),
             Err(error) => {
                 is_complete = false;
-                Err(error)
+                errors.push(error);
             }
-        };
-        errors.extend(child.map(|child| applied.extend(child)).err());
+        }
+    }
+    for (at, child) in side_by_side(applies).await {
+        errors.extend(child.map(|child| applied[at] = child).err());
     }
     let leftovers = set.store.read(topic).into_iter().filter(|child| is_complete && !keys.contains(&child.key));
-    for child in set.ours(leftovers.collect())? {
-        errors.extend(prune(set, &child).await.err());
+    let leftovers = set.ours(leftovers.collect())?;
+    errors.extend(
+        side_by_side(leftovers.iter().map(|child| prune(set, child)).collect())
+            .await
+            .into_iter()
+            .filter_map(Result::err),
+    );
+    first_of(errors).map(|()| applied.into_iter().flatten().collect())
+}
+
+/// The cached child, if an earlier run has found that very version to be as `wanted`.
+fn settled(set: &ChildSet, wanted: &dyn Returned, hash: NonZeroU64) -> Option<Arc<Object>> {
+    let (namespace, name) = wanted.place().filter(|_| !set.kind().is_unresolved())?;
+    let key =
+        set.watched(set.parent().key(set.kind(), namespace, name.unwrap_or(set.attempt.object.key.name()))).ok()?;
+    set.store.get(&key).filter(|child| child.checked.is_settled_for(hash) && set.is_tracked(&key))
+}
+
+/// The results are in the order of `work`.
+async fn side_by_side<W: Future>(mut work: Vec<W>) -> Vec<W::Output> {
+    match work.len() {
+        1 => vec![work.remove(0).await],
+        _ => stream::iter(work).buffered(PARALLEL_CHILDREN).collect().await,
     }
-    first_of(errors).map(|()| applied)
 }
 
 /// A wait while the child is not ready, and a permanent error if it has failed.

@@ -14,6 +14,7 @@ mod managed_fields;
 pub(crate) mod ownership;
 mod prune;
 mod repair;
+pub(crate) mod returned;
 pub(crate) mod set;
 mod takeover;
 pub(crate) mod unlabelled;

@@ -27,8 +27,10 @@ use crate::{
 };
 use serde_json::{Value, json};
 use std::{sync::Arc, time::Duration};
+use tokio::time::Instant;
 
 pub(super) const MAX_TRIES: usize = 12;
+const PARENT_CHECK_LIFETIME: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub(crate) struct ChildSet {
@@ -45,12 +47,6 @@ pub(crate) struct Live {
     pub(crate) value: Value,
     /// It is from the server, and so has all its `managedFields`.
     pub(super) is_whole: bool,
-}
-
-impl Live {
-    fn cached(object: Arc<Object>) -> Result<Self> {
-        Ok(Self { value: object.value()?, object, is_whole: false })
-    }
 }
 
 impl ChildSet {
@@ -123,7 +119,7 @@ impl ChildSet {
         self.watched(self.parent().key_for(self.kind(), wanted, self.namespace.as_deref(), suffix))
     }
 
-    fn watched(&self, key: Result<Key, NameError>) -> Result<Key> {
+    pub(super) fn watched(&self, key: Result<Key, NameError>) -> Result<Key> {
         let key = key.map_err(Error::permanent)?;
         if !self.cluster().watches(&self.store, &key) {
             return Err(Error::permanent(format_args!(
@@ -138,14 +134,19 @@ impl ChildSet {
     /// Our children among `objects`.
     pub(crate) fn ours(&self, objects: Vec<Arc<Object>>) -> Result<Vec<Live>> {
         let admitted = objects.into_iter().filter(|object| self.cluster().scope.admits(&object.key));
-        let mut ours = admitted.map(Live::cached).collect::<Result<Vec<_>>>()?;
+        let mut ours = admitted
+            .map(|object| Ok(Live { value: object.value()?, object, is_whole: false }))
+            .collect::<Result<Vec<_>>>()?;
         let ownership = |live: &Live| self.parent().ownership(&live.object.key, &live.value);
         ours.retain(|live| matches!(ownership(live), Ownership::Ours | Ownership::Unlinked));
         Ok(ours)
     }
 
     pub(super) fn cached(&self, key: &Key) -> Result<Option<Live>> {
-        self.store.get(key).map(Live::cached).transpose()
+        self.store
+            .get(key)
+            .map(|object| Ok(Live { value: object.value_as_applied()?, object, is_whole: false }))
+            .transpose()
     }
 
     /// Whether the cache has the object at `key` as one that outlives its parent.
@@ -172,10 +173,19 @@ impl ChildSet {
         Ok(Some(Live { object, value, is_whole: true }))
     }
 
+    fn needs_parent_finalizer(&self, key: &Key) -> bool {
+        self.options.protect || !self.options.keep && !self.parent().can_own(key)
+    }
+
+    /// Whether [`add_parent_finalizer`](Self::add_parent_finalizer) has nothing left to do.
+    pub(super) fn is_tracked(&self, key: &Key) -> bool {
+        !self.needs_parent_finalizer(key) || self.attempt.writer.track_children(self.kind())
+    }
+
     /// Puts our finalizer on the parent, before a child exists at `key` that only we can release.
     pub(super) async fn add_parent_finalizer(&self, key: &Key) -> Result<()> {
         let attempt = &self.attempt;
-        if !self.options.protect && (self.options.keep || self.parent().can_own(key)) {
+        if !self.needs_parent_finalizer(key) {
             return Ok(());
         }
         if !attempt.writer.track_children(self.kind()) {
@@ -192,9 +202,15 @@ impl ChildSet {
 
     /// Asks the server, as the cache may lag behind a deletion of the parent, which may have orphaned its children.
     pub(super) async fn check_parent_is_alive(&self) -> Result<()> {
+        // Children that go out side by side share one answer.
+        let mut checked = self.attempt.parent_checked.lock().await;
+        if checked.is_some_and(|at| self.attempt.handler().returns_children && at.elapsed() < PARENT_CHECK_LIFETIME) {
+            return Ok(());
+        }
         if self.attempt.writer.fetch().await.map_err(WriteError::into_wait)?.terminating {
             return Err(Error::wait(Duration::from_secs(1), "the parent is being deleted"));
         }
+        *checked = Some(Instant::now());
         Ok(())
     }
 

@@ -10,16 +10,17 @@ use crate::{
     config::settings::Settings,
     error::{OperatorError, fatal},
     metrics::Metrics,
-    object::names::Names,
+    object::{compression::Compressor, kind::KindRef, names::Names},
     time,
 };
 use bytes::Bytes;
 use http::{Method, Request, Response, header};
 use http_body_util::BodyExt;
 use kube::{Client, Config, client::Body, core::Status};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
 use std::{
+    collections::HashMap,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -53,17 +54,20 @@ struct SharedClient {
     config: Option<Config>,
     renewed: tokio::sync::Mutex<Option<Instant>>,
     limiter: RequestLimiter,
+    /// By the plural of their kind.
+    compressors: Mutex<HashMap<String, Arc<Compressor>>>,
     metrics: OnceLock<Arc<Metrics>>,
 }
 
 impl SharedClient {
     fn new(client: Client, config: Option<Config>, concurrency: usize) -> Arc<Self> {
-        let (renewed, metrics) = Default::default();
+        let (renewed, compressors, metrics) = Default::default();
         Arc::new(Self {
             client: RwLock::new(client),
             config,
             renewed,
             limiter: RequestLimiter::new(concurrency),
+            compressors,
             metrics,
         })
     }
@@ -194,6 +198,11 @@ impl Connection {
         }
     }
 
+    pub(super) fn compressor(&self, kind: &KindRef) -> Arc<Compressor> {
+        let (mut all, plural) = (self.shared.compressors.lock(), &kind.resource.plural);
+        all.get(plural).cloned().unwrap_or_else(|| all.entry(plural.clone()).or_default().clone())
+    }
+
     pub(crate) fn default_namespace(&self) -> String {
         self.shared.client.read().default_namespace().to_owned()
     }
@@ -223,6 +232,13 @@ impl Connection {
     pub(crate) async fn send(&self, request: Request<Vec<u8>>) -> Result<Reply, ApiError> {
         // Boxed, or each async fn above this one would hold and copy the whole exchange.
         self.shared.limiter.run(Box::pin(self.send_at_once(request))).await
+    }
+
+    /// In a backlog, this returns just after the next batch of replies, whose echoes a watch then finds in the store.
+    pub(crate) async fn after_replies(&self) {
+        if self.shared.limiter.until_line_is_empty().await {
+            tokio::task::yield_now().await;
+        }
     }
 
     /// For a reply that may be long. It times out only when nothing arrives.

@@ -48,7 +48,16 @@ impl Objects<'_> {
     }
 
     pub(crate) fn parse(&self, json: &str) -> Result<Arc<Object>, ApiError> {
-        Ok(Arc::new(Scanned::new(json)?.into_object(self.kind, &self.connection.names)))
+        Ok(self.keep(Scanned::new(json)?))
+    }
+
+    /// The object in the form in which caches hold it.
+    pub(crate) fn keep(&self, scanned: Scanned<'_>) -> Arc<Object> {
+        Arc::new(
+            scanned
+                .compact(self.kind, &self.connection.names, Some(&self.connection.compressor(self.kind)))
+                .into_object(),
+        )
     }
 
     async fn exchange(&self, mut request: http::Request<Vec<u8>>) -> Result<Reply, ApiError> {
@@ -111,7 +120,8 @@ impl Objects<'_> {
         }
         let mut params = ListParams::default().limit(PAGE_SIZE);
         params.label_selector = Some(selector.to_owned()).filter(|selector| !selector.is_empty());
-        let (request, names) = (self.request(namespace), &self.connection.names);
+        let (request, names, compressor) =
+            (self.request(namespace), &self.connection.names, self.connection.compressor(self.kind));
         loop {
             let page = if self.kind.metadata_only { request.list_metadata(&params) } else { request.list(&params) };
             let (began, size) = (Instant::now(), params.limit.unwrap_or(PAGE_SIZE));
@@ -125,7 +135,11 @@ impl Objects<'_> {
             params.limit = Some(next_page_size(size, reply.body.len(), began.elapsed()));
             let page: Page<'_> = serde_json::from_str(reply.text()?)?;
             // The texts first, side by side: as newer versions replace them, they leave one hole and not many small ones.
-            let texts = page.items.iter().flatten().map(|item| Ok(Scanned::new(item.get())?.compact(self.kind, names)));
+            let texts = page
+                .items
+                .iter()
+                .flatten()
+                .map(|item| Ok(Scanned::new(item.get())?.compact(self.kind, names, Some(&compressor))));
             for text in texts.collect::<Result<Vec<_>, ApiError>>()? {
                 each(Arc::new(text.into_object()));
             }
@@ -177,7 +191,8 @@ impl Objects<'_> {
     }
 
     pub(crate) async fn apply(&self, key: &Key, body: &Value) -> Result<Written, ApiError> {
-        let params = self.patch_params(false).force();
+        // The server refuses an apply with an unknown field anyway. Validation would only parse it again, for repeated keys.
+        let params = self.patch_params(false).force().validation_ignore();
         self.send(self.request(key.namespace()).patch(key.name(), &params, &Patch::Apply(body))?).await
     }
 

@@ -14,13 +14,13 @@ use crate::{
     config::kind::KindConfig,
     error::Result,
     object::{
-        cached::{Key, Object},
+        cached::{Key, Object, ParentId},
         metadata::parent_label,
     },
     plan::job::{Job, Outcome},
 };
 use parking_lot::Mutex;
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{cell::LazyCell, collections::BTreeSet, sync::Arc, time::Duration};
 use tracing::Span;
 
 pub(crate) struct KindContext {
@@ -115,12 +115,17 @@ impl KindContext {
         self.cluster.observers.iter().for_each(|observer| observer.attempted(&report));
     }
 
+    pub(crate) fn has_children(&self, parent: &Key) -> bool {
+        let parent = LazyCell::new(|| ParentId::of(&parent_label(&self.config.kind, parent)));
+        self.child_stores.iter().any(|store| store.has_children(*parent))
+    }
+
     /// The cached objects with this parent's label.
     pub(crate) fn children_of(&self, parent: &Key) -> Vec<Arc<Object>> {
         if self.child_stores.is_empty() {
             return Vec::new();
         }
-        let topic = Topic::Parent(parent_label(&self.config.kind, parent));
+        let topic = Topic::children(&parent_label(&self.config.kind, parent));
         self.child_stores.iter().flat_map(|store| store.read(&topic)).collect()
     }
 }

@@ -85,5 +85,5 @@ fn cascade(context: &KindContext, now: &Snapshot) -> Option<Cascade> {
 fn may_have_children(context: &KindContext, object: &Object, plan: &Plan) -> bool {
     let is_matched = plan.matches.iter().any(|matches| matches.any());
     let is_unknown = context.child_stores.iter().any(|store| !store.is_usable(None) && !store.is_unserved());
-    is_matched && !context.child_stores.is_empty() || is_unknown || !context.children_of(&object.key).is_empty()
+    is_matched && !context.child_stores.is_empty() || is_unknown || context.has_children(&object.key)
 }

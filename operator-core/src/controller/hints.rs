@@ -41,7 +41,12 @@ pub(super) fn warn_of_removed_child_functions(writer: &ObjectWriter) {
     };
     let mut removed = writer.read_document(|document| document.makers.0.clone());
     // A parent may have no state.
-    for child in context.children_of(&object.key).iter().filter_map(|child| child.value().ok()) {
+    for child in context
+        .children_of(&object.key)
+        .iter()
+        .filter(|child| !child.checked.is_settled())
+        .filter_map(|child| child.value().ok())
+    {
         let origin = Origin::of(&child, &config.names).filter(|origin| origin.made_by == MadeBy::Child);
         removed.extend(origin.map(|origin| (origin.handler.to_owned(), json::text(&child["kind"]).to_owned())));
     }

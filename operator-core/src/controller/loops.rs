@@ -70,6 +70,10 @@ struct Watched {
 }
 
 impl LoopDetector {
+    pub(super) fn is_slowed(&self) -> bool {
+        self.watched.as_ref().is_some_and(|watched| watched.is_slowed)
+    }
+
     /// `None` if the object may have a round now.
     pub(super) fn pause_until(&self, object: &Object) -> Option<Timestamp> {
         let watched = self.watched.as_ref().filter(|watched| watched.is_slowed && !object.terminating)?;
@@ -79,7 +83,7 @@ impl LoopDetector {
 
     /// Call this after each round. `object` is the version that it found.
     pub(super) fn note(&mut self, round: Round, context: &KindContext, object: Arc<Object>) {
-        let is_slowed = self.watched.as_ref().is_some_and(|watched| watched.is_slowed);
+        let is_slowed = self.is_slowed();
         let gap = time::between(self.ended, round.began);
         let was_delayed = round.wake_at.is_some_and(|at| self.ended < at && at <= round.began);
         if gap >= if is_slowed { PACE * 5 } else { PACE } || was_delayed && !is_slowed {

@@ -12,6 +12,7 @@ use crate::{
         input::Presence,
         job::{Job, Outcome},
     },
+    state::document::Purpose,
     time,
     writer::{
         error::WriteError,
@@ -51,7 +52,7 @@ pub(super) async fn reconcile(
         }
         hints::hint_at_status_change(memory, &writer);
 
-        let mut called = Vec::new();
+        let mut called = Calls { made: Vec::new(), may_repeat: !memory.loops.is_slowed() };
         let mut plan = loop {
             writer.catch_up()?;
             let plan = make_plan(memory, &writer);
@@ -63,12 +64,8 @@ pub(super) async fn reconcile(
                 writer.set_finalizer(true).await?;
                 continue;
             }
-            // Once each: what a later handler makes due again waits for the next reconcile, behind other objects.
-            let Some(job) = plan.due().find(|job| !called.contains(&(job.handler, job.purpose, job.is_hook))) else {
-                break plan;
-            };
-            called.push((job.handler, job.purpose, job.is_hook));
-            call(worker, memory, &writer, job).await;
+            let Some(job) = called.allowed(&plan).next() else { break plan };
+            called.note(job, call(worker, memory, &writer, job).await);
         };
 
         writer.flush().await?;
@@ -97,6 +94,37 @@ pub(super) async fn reconcile(
     };
     let result = work.await;
     Some(close(memory, writer, result))
+}
+
+/// The calls of one reconcile. What is due beyond their limit waits for the next, behind other objects.
+struct Calls {
+    made: Vec<((usize, Purpose, bool), Outcome)>,
+    /// False in a loop that is being slowed.
+    may_repeat: bool,
+}
+
+impl Calls {
+    /// The due jobs that may be called, in order. Each gets one call. After those, a level-triggered handler may catch
+    /// up with the later ones, or the status would first be written as unfinished.
+    fn allowed<'a>(&self, plan: &'a Plan) -> impl Iterator<Item = &'a Job> {
+        let outcomes = |job: &'a Job| {
+            self.made
+                .iter()
+                .filter(move |(call, _)| *call == (job.handler, job.purpose, job.is_hook))
+                .map(|(_, outcome)| outcome)
+        };
+        let may_repeat = move |job: &&'a Job| {
+            let (mut earlier, is_level) = (outcomes(job), job.purpose == Purpose::Reconcile && !job.is_hook);
+            self.may_repeat
+                && is_level
+                && matches!((earlier.next(), earlier.next()), (Some(Outcome::Succeeded | Outcome::Waiting), None))
+        };
+        plan.due().filter(move |job| outcomes(job).next().is_none()).chain(plan.due().filter(may_repeat))
+    }
+
+    fn note(&mut self, job: &Job, outcome: Outcome) {
+        self.made.push(((job.handler, job.purpose, job.is_hook), outcome));
+    }
 }
 
 /// The writer for this reconcile, and whether it is an earlier one's, which could not store its work.
@@ -148,12 +176,11 @@ fn close(memory: &mut ObjectMemory, writer: Arc<ObjectWriter>, result: Result<()
 /// Plans, and stops the timers and daemons that the plan no longer has.
 fn make_plan(memory: &mut ObjectMemory, writer: &ObjectWriter) -> Plan {
     let (context, object) = (writer.context(), writer.object());
-    let children = context.children_of(&object.key);
     let announced = memory.extras.as_ref().and_then(|extras| extras.shared.new_children.as_ref());
     // The flag covers a child that is yet to be made, and the cache one from before a restart.
-    let has_unrecorded_children = announced.is_some_and(|flag| flag.take()) || needs_tracking(writer, &children);
+    let has_unrecorded_children = announced.is_some_and(|flag| flag.take()) || needs_tracking(writer);
     let plan = writer.plan(PlanContext {
-        has_children: !children.is_empty(),
+        has_children: context.has_children(&object.key),
         installed_defaults: context.store.installed_defaults(),
         has_unrecorded_children,
         ready_setters: context.ready_setters.lock().clone(),
@@ -164,19 +191,19 @@ fn make_plan(memory: &mut ObjectMemory, writer: &ObjectWriter) -> Plan {
     plan
 }
 
-/// Whether a timer, daemon or event handler may have made one of `children` that only we can remove.
-fn needs_tracking(writer: &ObjectWriter, children: &[Arc<Object>]) -> bool {
+/// Whether a timer, daemon or event handler may have made a child that only we can remove.
+fn needs_tracking(writer: &ObjectWriter) -> bool {
     let config = &writer.context().config;
-    if children.is_empty() || !config.handlers.iter().any(|handler| handler.makes_unrecorded_children()) {
+    if !config.handlers.iter().any(|handler| handler.makes_unrecorded_children()) {
         return false;
     }
-    let Snapshot { view, tracks_children, .. } = writer.snapshot();
+    let Snapshot { object, view, tracks_children, .. } = writer.snapshot();
     let parent = Parent::new(config, &view.object);
     let needs_us = |child: &Arc<Object>| {
         let value = child.value().unwrap_or_default();
         has_finalizer(&value, &config.names.protection) || !parent.can_own(&child.key) && !parent.keeps(&value)
     };
-    !tracks_children && children.iter().any(needs_us)
+    !tracks_children && writer.context().children_of(&object.key).iter().any(needs_us)
 }
 
 fn may_call(worker: &Worker<'_>, memory: &ObjectMemory, writer: &ObjectWriter) -> bool {
@@ -206,16 +233,19 @@ async fn label_kopfs_children(worker: &Worker<'_>, writer: &ObjectWriter) -> Res
 }
 
 /// Makes one attempt, and keeps the subscriptions that should wake the handler.
-async fn call(worker: &Worker<'_>, memory: &mut ObjectMemory, writer: &Arc<ObjectWriter>, job: &Job) {
+async fn call(worker: &Worker<'_>, memory: &mut ObjectMemory, writer: &Arc<ObjectWriter>, job: &Job) -> Outcome {
     let (outcome, subscriptions) = worker.call(memory, writer, job).await;
     if job.is_hook {
-        return;
+        return outcome;
     }
     memory.extras.iter_mut().for_each(|extras| extras.subscriptions.retain(|(handler, _)| *handler != job.handler));
     let is_level = worker.context().config.handlers[job.handler].has(On::is_level);
     if !subscriptions.is_empty() && (outcome == Outcome::Waiting || is_level) {
-        memory.extras().subscriptions.push((job.handler, subscriptions));
+        let all = &mut memory.extras().subscriptions;
+        all.reserve_exact(1);
+        all.push((job.handler, subscriptions));
     }
+    outcome
 }
 
 fn start_tasks(worker: &Worker<'_>, memory: &mut ObjectMemory, object: &Object, plan: &Plan) {

@@ -24,11 +24,13 @@ use crate::{
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+use std::any::TypeId;
 
 /// One version of a kind that an operator owns.
 #[derive(Clone)]
 pub struct Crd {
     pub(crate) kind: KindRef,
+    type_id: TypeId,
     /// Everything but the schema, which kube cannot make for every type.
     shell: fn() -> CustomResourceDefinition,
     schema: fn() -> schemars::Schema,
@@ -53,6 +55,7 @@ impl Crd {
     ) -> Self {
         Self {
             kind: KindRef::of::<K>(),
+            type_id: TypeId::of::<K>(),
             shell,
             schema,
             default_status: json!({}),
@@ -96,10 +99,15 @@ impl Crd {
         unwritten_status["observedGeneration"] =
             if decodes_with("observedGeneration", Some((-1).into())) { -1 } else { 0 }.into();
         let schema = schema::structural(&(self.schema)()).unwrap_or_default();
-        let fields =
-            json::members(&schema["properties"]["status"]["properties"]).map(|(name, _)| name.clone()).collect();
+        let status = &schema["properties"]["status"];
+        let fields = json::members(&status["properties"]).map(|(name, _)| name.clone()).collect();
+        let is_open = status["properties"].is_null()
+            || !status["additionalProperties"].is_null()
+            || status["x-kubernetes-preserve-unknown-fields"] == true;
         Ok(OwnedStatus {
+            type_id: self.type_id,
             fields,
+            is_open,
             unwritten_status,
             is_handled: self.is_handled,
             default_status: self.default_status.clone(),

@@ -14,12 +14,13 @@ use crate::{
     error::{Error, Next, Result},
     invoke::attempt::Attempt,
     object::{
+        bookkeeping::Ignored,
         cached::{Key, Object},
         json,
         kind::{Kind, KindRef},
     },
 };
-use std::{marker::PhantomData, sync::Arc};
+use std::{any::TypeId, marker::PhantomData, sync::Arc};
 
 /// All objects of kind `T` in the operator's namespaces. The cache is full before any handler runs.
 ///
@@ -28,12 +29,18 @@ use std::{marker::PhantomData, sync::Arc};
 pub struct Cache<T> {
     reader: Reader,
     store: Arc<Store>,
+    ignored: Arc<Ignored>,
     kind: PhantomData<fn() -> T>,
 }
 
 impl<T> Clone for Cache<T> {
     fn clone(&self) -> Self {
-        Self { reader: self.reader.clone(), store: self.store.clone(), kind: PhantomData }
+        Self {
+            reader: self.reader.clone(),
+            store: self.store.clone(),
+            ignored: self.ignored.clone(),
+            kind: PhantomData,
+        }
     }
 }
 
@@ -46,7 +53,7 @@ impl<T: Kind> Cache<T> {
     /// The object of this name in another namespace. Fails if the operator does not watch that.
     pub fn get_in(&self, namespace: &str, name: &str) -> Result<Option<T>> {
         let key = self.reader.key(&self.store.kind, namespace, name)?;
-        self.reader.read(&self.store, &Topic::Object(key)).first().map(|found| self.typed(found)).transpose()
+        self.objects(&Topic::Object(key)).first().map(|found| self.typed(found)).transpose()
     }
 
     /// Every object, by namespace and name.
@@ -54,6 +61,12 @@ impl<T: Kind> Cache<T> {
     /// One that does not fit `T` is left out and gets a Warning Event, and a `#[child]` prunes nothing meanwhile.
     pub fn list(&self) -> Vec<T> {
         self.read(&Topic::All)
+    }
+
+    /// The same, but handlers share the decoded objects. Where many list a large kind, a change then costs one decoding,
+    /// and not one for each object and reader. In return, the decoded objects stay in memory.
+    pub fn list_shared(&self) -> Vec<Arc<T>> {
+        self.store.decoded.share(self.admitted(&Topic::All), |object| self.listed(object))
     }
 
     /// Every object in one namespace. Fails if the operator does not watch that.
@@ -97,10 +110,25 @@ impl<T: Kind> Cache<T> {
         typed(&self.reader.cluster, &self.store.kind, object)
     }
 
+    fn objects(&self, topic: &Topic) -> Vec<Arc<Object>> {
+        if let Some(subscriptions) = self.reader.attempt.as_ref().and_then(|attempt| attempt.read_subscriptions()) {
+            subscriptions.subscribe_ignoring(&self.store, topic.clone(), &self.ignored);
+        }
+        self.store.read(topic)
+    }
+
+    fn admitted(&self, topic: &Topic) -> Vec<Arc<Object>> {
+        let mut found = self.objects(topic);
+        found.retain(|object| self.reader.cluster.scope.admits(&object.key));
+        found
+    }
+
     fn read(&self, topic: &Topic) -> Vec<T> {
-        let found = self.reader.read(&self.store, topic);
-        let admitted = found.iter().filter(|object| self.reader.cluster.scope.admits(&object.key));
-        admitted.filter_map(|object| self.typed(object).inspect_err(|error| self.skip(object, error)).ok()).collect()
+        self.admitted(topic).iter().filter_map(|object| self.listed(object)).collect()
+    }
+
+    fn listed(&self, object: &Object) -> Option<T> {
+        self.typed(object).inspect_err(|error| self.skip(object, error)).ok()
     }
 
     fn skip(&self, object: &Object, error: &Error) {
@@ -120,7 +148,14 @@ impl<T: Kind<DynamicType = ()>> Cache<T> {
     fn new(reader: Reader) -> Result<Self> {
         let store =
             Stores::find(&reader.cluster.stores.caches, &KindRef::of::<T>()).ok_or_else(|| undeclared("Cache"))?;
-        Ok(Self { store: store.clone(), reader, kind: PhantomData })
+        let owned = reader.cluster.owned(&store.kind).filter(|owned| owned.type_id == TypeId::of::<T>());
+        let lacks = |field: &str| owned.is_some_and(|owned| owned.lacks(field));
+        let ignored = Arc::new(Ignored {
+            names: reader.cluster.connection.names.clone(),
+            observed_generation: lacks("observedGeneration"),
+            conditions: lacks("conditions"),
+        });
+        Ok(Self { store: store.clone(), reader, ignored, kind: PhantomData })
     }
 }
 

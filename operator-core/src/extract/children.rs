@@ -1,6 +1,10 @@
 //! `Children<T>`: objects that a handler makes for its object, step by step.
 
-use super::{Extract, Invocation, reader::typed, undeclared};
+use super::{
+    Extract, Invocation,
+    reader::{typed, typed_value},
+    undeclared,
+};
 use crate::{
     cache::subscribers::Topic,
     children::{apply::apply, ownership::MadeBy, set::ChildSet},
@@ -68,7 +72,7 @@ impl<T: Kind + Serialize> Children<T> {
     }
 
     async fn write(&self, key: &Key, wanted: Value, made_by: MadeBy) -> Result<T> {
-        let child = apply(&self.set, key, wanted, made_by, 1).await?;
+        let child = apply(&self.set, key, wanted, made_by, 1, None).await?;
         self.typed(&*child.ok_or_else(|| self.set.wait_for(key, "to have a namespace"))?)
     }
 
@@ -89,7 +93,7 @@ impl<T: Kind + Serialize> Children<T> {
 
     /// All our children of this kind, from the cache. After `in_namespace`, only those in that namespace.
     pub fn list(&self) -> Result<Vec<T>> {
-        let children = self.read(&Topic::Parent(self.set.parent().label()))?;
+        let children = self.read(&Topic::children(&self.set.parent().label()))?;
         let names = children.iter().filter_map(|child| child.meta().name.as_deref());
         let suffixes = names.filter_map(|name| name.get(name.len().checked_sub(SUFFIX_LENGTH)?..));
         self.set.attempt.state.lock().listed.extend(suffixes.map(str::to_owned));
@@ -178,7 +182,11 @@ impl<T: Kind + Serialize> Children<T> {
         found.retain(|child| {
             namespace.is_none() || !store.kind.namespaced || child.key.namespace() == namespace.as_deref()
         });
-        self.set.ours(found)?.iter().map(|child| self.typed(&child.object)).collect()
+        self.set
+            .ours(found)?
+            .iter()
+            .map(|child| typed_value(&attempt.context().cluster, self.set.kind(), &child.object.key, &child.value))
+            .collect()
     }
 
     fn typed(&self, child: &Object) -> Result<T> {

@@ -6,11 +6,14 @@ use crate::{
     error::{Error, Result},
     invoke::attempt::Attempt,
     object::digest::fingerprint,
-    state::document::{Purpose, Step},
+    state::{
+        document::{Purpose, Step},
+        steps::Steps,
+    },
     text::listing,
 };
 use serde::de::DeserializeOwned;
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 /// Why a handler runs and how often it has tried. Steps take it as their first parameter.
 #[derive(Clone)]
@@ -91,7 +94,7 @@ impl<K> Extract<K> for Context {
 #[derive(Clone, Debug)]
 pub struct Creation {
     is_finished: bool,
-    steps: BTreeMap<String, Step>,
+    steps: Steps<Step>,
 }
 
 impl Creation {

@@ -11,6 +11,7 @@ use crate::{
         kind::{Kind, KindRef, decode},
     },
 };
+use serde_json::Value;
 use std::sync::Arc;
 
 #[derive(Clone)]
@@ -64,11 +65,17 @@ pub(super) fn waiting_for(kind: &KindRef, key: &Key, what: &str) -> Error {
 }
 
 pub(super) fn typed<T: Kind>(cluster: &Cluster, kind: &KindRef, object: &Object) -> Result<T> {
-    let decoded = || {
-        let value = object.value()?;
-        let shown = cluster.owned(kind).and_then(|owned| owned.without_unwritten(&value));
-        decode(shown.as_ref().unwrap_or(&value))
-            .map_err(|error| Error::retry(error.describe(cluster.is_sensitive(kind))))
-    };
-    decoded().map_err(|error| error.prefixed(format_args!("{} {}", kind.name(), object.key)))
+    if let Some(decoded) = cluster.owned(kind).is_none().then(|| object.decode()).flatten() {
+        return Ok(decoded);
+    }
+    let value =
+        object.value().map_err(|error| Error::from(error).prefixed(format_args!("{} {}", kind.name(), object.key)))?;
+    typed_value(cluster, kind, &object.key, &value)
+}
+
+pub(super) fn typed_value<T: Kind>(cluster: &Cluster, kind: &KindRef, key: &Key, value: &Value) -> Result<T> {
+    let shown = cluster.owned(kind).and_then(|owned| owned.without_unwritten(value));
+    decode(shown.as_ref().unwrap_or(value)).map_err(|error| {
+        Error::retry(error.describe(cluster.is_sensitive(kind))).prefixed(format_args!("{} {key}", kind.name()))
+    })
 }

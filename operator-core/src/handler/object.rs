@@ -24,10 +24,7 @@ use crate::{
         attempt::Attempt,
         code::{Code, Function},
     },
-    object::{
-        digest::to_value,
-        kind::{Decoder, Kind, KindRef, returns_problem},
-    },
+    object::kind::{Decoder, Kind, KindRef, returns_problem},
 };
 use futures::future::BoxFuture;
 use schemars::JsonSchema;
@@ -298,7 +295,7 @@ impl<K: Kind, V: 'static> Calling<K, V> {
                 };
                 let returned = async {
                     let children = call(Invocation::new(attempt.clone())?).await?.children();
-                    Ok(children.iter().map(to_value).collect::<Result<_, _>>()?)
+                    Ok(children.into_iter().map(|child| Box::new(child) as _).collect())
                 };
                 converge(&child_set(&attempt, kind, (**options).clone())?, returned).await
             })

@@ -37,6 +37,8 @@ pub(crate) struct Attempt {
     pub(crate) shared: ObjectShared,
     pub(crate) stop: CancellationToken,
     pub(crate) state: Mutex<AttemptState>,
+    /// When the server last said that the object is not being deleted.
+    pub(crate) parent_checked: tokio::sync::Mutex<Option<tokio::time::Instant>>,
 }
 
 /// What all attempts on one object share. Each part exists only if a handler needs it.

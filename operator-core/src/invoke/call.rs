@@ -19,7 +19,6 @@ use crate::{
     writer::object_writer::ObjectWriter,
 };
 use futures::FutureExt;
-use parking_lot::Mutex;
 use std::{future::poll_fn, pin::pin, sync::Arc, time::Duration};
 use tokio::{
     sync::{Notify, oneshot},
@@ -66,7 +65,7 @@ impl Call<'_> {
         let decoded = view.typed(&handler.decoder).map_err(Error::permanent);
         let resolved = decoded.and_then(|typed| Ok((handler.triggers[job.trigger].policy.resolve(&*typed)?, typed)));
         if handler.has(|on| matches!(on, On::Reconcile)) {
-            let children = Topic::Parent(parent_label(&context.config.kind, &object.key));
+            let children = Topic::children(&parent_label(&context.config.kind, &object.key));
             context.child_stores.iter().for_each(|store| subscriptions.subscribe(store, children.clone()));
         }
         let policy = resolved.as_ref().map(|(policy, _)| policy.clone()).unwrap_or_default();
@@ -75,9 +74,21 @@ impl Call<'_> {
             Ok(resolved) => resolved,
             Err(error) => return writer.end(run.id, Some(Err(error)), None),
         };
-        let (stop, state) = (context.shutdown.stopping.child_token(), Mutex::default());
+        let (stop, (state, parent_checked)) = (context.shutdown.stopping.child_token(), Default::default());
         let (writer, job) = (writer.clone(), job.clone());
-        let attempt = Arc::new(Attempt { writer, job, run, object, view, typed, subscriptions, shared, stop, state });
+        let attempt = Arc::new(Attempt {
+            writer,
+            job,
+            run,
+            object,
+            view,
+            typed,
+            subscriptions,
+            shared,
+            stop,
+            state,
+            parent_checked,
+        });
         let hook = code.hooks[attempt.job.trigger].as_ref().filter(|_| attempt.job.is_hook);
         let function = hook.unwrap_or(&code.function);
         let work = catch_panic_async(policy.limit(async { function(attempt.clone()).await }));

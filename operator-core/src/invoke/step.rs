@@ -152,7 +152,7 @@ impl StepCall<'_> {
         let size = stored.to_string().len();
         let total: usize = attempt.writer.read_document(|document| {
             let runs = document.handlers.values().flat_map(|record| record.run.iter().chain(&record.cleanup));
-            runs.map(|run| serde_json::to_string(&run.steps).map_or(0, |text| text.len())).sum()
+            runs.map(|run| run.steps.size()).sum()
         });
         if size > RESULT_LIMIT || total + size > TOTAL_LIMIT {
             return Err(unfit(format!(

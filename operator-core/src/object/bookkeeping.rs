@@ -1,12 +1,14 @@
 //! What counts as a change of an object: everything but the bookkeeping of tools and operators.
 
 use super::{
-    conditions, json,
+    conditions,
+    json::{self, Difference},
     kind::KindRef,
     metadata::other_finalizers,
-    names::{is_sdk_key, is_state_key},
+    names::{Names, is_sdk_key, is_state_key},
 };
 use serde_json::{Map, Value, json};
+use std::{any::TypeId, sync::Arc};
 
 /// A field that the server, tools or operators write for their own use, so that a change of it is no user's edit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +64,8 @@ impl Bookkeeping {
 /// What `#[crd]` tells about a kind's status.
 #[derive(Clone)]
 pub(crate) struct OwnedStatus {
+    /// The Rust type of the kind.
+    pub(crate) type_id: TypeId,
     /// Seeds the first write.
     pub(crate) default_status: Value,
     /// The part of the default without which a status does not decode.
@@ -73,6 +77,8 @@ pub(crate) struct OwnedStatus {
     pub(crate) unwritten_status: Value,
     /// The fields that the status type has.
     pub(crate) fields: Vec<String>,
+    /// It takes other fields too, as with a flattened map.
+    pub(crate) is_open: bool,
     /// Handlers store their state there, so its objects get an `observedGeneration`.
     pub(crate) is_handled: bool,
 }
@@ -80,6 +86,11 @@ pub(crate) struct OwnedStatus {
 impl OwnedStatus {
     pub(crate) fn find<'a>(all: &'a [(KindRef, Self)], kind: &KindRef) -> Option<&'a Self> {
         all.iter().find(|(known, _)| known.resource == kind.resource).map(|(_, owned)| owned)
+    }
+
+    /// Whether the status type is known not to have `field`.
+    pub(crate) fn lacks(&self, field: &str) -> bool {
+        !self.is_open && !self.fields.iter().any(|own| own == field)
     }
 
     /// `object` as users' functions see it, if it has no status but the CRD's default.
@@ -116,26 +127,23 @@ pub(crate) fn essence_beside_spec(object: &Value, metadata_only: bool) -> Value 
     essence.into()
 }
 
-/// The whole object as paths see it: no write of ours changes this unless a handler asked for it.
-pub(crate) fn without_bookkeeping(
-    object: &Value,
+/// Leaves the object as paths see it: no write of ours changes that unless a handler asked for it.
+pub(crate) fn remove_bookkeeping(
+    object: &mut Value,
     owned: Option<&OwnedStatus>,
     is_our_finalizer: impl Fn(&Value) -> bool,
-) -> Value {
-    let mut clean = object.clone();
-    let metadata = &object["metadata"];
+) {
     for key in ["labels", "annotations"] {
-        let entries = Some(users_entries(&metadata[key])).filter(|entries| !entries.is_empty());
-        json::set(&mut clean, &["metadata", key], entries.map(Value::from));
+        let entries = Some(users_entries(&object["metadata"][key])).filter(|entries| !entries.is_empty());
+        json::set(object, &["metadata", key], entries.map(Value::from));
     }
     let others = Some(other_finalizers(object, is_our_finalizer)).filter(|others| !others.is_empty());
-    json::set(&mut clean, &["metadata", "finalizers"], others.map(Value::from));
+    json::set(object, &["metadata", "finalizers"], others.map(Value::from));
     for key in ["resourceVersion", "managedFields"] {
-        json::set(&mut clean, &["metadata", key], None);
+        json::set(object, &["metadata", key], None);
     }
     let status = Some(status_without_bookkeeping(&object["status"], owned)).filter(|status| !status.is_null());
-    json::set(&mut clean, &["status"], status);
-    clean
+    json::set(object, &["status"], status);
 }
 
 pub(crate) fn status_without_bookkeeping(status: &Value, owned: Option<&OwnedStatus>) -> Value {
@@ -159,12 +167,38 @@ pub(crate) fn status_without_bookkeeping(status: &Value, owned: Option<&OwnedSta
     clean
 }
 
-/// Whether two versions of an object differ in more than state documents, which interest no reader.
-pub(crate) fn differ_for_readers(old: &Value, new: &Value) -> bool {
+/// How two versions of an object differ in more than state documents, which interest no reader.
+pub(crate) fn differences_for_readers(old: &Value, new: &Value) -> Vec<Difference> {
     let holds_state = |field: &str| state_fields(&new["status"]).any(|state| state == field);
-    json::differences(old, new).iter().any(|difference| {
+    let mut differences = json::differences(old, new);
+    differences.retain(|difference| {
         !matches!(Bookkeeping::at(&difference.path, holds_state), Some(Bookkeeping::Version | Bookkeeping::State))
-    })
+    });
+    differences
+}
+
+/// The operator's further bookkeeping, which does not wake a handler that has read an object from a `Cache`.
+pub(crate) struct Ignored {
+    pub(crate) names: Arc<Names>,
+    /// The fields that the operator writes in the status, where the reader's type lacks them.
+    pub(crate) observed_generation: bool,
+    pub(crate) conditions: bool,
+}
+
+impl Ignored {
+    pub(crate) fn covers(&self, difference: &Difference) -> bool {
+        let others = |list: &Option<Value>| {
+            let all = list.iter().flat_map(json::items);
+            all.filter(|name| **name != self.names.finalizer).cloned().collect::<Vec<_>>()
+        };
+        match Bookkeeping::at(&difference.path, |_| false) {
+            Some(Bookkeeping::Finalizers) => others(&difference.old) == others(&difference.new),
+            Some(Bookkeeping::SdkKey) => difference.path[1] == "annotations",
+            Some(Bookkeeping::ObservedGeneration) => self.observed_generation,
+            Some(Bookkeeping::Conditions) => self.conditions,
+            _ => false,
+        }
+    }
 }
 
 /// Whether a label or annotation tells a deployment tool that the object is its own. On a copy, the tool would prune it.
@@ -196,11 +230,13 @@ mod tests {
         let (unwritten_status, fields) =
             (json!({"observedGeneration": -1, "count": 0}), vec!["count".into(), "phase".into()]);
         let owned = OwnedStatus {
+            type_id: TypeId::of::<()>(),
             default_status: json!({}),
             required_status: json!({}),
             takes_ready: true,
             unwritten_status,
             fields,
+            is_open: false,
             is_handled: true,
         };
         for (status, is_hidden) in [

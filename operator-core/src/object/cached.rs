@@ -1,9 +1,26 @@
 //! An object as the caches hold it: compact JSON text, and the few facts that routing needs.
 
-use super::{kind::KindRef, names::Names};
-use serde::Deserialize;
+use super::{
+    compression::{Compressor, Text},
+    kind::KindRef,
+    names::Names,
+};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
-use std::{borrow::Cow, collections::HashMap, fmt, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::HashMap,
+    fmt,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    num::NonZeroU64,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+};
+
+/// No JSON text holds it.
+const SEPARATOR: &str = "\0";
 
 /// `namespace/name`, with an empty namespace for cluster-scoped objects.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -12,6 +29,11 @@ pub(crate) struct Key(Arc<str>);
 impl Key {
     pub(crate) fn new(namespace: Option<&str>, name: &str) -> Self {
         Self([namespace.unwrap_or_default(), name].join("/").into())
+    }
+
+    /// It comes before every other.
+    pub(crate) fn first() -> Self {
+        Self(Arc::default())
     }
 
     pub(crate) fn namespace(&self) -> Option<&str> {
@@ -29,6 +51,16 @@ impl fmt::Display for Key {
     }
 }
 
+/// Stands for the value of a parent label. Two may be equal by chance, so it only says where to look.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ParentId(NonZeroU64);
+
+impl ParentId {
+    pub(crate) fn of(label: &str) -> Self {
+        Self(NonZeroU64::MIN | BuildHasherDefault::<DefaultHasher>::default().hash_one(label))
+    }
+}
+
 pub(crate) struct Object {
     pub(crate) key: Key,
     pub(crate) uid: Arc<str>,
@@ -38,9 +70,43 @@ pub(crate) struct Object {
     /// Deleted with `--cascade=orphan`. The garbage collector soon removes the sign of that.
     pub(crate) orphaning: bool,
     pub(crate) state_manager: StateManager,
-    /// For our children, the value of the parent label.
-    pub(crate) parent: Option<Box<str>>,
-    json: Box<str>,
+    /// For our children.
+    pub(crate) parent: Option<ParentId>,
+    pub(crate) checked: Checked,
+    /// The object without `managedFields`. On our children, our own entry of those follows after [`SEPARATOR`].
+    json: Text,
+}
+
+/// What a `#[child]` has found out about this version of its child, so that the next run need not read it again.
+#[derive(Default)]
+pub(crate) struct Checked {
+    /// The hash of what was wanted when this version needed no write.
+    settled_for: AtomicU64,
+    is_ready: AtomicBool,
+}
+
+impl Checked {
+    pub(crate) fn is_settled(&self) -> bool {
+        self.settled_for.load(Relaxed) != 0
+    }
+
+    pub(crate) fn is_settled_for(&self, wanted: NonZeroU64) -> bool {
+        self.settled_for.load(Relaxed) == wanted.get()
+    }
+
+    pub(crate) fn set_settled(&self, wanted: Option<NonZeroU64>) {
+        self.is_ready.store(false, Relaxed);
+        self.settled_for.store(wanted.map_or(0, NonZeroU64::get), Relaxed);
+    }
+
+    /// By the rule of the function that it is settled for.
+    pub(crate) fn is_ready(&self) -> bool {
+        self.is_ready.load(Relaxed)
+    }
+
+    pub(crate) fn set_ready(&self) {
+        self.is_ready.store(self.is_settled(), Relaxed);
+    }
 }
 
 /// An object's text, scanned once and not copied.
@@ -51,8 +117,8 @@ pub(crate) struct Scanned<'a> {
 
 /// The text as it is kept, before the rest of its object is made.
 pub(crate) struct Compacted<'a> {
-    json: Box<str>,
-    parent: Option<Box<str>>,
+    json: Text,
+    parent: Option<ParentId>,
     state_manager: StateManager,
     metadata: Metadata<'a>,
 }
@@ -91,22 +157,35 @@ impl<'a> Scanned<'a> {
         &self.head.metadata.resource_version
     }
 
-    pub(crate) fn into_object(self, kind: &KindRef, names: &Names) -> Object {
-        self.compact(kind, names).into_object()
+    pub(crate) fn key(&self) -> Key {
+        Key::new(self.head.metadata.namespace, &self.head.metadata.name)
     }
 
-    pub(crate) fn compact(self, kind: &KindRef, names: &Names) -> Compacted<'a> {
+    /// False where versions are not numbers.
+    pub(crate) fn is_version_of(&self, object: &Object) -> bool {
+        self.head.metadata.uid == *object.uid
+            && object.version != 0
+            && self.resource_version().parse() == Ok(object.version)
+    }
+
+    #[cfg(any(test, feature = "testing", fuzzing))]
+    pub(crate) fn into_object(self, kind: &KindRef, names: &Names) -> Object {
+        self.compact(kind, names, None).into_object()
+    }
+
+    pub(crate) fn compact(self, kind: &KindRef, names: &Names, compressor: Option<&Compressor>) -> Compacted<'a> {
         let metadata = &self.head.metadata;
         let parent = metadata.labels.map(RawValue::get).filter(|labels| labels.contains(&names.parent));
-        let parent = parent
-            .and_then(|labels| serde_json::from_str::<HashMap<String, Box<str>>>(labels).ok()?.remove(&names.parent));
+        let parent = parent.and_then(|labels| {
+            serde_json::from_str::<HashMap<&str, &str>>(labels).ok()?.get(&*names.parent).copied().map(ParentId::of)
+        });
 
         // managedFields are often half of an object. Only our own entry on our own child is ever read.
-        let (mut front, mut fields, mut back) = (self.json, String::new(), "");
+        let (mut front, mut hole, mut back, mut applied) = (self.json, "", "", None);
         if let Some(managed) = metadata.managed_fields.map(RawValue::get) {
             let start = managed.as_ptr().addr() - self.json.as_ptr().addr();
             (front, back) = (&self.json[..start], &self.json[start + managed.len()..]);
-            fields = parent.as_ref().and_then(|_| applied_by(&names.operator, managed)).unwrap_or("null".into());
+            (hole, applied) = ("null", parent.and_then(|_| applied_by(&names.operator, managed)));
         }
         // The items of a built-in kind's list do not say what they are.
         let mut types = String::new();
@@ -118,8 +197,13 @@ impl<'a> Scanned<'a> {
         }
         let state_manager =
             metadata.managed_fields.map(|managed| StateManager::of(managed.get(), names)).unwrap_or_default();
+        let text =
+            [&*types, front, hole, back, applied.map_or("", |_| SEPARATOR), applied.unwrap_or_default()].concat();
         Compacted {
-            json: [&types, front, &fields, back].concat().into(),
+            json: match compressor {
+                Some(compressor) => compressor.compress(text),
+                None => Text::Plain(text.into()),
+            },
             parent,
             state_manager,
             metadata: self.head.metadata,
@@ -139,6 +223,7 @@ impl Compacted<'_> {
             orphaning: terminating && metadata.finalizers.is_some_and(|list| list.get().contains("\"orphan\"")),
             state_manager,
             parent,
+            checked: Checked::default(),
             json,
         }
     }
@@ -179,10 +264,19 @@ impl StateManager {
     }
 }
 
-fn applied_by(manager: &str, managed_fields: &str) -> Option<String> {
-    let entries: Vec<Value> = serde_json::from_str(managed_fields).ok()?;
-    let is_ours = |entry: &&Value| entry["manager"] == manager && entry["operation"] == "Apply";
-    entries.iter().find(is_ours).map(|entry| format!("[{entry}]"))
+fn applied_by<'a>(manager: &str, managed_fields: &'a str) -> Option<&'a str> {
+    #[derive(Deserialize)]
+    struct Entry<'a> {
+        #[serde(borrow, default)]
+        manager: Cow<'a, str>,
+        #[serde(borrow, default)]
+        operation: Cow<'a, str>,
+    }
+    let entries: Vec<&RawValue> = serde_json::from_str(managed_fields).ok()?;
+    let is_ours = |entry: &&str| {
+        serde_json::from_str(entry).is_ok_and(|entry: Entry<'_>| entry.manager == manager && entry.operation == "Apply")
+    };
+    entries.into_iter().map(RawValue::get).find(is_ours)
 }
 
 /// The text has been scanned before, so this means that it is nested too deeply.
@@ -190,9 +284,45 @@ fn applied_by(manager: &str, managed_fields: &str) -> Option<String> {
 #[error("the object cannot be read: {0}")]
 pub(crate) struct ParseError(String);
 
+fn parse(text: &str) -> Result<Value, ParseError> {
+    serde_json::from_str(text).map_err(|error| ParseError(error.to_string()))
+}
+
 impl Object {
+    /// `read` gets the texts of the object and of our entry in its `managedFields`.
+    fn with_text<T>(&self, read: impl FnOnce(&str, Option<&str>) -> T) -> T {
+        let text = self.json.get();
+        match self.parent.and_then(|_| text.split_once(SEPARATOR)) {
+            Some((object, applied)) => read(object, Some(applied)),
+            None => read(&text, None),
+        }
+    }
+
+    /// Without `managedFields`.
     pub(crate) fn value(&self) -> Result<Value, ParseError> {
-        serde_json::from_str(&self.json).map_err(|error| ParseError(error.to_string()))
+        self.with_text(|object, _| parse(object))
+    }
+
+    /// With our own entry in `managedFields`, if it is our child and we have applied it.
+    pub(crate) fn value_as_applied(&self) -> Result<Value, ParseError> {
+        self.with_text(|object, applied| {
+            let mut value = parse(object)?;
+            if let Some(applied) = applied {
+                value["metadata"]["managedFields"] = vec![parse(applied)?].into();
+            }
+            Ok(value)
+        })
+    }
+
+    /// Spares the tree of values. `None` if the text does not fit `T`, and [`value`](Self::value) then leads to the cause.
+    pub(crate) fn decode<T: DeserializeOwned>(&self) -> Option<T> {
+        self.with_text(|object, _| serde_json::from_str(object).ok())
+    }
+
+    pub(crate) fn labels(&self) -> Option<Value> {
+        self.with_text(|object, _| {
+            Scanned::new(object).ok()?.head.metadata.labels.map_or(Some(Value::Null), |labels| parse(labels.get()).ok())
+        })
     }
 
     /// The object with null for what is nested too deeply, and the error that says so.
@@ -210,11 +340,12 @@ impl Object {
                 _ => Value::Null,
             }
         }
-        self.value().map_or_else(|error| (shallow(&self.json, 8), Some(error)), |value| (value, None))
+        self.value()
+            .map_or_else(|error| (self.with_text(|object, _| shallow(object, 8)), Some(error)), |value| (value, None))
     }
 
     pub(crate) fn has_same_text(&self, other: &Self) -> bool {
-        self.json == other.json
+        std::ptr::eq(self, other) || self.json.get() == other.json.get()
     }
 
     /// False where the versions cannot be compared.
@@ -250,7 +381,8 @@ mod tests {
         let ours = json!({"manager": "op", "operation": "Apply"});
         let labels = json!({"op/operator-core.parent": "p"});
         let object = parse(&json!({"metadata": {"labels": labels, "managedFields": [{"manager": "kubectl"}, ours]}}));
-        assert_eq!(object.parent.as_deref(), Some("p"));
-        assert_eq!(object.value().unwrap()["metadata"]["managedFields"], json!([ours]));
+        assert_eq!(object.parent, Some(ParentId::of("p")));
+        assert_eq!(object.value_as_applied().unwrap()["metadata"]["managedFields"], json!([ours]));
+        assert_eq!(object.value().unwrap()["metadata"]["managedFields"], Value::Null);
     }
 }

@@ -42,7 +42,7 @@ pub(super) fn new_run(view: &View, handler: &HandlerConfig, purpose: Purpose, ru
         interrupted: false,
         notified: false,
         progress: Progress::new(now),
-        steps: BTreeMap::new(),
+        steps: Default::default(),
     })
 }
 

@@ -8,7 +8,7 @@ use crate::{
     },
     error::catch_panic,
     object::{
-        bookkeeping::{essence_beside_spec, status_without_bookkeeping, without_bookkeeping},
+        bookkeeping::{essence_beside_spec, remove_bookkeeping, status_without_bookkeeping},
         conditions,
         digest::digest,
         json::{self, Difference},
@@ -45,6 +45,8 @@ pub(crate) struct View {
     inputs: Memo<(TypeId, String), Arc<Input>>,
     /// By whether it is of the metadata alone, and whether it has a value.
     essences: [[OnceLock<Arc<Input>>; 2]; 2],
+    /// The digest of the spec.
+    spec: OnceLock<String>,
     whole: OnceLock<String>,
 }
 
@@ -65,15 +67,25 @@ impl View {
             typed: Mutex::default(),
             inputs: Mutex::default(),
             essences: Default::default(),
+            spec: OnceLock::new(),
             whole: OnceLock::new(),
         }
     }
 
-    /// The view of `object`, which differs from this one's in nothing but the status.
-    pub(crate) fn with_status_of(&self, object: Arc<Value>) -> Arc<Self> {
+    /// The view of `object`, which differs from this one's in nothing but the status and the bookkeeping.
+    pub(crate) fn with_same_essence(&self, object: Arc<Value>, is_stored: bool) -> Arc<Self> {
+        let of_spec = self
+            .inputs
+            .lock()
+            .iter()
+            .filter(|((_, path), input)| path.starts_with("spec.") && input.is_ok())
+            .cloned()
+            .collect();
         Arc::new(Self {
             essences: self.essences.clone(),
-            ..Self::blank(&self.kind_config, object, self.generation.is_some())
+            spec: self.spec.clone(),
+            inputs: Mutex::new(of_spec),
+            ..Self::blank(&self.kind_config, object, is_stored)
         })
     }
 
@@ -118,11 +130,13 @@ impl View {
     }
 
     fn clean(&self) -> &Value {
-        self.clean.get_or_init(|| {
-            without_bookkeeping(&self.object, self.kind_config.owned.as_ref(), |name| {
-                self.kind_config.is_our_finalizer(name)
-            })
-        })
+        self.clean.get_or_init(|| self.without_bookkeeping((*self.object).clone()))
+    }
+
+    /// `copy` has at least the object's metadata and status.
+    fn without_bookkeeping(&self, mut copy: Value) -> Value {
+        remove_bookkeeping(&mut copy, self.kind_config.owned.as_ref(), |name| self.kind_config.is_our_finalizer(name));
+        copy
     }
 
     pub(crate) fn typed(&self, decoder: &Decoder) -> Result<Typed, PlanError> {
@@ -193,7 +207,8 @@ impl View {
         let compute = || {
             let mut rest = essence_beside_spec(&self.object, handler.metadata_only);
             let its_spec = json::get(&self.object, &["spec"]).filter(|_| !handler.metadata_only);
-            let digest = [its_spec.unwrap_or(&Value::Null), &rest].map(|part| digest(self.uid(), part)).join(".");
+            let of_spec = if its_spec.is_some() { self.spec_digest() } else { &digest(self.uid(), &Value::Null) };
+            let digest = [of_spec, &digest(self.uid(), &rest)].join(".");
             let value = handler.needs.diff.then(|| {
                 json::set(&mut rest, &["spec"], its_spec.cloned());
                 rest
@@ -203,13 +218,18 @@ impl View {
         self.essences[usize::from(handler.metadata_only)][usize::from(handler.needs.diff)].get_or_init(compute).clone()
     }
 
+    fn spec_digest(&self) -> &str {
+        self.spec.get_or_init(|| digest(self.uid(), &self.object["spec"]))
+    }
+
     /// The digest of all that a level-triggered handler reacts to.
     pub(crate) fn whole(&self) -> &str {
         self.whole.get_or_init(|| {
-            let mut clean = self.clean().clone();
+            let others = json::members(&self.object).filter(|(key, _)| *key != "spec");
+            let mut clean = self.without_bookkeeping(others.map(|(key, value)| (key, value.clone())).collect());
             // It only follows the spec, or on a Deployment our own annotation.
             json::set(&mut clean, &["metadata", "generation"], None);
-            digest(self.uid(), &clean)
+            digest(self.spec_digest(), &clean)
         })
     }
 

@@ -1,5 +1,6 @@
 //! The state document: every handler's progress on one object. `docs/state.md` describes the stored form.
 
+use super::steps::Steps;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -150,7 +151,7 @@ pub(crate) struct Run {
     #[serde(flatten)]
     pub(crate) progress: Progress,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) steps: BTreeMap<String, Step>,
+    pub(crate) steps: Steps<Step>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,3 +3,4 @@
 pub(crate) mod document;
 pub(crate) mod kopf;
 pub(crate) mod retry;
+pub(crate) mod steps;

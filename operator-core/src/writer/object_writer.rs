@@ -7,7 +7,10 @@ use super::{
     patch::{FlushScope, Write},
     retry::WriteRetry,
     saved::SavedState,
-    transaction::{PlanContext, Snapshot, Transaction, Wiped, writes::Prepared},
+    transaction::{
+        PlanContext, Snapshot, Transaction, Wiped,
+        writes::{Prepared, Urgency},
+    },
 };
 use crate::{
     cache::subscriptions::Subscriptions,
@@ -35,12 +38,16 @@ use serde_json::Value;
 use std::{collections::BTreeSet, pin::pin, sync::Arc, time::Duration};
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 
 /// How long staged writes wait for the reconcile to end, before they go out by themselves.
 const FLUSH_DELAY: Duration = Duration::from_millis(100);
+/// The same for earlier handlers' work while a `#[child]` runs, which mostly waits for the SDK's own requests.
+const CHILD_FLUSH_DELAY: Duration = Duration::from_secs(1);
+/// The same while there is nothing to store but that level-triggered handlers are at work.
+const ROUTINE_FLUSH_DELAY: Duration = Duration::from_secs(5);
 const MAX_CONFLICTS: usize = 10;
 /// After this many conflicts in a row, the object counts as contended.
 const CONTENDED: usize = 2;
@@ -366,9 +373,14 @@ impl ObjectWriter {
         }
         loop {
             let dirty_since = self.locked.lock().dirty_since;
-            match dirty_since {
-                Some(since) if since.elapsed() >= FLUSH_DELAY => return,
-                Some(since) => sleep_until(since + FLUSH_DELAY).await,
+            let delay = match self.with(|transaction| transaction.urgency()) {
+                Urgency::Routine => ROUTINE_FLUSH_DELAY,
+                Urgency::BesideChild => CHILD_FLUSH_DELAY,
+                Urgency::Usual => FLUSH_DELAY,
+            };
+            match dirty_since.map(|since| since + delay) {
+                Some(due) if due <= Instant::now() => return,
+                Some(due) => drop(timeout_at(due, self.staged.notified()).await),
                 None => self.staged.notified().await,
             }
         }

@@ -81,7 +81,7 @@ prop_compose! {
         key in TEXT, input in btree_map(TEXT, TEXT, 0..2), fired in btree_set(TEXT, 0..2), essence in TEXT,
         interrupted: bool, notified: bool, progress in any_progress(), steps in btree_map(TEXT, any_step(), 0..3),
     ) -> Box<Run> {
-        Box::new(Run { purpose, key, input, fired, essence, interrupted, notified, progress, steps })
+        Box::new(Run { purpose, key, input, fired, essence, interrupted, notified, progress, steps: steps.into_iter().collect() })
     }
 }
 

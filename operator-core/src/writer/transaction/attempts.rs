@@ -95,7 +95,8 @@ impl Transaction {
                 self.learn_secrets();
                 // A clash takes back the attempt's other edits too, so the old view is of no use then.
                 let before = before.filter(|_| clashes.is_empty());
-                self.view = before.map(|before| before.with_status_of(self.draft.current.clone()));
+                self.view = before
+                    .map(|before| before.with_same_essence(self.draft.current.clone(), self.draft.has_stored_spec()));
                 self.fail_clashes(clashes, now);
             }
         }

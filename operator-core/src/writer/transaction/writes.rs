@@ -10,7 +10,7 @@ use crate::{
         json::{self, Difference},
     },
     plan::{error::LoadError, input::Presence, load},
-    state::document::Document,
+    state::document::{Document, Purpose},
     writer::{
         attempts::{AttemptId, Now},
         contended,
@@ -32,6 +32,15 @@ pub(in crate::writer) struct Prepared {
     draft: Draft,
     own: OwnFields,
     document: Option<Document>,
+}
+
+/// How soon the work so far must be stored while an attempt is under way.
+pub(in crate::writer) enum Urgency {
+    /// Only level-triggered handlers have run, and they have staged nothing.
+    Routine,
+    /// The attempt is that of a `#[child]`, and has staged nothing itself.
+    BesideChild,
+    Usual,
 }
 
 /// What the removal of our finalizer from a live object rests on, beside its content.
@@ -71,6 +80,23 @@ impl Transaction {
     /// Puts off restoring a wiped document until there is something new to store.
     pub(in crate::writer) fn defer_restoring_state(&mut self) {
         self.stored = Some(self.document.stored_form());
+    }
+
+    pub(in crate::writer) fn urgency(&self) -> Urgency {
+        let staging = self.draft.attempts();
+        match self.attempts.iter().enumerate().next_back() {
+            _ if staging.is_empty()
+                && self.attempts.iter().all(|attempt| attempt.job.purpose == Purpose::Reconcile) =>
+            {
+                Urgency::Routine
+            }
+            Some((at, last))
+                if self.config.handlers[last.job.handler].returns_children && !staging.contains(&AttemptId(at)) =>
+            {
+                Urgency::BesideChild
+            }
+            _ => Urgency::Usual,
+        }
     }
 
     /// Call this when a flush has failed.
@@ -192,12 +218,15 @@ impl Transaction {
         let expected = self.draft.current.clone();
         let clashes = self.draft.rebase(object, base);
         self.learn_secrets();
-        self.view = None;
+        let expected_view = self.view.take();
         match our_write.filter(|prepared| !prepared.is_contended) {
             Some(prepared) => {
                 let mut side_effects = json::differences(&expected, &self.draft.current);
                 side_effects.retain(|change| !self.is_own_bookkeeping(change));
-                if !side_effects.is_empty() {
+                if side_effects.is_empty() {
+                    self.view = expected_view
+                        .map(|view| view.with_same_essence(self.draft.current.clone(), self.draft.has_stored_spec()));
+                } else {
                     self.absorb_side_effects(&prepared.attempts, &side_effects);
                 }
             }

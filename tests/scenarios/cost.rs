@@ -1,0 +1,224 @@
+//! What work costs, counted in requests and calls. Times are the benchmark's.
+
+use crate::support::{
+    FINALIZER, Journal, Widget, config_map, labelled, only, reported, start, start_behind_proxy, widget, writes,
+};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::api::ObjectMeta;
+use operator_core::prelude::*;
+use operator_tests::proxy::Fault;
+use parking_lot::Mutex;
+use serde_json::json;
+use std::{sync::Arc, time::Duration};
+
+fn sized(widget: &Widget) -> ConfigMap {
+    let size = widget.spec.size.unwrap_or_default().to_string();
+    ConfigMap { data: Some([("size".into(), size)].into()), ..ConfigMap::default() }
+}
+
+fn size_of(widget: &Widget, maps: &Children<ConfigMap>) -> Result<Option<i32>> {
+    Ok(maps.get(&widget.name_any())?.and_then(|map| map.data?["size"].parse().ok()))
+}
+
+#[on_reconcile(result = status.size)]
+async fn copy_before(widget: &Widget, maps: Children<ConfigMap>) -> Result<Option<i32>> {
+    size_of(widget, &maps)
+}
+
+#[child]
+async fn map(widget: &Widget) -> ConfigMap {
+    sized(widget)
+}
+
+#[child]
+async fn secret(_: &Widget) -> Secret {
+    Secret::default()
+}
+
+#[on_reconcile(result = status.size)]
+async fn copy_after(widget: &Widget, maps: Children<ConfigMap>) -> Result<Option<i32>> {
+    size_of(widget, &maps)
+}
+
+#[tokio::test]
+async fn children_and_a_status_from_them_cost_one_write_each_however_slow_the_server_is() {
+    for operator in [only![copy_before, map, secret], only![map, secret, copy_after]] {
+        let (mut test, _, proxy) = start_behind_proxy(operator).await;
+        proxy.set_fault(|seen| seen.is_write().then_some(Fault::Delay(Duration::from_millis(150))));
+        let new = ["PATCH configmaps/a", "PATCH secrets/a", "PATCH widgets/a/status"];
+        for (size, expected) in [(1, &new[..]), (2, &[new[0], new[2]])] {
+            proxy.clear();
+            test.apply(&widget("a", json!({"size": size}))).await;
+            assert_eq!(test.wait_ready::<Widget>("a").await.status.unwrap().size, Some(size));
+            test.settle().await;
+            assert_eq!(writes(&proxy), expected);
+        }
+        proxy.clear();
+        test.restart().await;
+        test.settle().await;
+        assert_eq!(writes(&proxy), [""; 0]);
+    }
+}
+
+fn numbered(widget: &Widget) -> Vec<ConfigMap> {
+    let metadata = |number| ObjectMeta { name: Some(format!("map-{number}")), ..ObjectMeta::default() };
+    let data = Some([("key".into(), "value".into())].into());
+    let map = |number| ConfigMap { metadata: metadata(number), data: data.clone(), ..ConfigMap::default() };
+    (0..widget.spec.size.unwrap_or_default()).map(map).collect()
+}
+
+#[child]
+async fn maps(widget: &Widget) -> Vec<ConfigMap> {
+    numbered(widget)
+}
+
+#[tokio::test]
+async fn the_children_of_one_function_go_out_side_by_side_and_share_the_check_of_their_parent() {
+    let (test, _, proxy) = start_behind_proxy(only![maps]).await;
+    test.apply(&widget("a", json!({"size": 1}))).await;
+    test.wait_ready::<Widget>("a").await;
+    proxy.clear();
+    proxy.hold_writes(true);
+    test.apply(&widget("a", json!({"size": 21}))).await;
+    let applies = || writes(&proxy).iter().filter(|write| write.contains("configmaps")).count();
+    test.wait_until("all are under way, with none answered", async || applies() == 20).await;
+    proxy.hold_writes(false);
+    test.wait_ready::<Widget>("a").await;
+    let checks = proxy.requests().iter().filter(|seen| !seen.is_write() && seen.path.ends_with("/widgets/a")).count();
+    assert_eq!((applies(), checks), (20, 1));
+}
+
+static TESTED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+fn is_up(map: &ConfigMap) -> bool {
+    TESTED.lock().push(map.name_any());
+    !map.labels().contains_key("down")
+}
+
+#[child(ready = is_up)]
+async fn awaited_maps(widget: &Widget) -> Vec<ConfigMap> {
+    numbered(widget)
+}
+
+#[tokio::test]
+async fn a_changed_child_is_the_only_one_that_is_read_again() {
+    let (test, _) = start(only![awaited_maps]).await;
+    test.apply(&widget("a", json!({"size": 20}))).await;
+    test.wait_ready::<Widget>("a").await;
+    test.settle().await;
+    TESTED.lock().clear();
+    let edit = json!({"metadata": {"labels": {"down": ""}}, "data": {"key": "other"}});
+    test.patch::<ConfigMap>("map-7", edit).await;
+    reported(&test, "a", "map-7").await;
+    assert_eq!(test.get_json::<ConfigMap>("map-7").await.unwrap()["data"]["key"], "value");
+    test.patch::<ConfigMap>("map-7", json!({"metadata": {"labels": {"down": null}}})).await;
+    test.wait_ready::<Widget>("a").await;
+    let tested = TESTED.lock();
+    assert!(!tested.is_empty() && tested.iter().all(|name| name == "map-7"), "{tested:?}");
+}
+
+/// Its status type has neither conditions nor an `observedGeneration`.
+#[crd]
+#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "test.example.com", version = "v1", kind = "Gauge", namespaced, status = "GaugeStatus")]
+struct GaugeSpec {}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+struct GaugeStatus {
+    level: Option<i32>,
+}
+
+#[on_reconcile(labels = "reads=gauge")]
+async fn read_gauge(widget: &Widget, gauges: Cache<Gauge>) -> Result<()> {
+    gauges.get(&widget.name_any()).map(drop)
+}
+
+#[on_reconcile(labels = "reads=widget")]
+async fn read_widget(_: &Widget, widgets: Cache<Widget>) -> Result<()> {
+    widgets.get("other").map(drop)
+}
+
+#[on_reconcile(labels = "reads=ready")]
+async fn await_gauge(_: &Widget, gauges: Cache<Gauge>) -> Result<()> {
+    gauges.wait_ready("a").await.map(drop)
+}
+
+#[on_create(labels = "handled")]
+async fn make_gauge(_: &Gauge) {}
+
+#[on_delete(labels = "handled")]
+async fn drop_gauge(_: &Gauge) {}
+
+#[on_create(labels = "handled")]
+async fn make_widget(_: &Widget, journal: State<Journal>) -> Result<()> {
+    journal.check("widget")
+}
+
+fn reader(name: &str, reads: &str) -> serde_json::Value {
+    labelled(widget(name, json!({})), json!({"reads": reads}))
+}
+
+#[tokio::test]
+async fn the_operators_bookkeeping_wakes_only_a_reader_that_can_see_it() {
+    let (test, journal) = start(only![read_gauge, read_widget, await_gauge, make_gauge, drop_gauge, make_widget]).await;
+    for (name, reads) in [("a", "gauge"), ("b", "ready"), ("c", "widget")] {
+        test.apply(&reader(name, reads)).await;
+    }
+    let reads = |name| {
+        test.reports().iter().filter(|report| report.name == name && report.handler.starts_with("read_")).count()
+    };
+    let mut gauge = labelled(widget("a", json!({})), json!({"handled": ""}));
+    gauge["kind"] = "Gauge".into();
+    test.apply(&gauge).await;
+    test.wait_ready::<Widget>("b").await;
+    test.settle().await;
+
+    let before = reads("a");
+    test.patch::<Gauge>("a", json!({"metadata": {"finalizers": null}})).await;
+    test.patch::<Gauge>("a", json!({"status": {"conditions": [{"type": "Seen", "status": "True"}]}})).await;
+    test.wait_for::<Gauge>("a", |gauge| gauge.finalizers() == [FINALIZER]).await;
+    test.settle().await;
+    assert_eq!(reads("a"), before);
+    test.patch::<Gauge>("a", json!({"metadata": {"finalizers": [FINALIZER, "example.com/other"]}})).await;
+    test.wait_until("another's finalizer wakes it", async || reads("a") > before).await;
+
+    // A Widget's type has its conditions.
+    journal.close("widget");
+    test.apply(&labelled(widget("other", json!({})), json!({"handled": ""}))).await;
+    reported(&test, "other", "closed").await;
+    test.settle().await;
+    let before = reads("c");
+    journal.open("widget");
+    test.wait_until("Ready wakes it", async || reads("c") > before).await;
+}
+
+type Listings = Arc<Mutex<Vec<Vec<Arc<ConfigMap>>>>>;
+
+#[on_reconcile]
+async fn list_shared(_: &Widget, maps: Cache<ConfigMap>, listings: State<Listings>) {
+    listings.lock().push(maps.list_shared().into_iter().filter(|map| map.name_any().len() == 1).collect());
+}
+
+#[tokio::test]
+async fn a_shared_listing_follows_changes_and_decodes_only_those() {
+    let listings = Listings::default();
+    let (test, _) = start(only![list_shared].state(listings.clone())).await;
+    let listed = async |expected: &[&str]| {
+        let values = |maps: &Vec<Arc<ConfigMap>>| {
+            maps.iter().map(|map| map.data.as_ref().unwrap()["key"].clone()).collect::<Vec<_>>()
+        };
+        test.wait_until("the listing is current", async || {
+            listings.lock().last().is_some_and(|maps| values(maps) == expected)
+        })
+        .await;
+        listings.lock().last().unwrap().clone()
+    };
+    for name in ["x", "y", "z"] {
+        test.apply(&config_map(name, json!({"key": name}))).await;
+    }
+    test.apply(&widget("a", json!({}))).await;
+    let first = listed(&["x", "y", "z"]).await;
+    test.apply(&config_map("x", json!({"key": "new"}))).await;
+    test.delete::<ConfigMap>("y").await;
+    assert!(Arc::ptr_eq(&first[2], &listed(&["new", "z"]).await[1]));
+}
