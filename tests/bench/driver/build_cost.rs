@@ -1,4 +1,4 @@
-//! The cost of building each Widget operator with 50 more handlers, as a project of its own.
+//! The cost of building each contender with 50 more handlers, as a project of its own.
 
 use crate::{
     contender::{Programs, run},
@@ -10,12 +10,15 @@ use std::{fs, path::PathBuf, time::Instant};
 
 const HANDLERS: usize = 50;
 const REBUILDS: usize = 3;
+const APP_CHILDREN: &str = include_str!("../contenders/app_children.rs");
+
+/// The files under `src`. It takes the number of the edit, which goes into one handler.
+type Source = fn(usize) -> Vec<(&'static str, String)>;
 
 struct Project {
     name: &'static str,
     folder: PathBuf,
-    /// Takes the number of the edit, which goes into one handler.
-    source: fn(usize) -> String,
+    source: Source,
 }
 
 fn body(handler: usize, edit: usize) -> String {
@@ -23,7 +26,7 @@ fn body(handler: usize, edit: usize) -> String {
     format!(r#"println!("{handler}.{edit} {{:?}}", widget.spec.settings.get("key-{handler}"));"#)
 }
 
-fn on_the_sdk(edit: usize) -> String {
+fn on_the_sdk(edit: usize) -> Vec<(&'static str, String)> {
     let handler = |number| {
         let (attribute, extractor) = match number % 5 {
             0 => ("on_create".into(), "Context"),
@@ -36,22 +39,29 @@ fn on_the_sdk(edit: usize) -> String {
             "#[{attribute}]\nasync fn handler_{number}(widget: &Widget, _: {extractor}) -> Result<()> {{ {body} Ok(()) }}\n"
         )
     };
-    include_str!("../contenders/sdk.rs").to_owned() + &(0..HANDLERS).map(handler).collect::<String>()
+    let main = include_str!("../contenders/sdk.rs").to_owned() + &(0..HANDLERS).map(handler).collect::<String>();
+    vec![("main.rs", main), ("app_children.rs", APP_CHILDREN.into())]
 }
 
-fn by_hand(edit: usize) -> String {
-    const CALL: &str = "apply(&widget, &widgets).await?;";
+fn by_hand(edit: usize) -> Vec<(&'static str, String)> {
+    const CALL: &str = "peer.set_size(";
     let calls: String = (0..HANDLERS).map(|number| format!("handler_{number}(&widget).await?;\n")).collect();
     let handler = |number| {
         format!("async fn handler_{number}(widget: &Widget) -> kube::Result<()> {{ {} Ok(()) }}\n", body(number, edit))
     };
-    include_str!("../contenders/by_hand.rs").replace(CALL, &(calls + CALL))
-        + &(0..HANDLERS).map(handler).collect::<String>()
+    let widget = include_str!("../contenders/peer/widget.rs").replace(CALL, &(calls + CALL));
+    vec![
+        ("main.rs", include_str!("../contenders/peer/main.rs").replace("../app_children.rs", "app_children.rs")),
+        ("app.rs", include_str!("../contenders/peer/app.rs").into()),
+        ("app_children.rs", APP_CHILDREN.into()),
+        ("shared.rs", include_str!("../contenders/peer/shared.rs").into()),
+        ("widget.rs", widget + &(0..HANDLERS).map(handler).collect::<String>()),
+    ]
 }
 
 impl Project {
     /// Both list the same dependencies, so that they are built once. The linker drops what is not used.
-    fn create(programs: &Programs, name: &'static str, source: fn(usize) -> String) -> Result<Self> {
+    fn create(programs: &Programs, name: &'static str, source: Source) -> Result<Self> {
         let folder = programs.folder.join(name);
         fs::create_dir_all(folder.join("src"))?;
         let core = serde_json::to_string(&programs.workspace.join("operator-core"))?;
@@ -63,7 +73,9 @@ impl Project {
 
     /// Returns the seconds that the build took.
     fn build(&self, programs: &Programs, profile: &str, edit: usize) -> Result<f64> {
-        fs::write(self.folder.join("src/main.rs"), (self.source)(edit))?;
+        for (name, text) in (self.source)(edit) {
+            fs::write(self.folder.join("src").join(name), text)?;
+        }
         let began = Instant::now();
         run(programs.cargo(&self.folder).args(["build", "--quiet", "--profile", profile]))?;
         Ok(began.elapsed().as_secs_f64())

@@ -5,20 +5,20 @@ use crate::{
     figures::rounded,
 };
 
-const NAMES_WIDTH: usize = 110;
+const NAMES_WIDTH: usize = 160;
 const PANEL_WIDTH: usize = 240;
 const LONGEST_BAR: f64 = 160.0;
 const LINE: usize = 22;
 
-pub(crate) fn draw(comparison: &Comparison) -> String {
+pub(crate) fn draw(comparisons: &[Comparison]) -> String {
     let figures = [MEMORY, CPU, WALL_TIME];
     let (mut shapes, mut top) = (Vec::new(), 0);
     let text = |x: usize, y: usize, weight: &str, words: &str| {
         format!(r#"<text x="{x}" y="{}" font-weight="{weight}">{words}</text>"#, y + 13)
     };
-    for field in &comparison.0 {
+    for field in comparisons {
         top += LINE / 2;
-        shapes.push(text(8, top, "bold", &format!("{} Widgets", field.count)));
+        shapes.push(text(8, top, "bold", &field.case.to_string()));
         for (line, (contender, _)) in field.contenders.iter().enumerate() {
             shapes.push(text(8, top + (line + 1) * LINE, "normal", contender.name()));
         }

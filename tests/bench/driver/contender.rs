@@ -1,6 +1,6 @@
 //! The measured programs: how each is built and started, and the CRD that it needs.
 
-use crate::progress;
+use crate::{objects::Workload, progress};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use std::{
@@ -15,7 +15,8 @@ const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Contender {
     Sdk,
-    ByHand,
+    Plain,
+    Tuned,
     Kopf,
     /// One of `contenders/variants.rs`.
     Variant(&'static str),
@@ -25,7 +26,8 @@ impl Contender {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Sdk => "operator-core",
-            Self::ByHand => "kube-runtime",
+            Self::Plain => "plain",
+            Self::Tuned => "tuned",
             Self::Kopf => "Kopf",
             Self::Variant(name) => name,
         }
@@ -70,20 +72,24 @@ impl Programs {
         cargo
     }
 
-    fn program(&self, contender: Contender) -> Command {
+    fn program(&self, contender: Contender, workload: Workload) -> Command {
         let mut command = Command::new(self.target.join(match contender {
             Contender::Sdk => "release/bench-sdk",
-            Contender::ByHand => "release/bench-by-hand",
+            Contender::Plain | Contender::Tuned => "release/bench-peer",
             Contender::Kopf => "python/bin/kopf",
             Contender::Variant(_) => "release/bench-variants",
         }));
         // No proxy, log filter or setting of this shell may reach a contender.
-        command.env_clear().env("HOME", &self.folder).env("BENCH_VARIANT", contender.name());
+        command
+            .env_clear()
+            .env("HOME", &self.folder)
+            .env("BENCH_VARIANT", contender.name())
+            .env("BENCH_WORKLOAD", workload.kind());
         command
     }
 
-    pub(crate) fn operator(&self, contender: Contender) -> Command {
-        let mut command = self.program(contender);
+    pub(crate) fn operator(&self, contender: Contender, workload: Workload) -> Command {
+        let mut command = self.program(contender, workload);
         command.arg("run");
         if contender == Contender::Kopf {
             let source = Path::new(PACKAGE).join("contenders/kopf_operator.py");
@@ -93,9 +99,9 @@ impl Programs {
     }
 
     /// The SDK's has the fields that it adds to the status, and so it pays for their validation.
-    pub(crate) fn crd(&self, contender: Contender) -> Result<Value> {
-        let source = if contender == Contender::Kopf { Contender::ByHand } else { contender };
-        Ok(serde_saphyr::from_str(&run(self.program(source).arg("crd"))?)?)
+    pub(crate) fn crd(&self, contender: Contender, workload: Workload) -> Result<Value> {
+        let source = if contender == Contender::Kopf { Contender::Plain } else { contender };
+        Ok(serde_saphyr::from_str(&run(self.program(source, workload).arg("crd"))?)?)
     }
 }
 

@@ -18,10 +18,6 @@ pub(crate) fn rounded(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
-pub(crate) fn verdict(is_met: bool) -> &'static str {
-    if is_met { "met" } else { "MISSED" }
-}
-
 pub(crate) struct Table(String);
 
 impl Table {
@@ -30,17 +26,16 @@ impl Table {
     }
 
     /// For figures of the SDK alone.
-    pub(crate) fn of_limits(title: &str) -> Self {
-        Self::new(title, &["Figure", "Measured", "Target"])
+    pub(crate) fn of_figures(title: &str) -> Self {
+        Self::new(title, &["Figure", "Measured"])
     }
 
     pub(crate) fn row(&mut self, cells: impl IntoIterator<Item = String>) {
         self.0 += &format!("| {} |\n", cells.into_iter().collect::<Vec<_>>().join(" | "));
     }
 
-    pub(crate) fn figure(&mut self, name: &str, value: f64, unit: &str, limit: Option<f64>) {
-        let target = limit.map(|limit| format!("under {limit}{unit}: {}", verdict(value < limit)));
-        self.row([name.to_owned(), format!("{}{unit}", rounded(value)), target.unwrap_or_default()]);
+    pub(crate) fn figure(&mut self, name: &str, value: f64, unit: &str) {
+        self.row([name.to_owned(), format!("{}{unit}", rounded(value))]);
     }
 
     pub(crate) fn finish(self) -> String {

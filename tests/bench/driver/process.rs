@@ -74,14 +74,17 @@ impl Process {
         bail!(self.problem(&format!("was not done after {PATIENCE:?}")))
     }
 
-    /// Waits for three seconds in which it uses less than 1% of a core.
+    /// Waits for two seconds in which it uses less than 1% of a core.
     pub(crate) async fn until_quiet(&self) -> Result<()> {
-        const WINDOW: Duration = Duration::from_secs(3);
+        self.until_quiet_for(Duration::from_secs(2)).await
+    }
+
+    pub(crate) async fn until_quiet_for(&self, window: Duration) -> Result<()> {
         let began = Instant::now();
         while began.elapsed() < PATIENCE {
             let before = self.cpu()?;
-            sleep(WINDOW).await;
-            if self.cpu()? - before < WINDOW / 100 {
+            sleep(window).await;
+            if self.cpu()? - before < window / 100 {
                 return Ok(());
             }
         }
@@ -104,4 +107,15 @@ impl Drop for Process {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// The CPU time of the process that runs `program` with `argument` in its command line.
+pub(crate) fn cpu_of_child(program: &str, argument: &str) -> Result<Duration> {
+    let is_it = |pid: &i32| {
+        let read = |file: &str| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+        read("comm").trim_end() == program && read("cmdline").contains(argument)
+    };
+    let mut pids = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let pid = pids.find(is_it).with_context(|| format!("{program} is not running"))?;
+    Ok(clock_getcpuclockid(Pid::from_raw(pid))?.now()?.into())
 }

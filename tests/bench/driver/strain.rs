@@ -4,9 +4,9 @@ use crate::{
     cluster::Cluster,
     contender::{Contender, Programs},
     figures::{Table, median, milliseconds},
+    objects::{self, Finalizer, Objects, Workload},
     process::Process,
     progress,
-    widgets::{self, Finalizer, Widgets},
 };
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -19,23 +19,23 @@ use kube::{
 use std::time::{Duration, Instant};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
-fn add_latencies(table: &mut Table, name: &str, latencies: &[f64], limit: Option<f64>) {
-    table.figure(&format!("{name}, median of {}", latencies.len()), median(latencies.iter().copied()), " ms", None);
-    table.figure(&format!("{name}, worst"), latencies.iter().copied().fold(0.0, f64::max), " ms", limit);
+fn add_latencies(table: &mut Table, name: &str, latencies: &[f64]) {
+    table.figure(&format!("{name}, median of {}", latencies.len()), median(latencies.iter().copied()), " ms");
+    table.figure(&format!("{name}, worst"), latencies.iter().copied().fold(0.0, f64::max), " ms");
 }
 
 pub(crate) async fn fairness_and_relist(programs: &Programs, count: u32) -> Result<String> {
     progress(format_args!("edits during a backlog of {count}"));
-    let mut table = Table::of_limits(&format!("Edits during a backlog of {count}, and a re-list"));
-    let mut cluster = Cluster::start(programs, Contender::Sdk).await?;
-    let widgets = Widgets::create(&cluster.client, count, Finalizer::Required).await?;
+    let mut table = Table::of_figures(&format!("Edits during a backlog of {count}, and a re-list"));
+    let mut cluster = Cluster::start(programs, Contender::Sdk, Workload::Widget).await?;
+    let widgets = cluster.create(count, Finalizer::Required).await?;
     let began = Instant::now();
     let mut operator = cluster.start_operator()?;
     operator.achieve(widgets.until_handled(1)).await?;
-    table.figure("From the start to the first status", began.elapsed().as_secs_f64(), " s", None);
+    table.figure("From the start to the first status", began.elapsed().as_secs_f64(), " s");
     let latencies = operator.achieve(edit_until_drained(&widgets)).await?;
-    add_latencies(&mut table, "Edit to status", &latencies, Some(1000.0));
-    table.figure("The backlog drains in", began.elapsed().as_secs_f64(), " s", None);
+    add_latencies(&mut table, "Edit to status", &latencies);
+    table.figure("The backlog drains in", began.elapsed().as_secs_f64(), " s");
     drop(widgets);
 
     progress("a re-list");
@@ -46,13 +46,13 @@ pub(crate) async fn fairness_and_relist(programs: &Programs, count: u32) -> Resu
     let at_rest = operator.memory()?;
     operator.forget_peak_memory()?;
     force_relist(&mut cluster, &mut operator).await?;
-    table.figure("Memory at rest", at_rest, " MiB", None);
-    table.figure("Peak during a re-list, against that", operator.peak_memory()? / at_rest, "×", Some(2.0));
+    table.figure("Memory at rest", at_rest, " MiB");
+    table.figure("Peak during a re-list, against that", operator.peak_memory()? / at_rest, "×");
     Ok(table.finish())
 }
 
 /// Ten edits a second, whether the earlier ones are answered or not, of the Widgets at the back of the queue.
-async fn edit_until_drained(widgets: &Widgets) -> Result<Vec<f64>> {
+async fn edit_until_drained(widgets: &Objects) -> Result<Vec<f64>> {
     let mut pace = interval(Duration::from_millis(100));
     pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let ticks = stream::poll_fn(|context| pace.poll_tick(context).map(Some));
@@ -81,19 +81,19 @@ pub(crate) async fn idle(programs: &Programs) -> Result<String> {
     const COUNT: u32 = 10_000;
     // Long enough to include a bookmark and some Lease renewals.
     const WINDOW: Duration = Duration::from_secs(60);
-    let mut table = Table::of_limits("At rest");
+    let mut table = Table::of_figures("At rest");
     for (variant, name) in [("waiting", "waiting handlers"), ("timers", "idle timers")] {
         progress(format_args!("{COUNT} {name}"));
-        let cluster = Cluster::start(programs, Contender::Variant(variant)).await?;
-        let widgets = Widgets::create(&cluster.client, COUNT, Finalizer::Optional).await?;
+        let cluster = Cluster::start(programs, Contender::Variant(variant), Workload::Widget).await?;
+        let widgets = cluster.create(COUNT, Finalizer::Optional).await?;
         let mut operator = cluster.start_operator()?;
         operator.achieve(widgets.until_handled(COUNT)).await?;
         operator.until_quiet().await?;
         let before = operator.cpu()?;
         sleep(WINDOW).await;
         let share = (operator.cpu()? - before).div_duration_f64(WINDOW) * 100.0;
-        table.figure(&format!("{COUNT} {name}: CPU"), share, "% of a core", Some(1.0));
-        table.figure(&format!("{COUNT} {name}: peak memory"), operator.peak_memory()?, " MiB", None);
+        table.figure(&format!("{COUNT} {name}: CPU"), share, "% of a core");
+        table.figure(&format!("{COUNT} {name}: peak memory"), operator.peak_memory()?, " MiB");
     }
     Ok(table.finish())
 }
@@ -102,14 +102,14 @@ pub(crate) async fn children(programs: &Programs) -> Result<String> {
     const PARENTS: u32 = 100;
     const UNRELATED: u32 = 5_000;
     progress(format_args!("{PARENTS} Secret children"));
-    let mut table = Table::of_limits(&format!("{PARENTS} Widgets with a Secret child each"));
-    let cluster = Cluster::start(programs, Contender::Variant("children")).await?;
-    let widgets = Widgets::create(&cluster.client, PARENTS, Finalizer::Optional).await?;
+    let mut table = Table::of_figures(&format!("{PARENTS} Widgets with a Secret child each"));
+    let cluster = Cluster::start(programs, Contender::Variant("children"), Workload::Widget).await?;
+    let widgets = cluster.create(PARENTS, Finalizer::Optional).await?;
     let secrets = Api::<Secret>::default_namespaced(cluster.client.clone());
     let mut operator = cluster.start_operator()?;
     operator.achieve(widgets.until_handled(PARENTS)).await?;
     let latencies = operator.achieve(delete_each_child(&secrets, PARENTS)).await?;
-    add_latencies(&mut table, "From deleting a child to its return", &latencies, None);
+    add_latencies(&mut table, "From deleting a child to its return", &latencies);
 
     progress(format_args!("{UNRELATED} unrelated Secrets"));
     operator.until_quiet().await?;
@@ -121,19 +121,19 @@ pub(crate) async fn children(programs: &Programs) -> Result<String> {
     let mut operator = cluster.start_operator()?;
     operator.achieve(widgets.edit(0)).await?;
     operator.until_quiet().await?;
-    table.figure("Peak memory", alone, " MiB", None);
+    table.figure("Peak memory", alone, " MiB");
     // The worse of seeing them appear and of starting among them.
     let growth = while_running.max(operator.peak_memory()?) - alone;
-    table.figure(&format!("Growth with {UNRELATED} unrelated Secrets of 50 KiB"), growth, " MiB", Some(20.0));
+    table.figure(&format!("Growth with {UNRELATED} unrelated Secrets of 50 KiB"), growth, " MiB");
     Ok(table.finish())
 }
 
 pub(crate) async fn lookup(programs: &Programs) -> Result<String> {
     const UNRELATED: u32 = 2_000;
     progress(format_args!("a Lookup beside {UNRELATED} unrelated Secrets"));
-    let mut table = Table::of_limits("A `Lookup` of one Secret");
-    let cluster = Cluster::start(programs, Contender::Variant("lookup")).await?;
-    let widgets = Widgets::create(&cluster.client, 1, Finalizer::Optional).await?;
+    let mut table = Table::of_figures("A `Lookup` of one Secret");
+    let cluster = Cluster::start(programs, Contender::Variant("lookup"), Workload::Widget).await?;
+    let widgets = cluster.create(1, Finalizer::Optional).await?;
     let secrets = Api::<Secret>::default_namespaced(cluster.client.clone());
     let change = async |size: usize| {
         let (mut secret, sent) = (unrelated_secret(0, size), Instant::now());
@@ -154,8 +154,8 @@ pub(crate) async fn lookup(programs: &Programs) -> Result<String> {
     let mut operator = cluster.start_operator()?;
     operator.achieve(change(1)).await?;
     let growth = while_running.max(operator.peak_memory()?) - alone;
-    table.figure(&format!("Growth with {UNRELATED} unrelated Secrets of 200 kB"), growth, " MiB", Some(10.0));
-    add_latencies(&mut table, "From changing the Secret to the reader's status", &latencies, Some(1000.0));
+    table.figure(&format!("Growth with {UNRELATED} unrelated Secrets of 200 kB"), growth, " MiB");
+    add_latencies(&mut table, "From changing the Secret to the reader's status", &latencies);
     Ok(table.finish())
 }
 
@@ -169,7 +169,7 @@ async fn delete_each_child(secrets: &Api<Secret>, count: u32) -> Result<Vec<f64>
     let first: Vec<Secret> = events.by_ref().take(count as usize).try_collect().await?;
     let mut latencies = Vec::new();
     for number in 0..count {
-        let (name, sent) = (widgets::name(number), Instant::now());
+        let (name, sent) = (objects::name(number), Instant::now());
         secrets.delete(&name, &Default::default()).await?;
         let back = events.try_next().await?.context("the driver's watch has ended")?;
         latencies.push(milliseconds(sent.elapsed()));

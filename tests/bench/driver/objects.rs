@@ -1,4 +1,4 @@
-//! Makes and edits Widgets, and watches for the operator's answers.
+//! Makes and edits the objects of a workload, and watches for the operator's answers.
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -23,14 +23,29 @@ struct Size {
     size: Option<i64>,
 }
 
-/// By name, for the Widgets that have a `status.size` and, where asked for, a finalizer.
+/// By name, for the objects that have a `status.size` and, where asked for, a finalizer.
 type Sizes = HashMap<String, i64>;
 
-pub(crate) struct Widgets {
+pub(crate) struct Objects {
     api: Api<DynamicObject>,
     pub(crate) count: u32,
     sizes: watch::Receiver<Sizes>,
     _watching: JoinSet<()>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Workload {
+    Widget,
+    App,
+}
+
+impl Workload {
+    pub(crate) fn kind(self) -> &'static str {
+        match self {
+            Self::Widget => "Widget",
+            Self::App => "App",
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -40,12 +55,12 @@ pub(crate) enum Finalizer {
 }
 
 pub(crate) fn name(number: u32) -> String {
-    format!("widget-{number:06}")
+    format!("object-{number:06}")
 }
 
-impl Widgets {
-    pub(crate) async fn create(client: &Client, count: u32, finalizer: Finalizer) -> Result<Self> {
-        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("bench.example.com", "v1", "Widget"));
+impl Objects {
+    pub(crate) async fn create(client: &Client, workload: Workload, count: u32, finalizer: Finalizer) -> Result<Self> {
+        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("bench.example.com", "v1", workload.kind()));
         let api = Api::<DynamicObject>::default_namespaced_with(client.clone(), &kind);
         let create = async |number: u32| {
             // No two values are alike, so nothing is saved by sharing or compressing them.
@@ -92,9 +107,12 @@ impl Widgets {
 
     /// Returns the time from sending the edit to seeing its status.
     pub(crate) async fn edit(&self, number: u32) -> Result<Duration> {
-        let name = name(number);
-        let size = self.sizes.borrow().get(&name).unwrap_or(&FIRST_SIZE) + 1;
-        let sent = Instant::now();
+        let size = self.sizes.borrow().get(&name(number)).unwrap_or(&FIRST_SIZE) + 1;
+        self.resize(number, size).await
+    }
+
+    pub(crate) async fn resize(&self, number: u32, size: i64) -> Result<Duration> {
+        let (name, sent) = (name(number), Instant::now());
         self.api.patch(&name, &Default::default(), &Patch::Merge(json!({"spec": {"size": size}}))).await?;
         self.until_size(number, size).await?;
         Ok(sent.elapsed())
