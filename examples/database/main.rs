@@ -2,24 +2,28 @@
 //!
 //! Try it: `cargo run --bin database -- dev --apply examples/database/sample.yaml`
 
-use k8s_openapi::api::{
-    apps::v1::StatefulSet,
-    batch::v1::Job,
-    core::v1::{ConfigMap, PersistentVolumeClaim as Claim, Secret, Service},
-    policy::v1::PodDisruptionBudget,
+use k8s_openapi::{
+    api::{
+        apps::v1::StatefulSet,
+        batch::v1::Job,
+        core::v1::{ConfigMap, PersistentVolumeClaim as Claim, Secret, Service},
+        policy::v1::PodDisruptionBudget,
+    },
+    jiff::Timestamp,
 };
 use kube::api::DynamicObject;
 use operator_core::{meta, prelude::*};
 use serde_json::{Value, from_value, json};
 use std::collections::BTreeMap;
 
-const IMAGE: &str = "valkey/valkey:8.1";
+const IMAGE: &str = "valkey/valkey";
+const EXPORTER: &str = "oliver006/redis_exporter:v1.74.0";
 const LABEL: &str = "database.example.com/name";
 
 /// A primary server and its replicas.
 #[crd]
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "database.example.com", version = "v1", kind = "Database", namespaced)]
+#[kube(group = "database.example.com", version = "v1", kind = "Database", namespaced, status = "DatabaseStatus")]
 #[serde(rename_all = "camelCase")]
 struct DatabaseSpec {
     /// How many servers there are, the primary included.
@@ -36,6 +40,28 @@ struct DatabaseSpec {
     /// Asks for a ServiceMonitor, which needs the Prometheus operator.
     #[serde(default)]
     monitored: bool,
+    /// The version of Valkey.
+    #[serde(default = "first_version")]
+    version: String,
+    /// The volume claim for a backup each night, and before each upgrade.
+    backup_claim: Option<String>,
+}
+
+fn first_version() -> String {
+    "8.1".into()
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+struct DatabaseStatus {
+    /// The version that the servers are to run. It follows the spec's once the backup is made.
+    version: Option<String>,
+}
+
+/// The image of the metrics exporter, which an administrator can replace.
+struct Exporter(String);
+
+fn image(db: &Database) -> String {
+    format!("{IMAGE}:{}", db.status.as_ref().and_then(|status| status.version.as_ref()).unwrap_or(&db.spec.version))
 }
 
 fn labels(db: &Database) -> Value {
@@ -90,8 +116,9 @@ fn password_as(variable: &str, database: &str) -> Value {
 }
 
 // A new size is an immutable field. With `orphan`, the pods run on while their StatefulSet is made anew.
-#[child(ready, recreate = orphan, after = [password, settings, service, volumes])]
-async fn servers(db: &Database, secrets: Lookup<Secret>) -> Result<StatefulSet> {
+// A new build of the operator, or a new Secret, restarts a tenth of the databases at a time.
+#[child(ready, rollout = "10%", recreate = orphan, after = [password, settings, service, volumes])]
+async fn servers(db: &Database, secrets: Lookup<Secret>, exporter: State<Exporter>) -> Result<StatefulSet> {
     let name = db.name_any();
     let (mut inputs, mut arguments) = (Vec::new(), vec!["sh", "-c", START, "sh"]);
     let mut sources = vec![json!({"configMap": {"name": name}})];
@@ -104,13 +131,13 @@ async fn servers(db: &Database, secrets: Lookup<Secret>) -> Result<StatefulSet> 
     }
     let server = json!({
         "name": "server",
-        "image": IMAGE,
+        "image": image(db),
         "command": arguments,
         "env": [{"name": "NAME", "value": name}, password_as("REDISCLI_AUTH", &name)],
         "readinessProbe": {"tcpSocket": {"port": 6379}},
         "volumeMounts": [{"name": "data", "mountPath": "/data"}, {"name": "config", "mountPath": "/config"}],
     });
-    let exporter = json!({"name": "metrics", "image": "oliver006/redis_exporter:v1.74.0", "env": [password_as("REDIS_PASSWORD", &name)]});
+    let exporter = json!({"name": "metrics", "image": exporter.0, "env": [password_as("REDIS_PASSWORD", &name)]});
     let template = json!({
         // The pods read these only as they start, so a change has to roll them.
         "metadata": {"labels": labels(db), "annotations": {"inputs": meta::digest(&(&db.spec.settings, inputs))}},
@@ -136,6 +163,40 @@ fn monitor(db: &Database) -> Result<DynamicObject> {
     Ok(from_value(json!({"metadata": {}, "spec": spec}))?)
 }
 
+// First the backup, then the servers. A version that is set meanwhile gets an upgrade of its own afterwards.
+// One that does not come up gives way to the next after the deadline, or on `retry`.
+#[on_field(spec.version, finish_first, deadline = "1h")]
+async fn upgrade(
+    db: &Database,
+    cx: Context,
+    change: Change<String>,
+    status: Status<Database>,
+    jobs: Children<Job>,
+    sets: Children<StatefulSet>,
+) -> Result<()> {
+    let (name, version) = (db.name_any(), change.new.unwrap_or_default());
+    let running = change.old.value().filter(|old| image(db) == format!("{IMAGE}:{old}"));
+    if let Some((old, claim)) = running.zip(db.spec.backup_claim.as_ref()) {
+        dump(&cx, &jobs, db, claim, &format!("{name}-{old}.rdb")).await?;
+    }
+    let wanted = format!("{IMAGE}:{version}");
+    status.set(|status| status.version = Some(version));
+    if change.old != Old::Absent {
+        let has_image = |set: &StatefulSet| json!(set)["spec"]["template"]["spec"]["containers"][0]["image"] == wanted;
+        sets.wait_for(&name, "to have the new version", has_image).await?;
+        sets.wait_ready(&name).await?;
+    }
+    Ok(())
+}
+
+// The name holds the date, so a run that is repeated makes no second Backup.
+#[timer(cron = |db| db.spec.backup_claim.is_some().then_some("0 2 * * *"), catch_up = "6h")]
+async fn nightly(db: &Database, backups: Children<Backup>) -> Result<()> {
+    let name = format!("{}-{}", db.name_any(), Timestamp::now().strftime("%Y%m%d"));
+    let spec = BackupSpec { database: db.name_any(), claim: db.spec.backup_claim.clone().unwrap_or_default() };
+    backups.keep().create(Backup::new(&name, spec)).await.map(drop)
+}
+
 /// One copy of a Database's data, in a file that has the Backup's name.
 #[crd]
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -151,29 +212,36 @@ struct BackupStatus {
     file: Option<String>,
 }
 
-// A finished step is not repeated, so the Backup stays done when its Job has been cleaned up.
-#[on_create(result = status.file)]
+// Run again after a restore, it would overwrite the file with the data of that day.
+#[on_create(restored = skip, result = status.file)]
 async fn back_up(backup: &Backup, cx: Context, databases: Cache<Database>, jobs: Children<Job>) -> Result<String> {
-    let job = start_job(&cx, backup, &databases, &jobs).await?;
-    finish_job(&cx, &jobs, &job).await?;
-    jobs.delete(&job).await?;
-    Ok(format!("{}.rdb", backup.name_any()))
+    let (db, file) = (databases.wait_ready(&backup.spec.database).await?, format!("{}.rdb", backup.name_any()));
+    dump(&cx, &jobs, &db, &backup.spec.claim, &file).await.map(|()| file)
+}
+
+// A finished step is not repeated, so the work stays done when its Job has been cleaned up.
+#[subhandler]
+async fn dump(cx: &Context, jobs: &Children<Job>, db: &Database, claim: &str, file: &str) -> Result<()> {
+    let job = start_job(cx, jobs, db, claim, file).await?;
+    finish_job(cx, jobs, &job).await?;
+    jobs.delete(&job).await
 }
 
 #[subhandler]
-async fn start_job(cx: &Context, backup: &Backup, databases: &Cache<Database>, jobs: &Children<Job>) -> Result<String> {
-    let database = databases.wait_ready(&backup.spec.database).await?.name_any();
-    let (host, file) = (format!("{database}-0.{database}"), format!("/backups/{}.rdb", backup.name_any()));
+async fn start_job(cx: &Context, jobs: &Children<Job>, db: &Database, claim: &str, file: &str) -> Result<String> {
+    let database = db.name_any();
+    let (host, file) = (format!("{database}-0.{database}"), format!("/backups/{file}"));
     let container = json!({
         "name": "backup",
-        "image": IMAGE,
+        "image": image(db),
         "command": ["valkey-cli", "-h", host, "--rdb", file],
         "env": [password_as("REDISCLI_AUTH", &database)],
         "volumeMounts": [{"name": "backups", "mountPath": "/backups"}],
     });
-    let volume = json!({"name": "backups", "persistentVolumeClaim": {"claimName": backup.spec.claim}});
+    let volume = json!({"name": "backups", "persistentVolumeClaim": {"claimName": claim}});
     let pod = json!({"restartPolicy": "Never", "containers": [container], "volumes": [volume]});
-    Ok(jobs.create(from_value(json!({"spec": {"template": {"spec": pod}}}))?).await?.name_any())
+    let job = json!({"metadata": {"generateName": format!("{database}-dump-")}, "spec": {"template": {"spec": pod}}});
+    Ok(jobs.create(from_value(job)?).await?.name_any())
 }
 
 #[subhandler]
@@ -182,5 +250,6 @@ async fn finish_job(cx: &Context, jobs: &Children<Job>, job: &str) -> Result<()>
 }
 
 fn main() -> std::process::ExitCode {
-    Operator::new("database.example.com").main()
+    let exporter = std::env::var("EXPORTER_IMAGE").unwrap_or(EXPORTER.into());
+    Operator::new("database.example.com").state(Exporter(exporter)).main()
 }

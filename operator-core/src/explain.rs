@@ -1,5 +1,10 @@
 //! Says for each handler what it does for an object, from the same plan that the operator follows.
 
+#[cfg(feature = "cli")]
+use crate::object::{
+    cached::Object,
+    conditions::{self, Health},
+};
 use crate::{
     client::{connection::Connection, error::ApiError},
     config::{
@@ -14,7 +19,7 @@ use crate::{
         kind::KindRef,
     },
     plan::{
-        self,
+        self, Plan,
         filters::{self, Matches},
         input::{PlanInput, Presence},
         load::{History, load},
@@ -23,7 +28,7 @@ use crate::{
         view::View,
         volatile::VolatileState,
     },
-    state::document::{Purpose, Record, Run, State, Step},
+    state::document::{Document, Purpose, Record, Run, Skipped, State, Step},
     text::listing,
     time,
 };
@@ -46,20 +51,10 @@ pub(crate) fn explain(kind_config: &Arc<KindConfig>, object: Value, states: &Val
         Ok(loaded) => loaded.document,
         Err(problem) => return format!("{text}  parked: {problem}\n"),
     };
-    let mut volatile = VolatileState::default();
-    volatile.is_explaining = true;
-    let backoff = Settings::default().backoff;
-    let input = PlanInput {
-        view: &view,
-        presence: Presence::Here,
-        too_deep: None,
-        has_children: false,
-        installed_defaults: &Default::default(),
-        states,
-        backoff: &backoff,
-        now: time::now(),
-    };
-    let plan = plan::plan(&input, &mut document, &mut volatile);
+    let plan = plan_from_outside(&view, &mut document, states);
+    if plan.is_paused {
+        return format!("{text}  paused: {}\n", plan.health(&view).1);
+    }
     let width = kind_config.handlers.iter().map(|handler| handler.id.chars().count()).max().unwrap_or_default();
     for ((handler, status), matches) in kind_config.handlers.iter().zip(&plan.statuses).zip(&plan.matches) {
         let record = document.record(&handler.id);
@@ -92,6 +87,53 @@ pub(crate) fn explain(kind_config: &Arc<KindConfig>, object: Value, states: &Val
         let _ = writeln!(text, "  Records are kept of handlers that this build lacks: {}", listing(unknown));
     }
     text
+}
+
+fn plan_from_outside(view: &View, document: &mut Document, states: &Values) -> Plan {
+    let mut volatile = VolatileState::default();
+    volatile.is_explaining = true;
+    let input = PlanInput {
+        view,
+        presence: Presence::Here,
+        too_deep: None,
+        has_children: false,
+        installed_defaults: &Default::default(),
+        states,
+        backoff: &Settings::default().backoff,
+        now: time::now(),
+    };
+    plan::plan(&input, document, &mut volatile)
+}
+
+/// How the handler that is worst off stands. `None` if the object is ready, or none of the operator's business.
+#[cfg(feature = "cli")]
+pub(crate) fn why_not_ready(
+    kind_config: &Arc<KindConfig>,
+    object: &Object,
+    states: &Values,
+) -> Option<(Health, String)> {
+    let view = View::new(kind_config, Arc::new(object.value_within_limit().0), true);
+    let history = History { manager: object.state_manager, ..History::default() };
+    let mut document = match load(kind_config, &view.object, history, time::now()) {
+        Ok(loaded) => loaded.document,
+        Err(problem) => return Some((Health::Parked, problem.to_string())),
+    };
+    let mut plan = plan_from_outside(&view, &mut document, states);
+    for (status, handler) in plan.statuses.iter_mut().zip(&kind_config.handlers) {
+        if matches!(status, HandlerStatus::Parked(_)) && needs_running_operator(&view, handler, states) {
+            *status = HandlerStatus::Idle { again_at: None };
+        }
+    }
+    let status = &view.object["status"];
+    let ready = conditions::find(&status["conditions"], "Ready").filter(|ready| ready["status"] != "True");
+    match plan.health(&view) {
+        (Health::Succeeded, _) if kind_config.owned.is_none() || document.unclaimed => None,
+        (Health::Succeeded, _) if status["observedGeneration"] != view.object["metadata"]["generation"] => {
+            Some((Health::Running, "the operator has not seen its newest version".into()))
+        }
+        (Health::Succeeded, _) => ready.map(|ready| (Health::Waiting, json::text(&ready["message"]).into())),
+        worse => Some(worse),
+    }
 }
 
 /// Whether the handler's filters fail only because no start-up handler has run in this process.
@@ -167,6 +209,10 @@ const DOES_NOT_APPLY: &str = "does not apply";
 fn at_rest_for(view: &View, trigger: &TriggerConfig, record: &Record) -> (&'static str, String) {
     let has_run = if record.runs > 0 || record.created { RAN } else { DOES_NOT_APPLY };
     match &trigger.on {
+        On::Create if record.skipped == Some(Skipped::Existing) => {
+            ("skipped", "the object is older than the handler".into())
+        }
+        On::Create if record.skipped == Some(Skipped::Restored) => ("skipped", "the object came from a backup".into()),
         On::Create if record.created => (RAN, "it has completed its creation".into()),
         On::Delete { .. } if record.cleaned => (RAN, "its cleanup is done".into()),
         On::Delete { .. } if view.is_terminating() => {

@@ -1,7 +1,8 @@
-//! Reads the objects in the files that `dev --apply` is given.
+//! Reads the objects in the files that `dev --apply` and `plan -f` are given.
 //!
 //! No error quotes a file's content, which may be a Secret.
 
+pub(crate) mod apply;
 mod document;
 mod yaml;
 

@@ -78,6 +78,9 @@ mod explain;
 #[cfg(any(feature = "cli", feature = "testing"))]
 mod files;
 
+#[cfg(feature = "cli")]
+mod preview;
+
 #[cfg(feature = "testing")]
 pub mod testing;
 
@@ -132,7 +135,11 @@ pub mod builder {
     #[cfg(feature = "webhooks")]
     pub use crate::webhook::builder::{Conversion, Webhook};
     pub use crate::{
-        config::{policy::Errors, resources::Resources},
+        config::{
+            handler::{Existing, Restored},
+            policy::Errors,
+            resources::Resources,
+        },
         extract::step::Step,
         handler::{
             global::GlobalHandler,

@@ -19,6 +19,8 @@ pub(crate) struct Metrics {
     watch_ages: Family<Labels<1>, Gauge<f64, AtomicU64>>,
     watches_up: Family<Labels<1>, Gauge>,
     leadership: Family<Labels<1>, Gauge>,
+    objects: Family<Labels<2>, Gauge>,
+    rollouts: Family<Labels<3>, Gauge>,
     pub(crate) queue: QueueMetrics,
 }
 
@@ -47,6 +49,8 @@ impl Metrics {
             watch_ages: Family::default(),
             watches_up: Family::default(),
             leadership: Family::default(),
+            objects: Family::default(),
+            rollouts: Family::default(),
             queue: QueueMetrics { depth, active, adds, waits: seconds(), work_durations: seconds() },
         };
         metrics.register(operator);
@@ -62,6 +66,8 @@ impl Metrics {
         all.register("operator_watch_age_seconds", "Time since a watch heard from the server", self.watch_ages.clone());
         all.register("operator_watch_up", "Whether the watches of a kind work", self.watches_up.clone());
         all.register("leader_election_master_status", "Whether this replica leads", self.leadership.clone());
+        all.register("operator_objects", "Objects by how their handlers stand", self.objects.clone());
+        all.register("operator_rollout_objects", "Parents by how their rollout stands", self.rollouts.clone());
         let QueueMetrics { depth, active, adds, waits, work_durations } = self.queue.clone();
         let queue = all.sub_registry_with_label(("name".into(), operator.to_owned().into()));
         queue.register("workqueue_depth", "Objects that wait for a worker", depth);
@@ -102,6 +108,22 @@ impl Metrics {
             let oldest = self.watch_ages.get_or_create(&labels);
             oldest.set(oldest.get().max(age.as_secs_f64()));
         }
+    }
+
+    /// Call this before the counts are set again, as a standby has none.
+    pub(crate) fn clear_objects(&self) {
+        self.objects.clear();
+        self.rollouts.clear();
+    }
+
+    /// Kinds of different groups may have one name, so the counts add up.
+    pub(crate) fn add_objects(&self, kind: &str, state: &str, count: usize) {
+        self.objects.get_or_create(&[("kind", kind.into()), ("state", state.into())]).inc_by(count as i64);
+    }
+
+    pub(crate) fn add_rollout(&self, kind: &str, handler: &str, state: &str, count: usize) {
+        let labels = [("kind", kind.into()), ("handler", handler.into()), ("state", state.into())];
+        self.rollouts.get_or_create(&labels).inc_by(count as i64);
     }
 
     pub(crate) fn set_leading(&self, lease: &str, leads: bool) {

@@ -4,7 +4,7 @@ pub(crate) const FAILURE: &[&str] = &["retries", "backoff", "timeout", "deadline
 const IDENTITY: &[&str] = &["id", "was", "rbac"];
 const FILTERS: &[&str] = &["labels", "annotations", "when"];
 const KINDS: &[&str] = &["resource", "group", "version", "category"];
-const USUAL: &[&str] = &["result", "after"];
+const USUAL: &[&str] = &["result", "after", "concurrency"];
 const LIMITS: &[&str] = &["retries", "backoff", "timeout", "deadline", "errors"];
 
 pub(crate) struct Attribute {
@@ -44,7 +44,9 @@ const fn plain(name: &'static str, constructor: &'static str) -> Attribute {
     }
 }
 
-const WITH_PATH: &[&[&str]] = &[USUAL, FAILURE, &["from", "to"]];
+const fn with_path(name: &'static str, constructor: &'static str) -> Attribute {
+    Attribute { flags: &["finish_first"], options: &[USUAL, FAILURE, &["from", "to"]], ..plain(name, constructor) }
+}
 
 const fn admission(name: &'static str) -> Attribute {
     Attribute {
@@ -56,26 +58,30 @@ const fn admission(name: &'static str) -> Attribute {
 }
 
 const ATTRIBUTES: &[Attribute] = &[
-    plain("on_create", "create"),
-    Attribute { path: Takes::Maybe, options: WITH_PATH, ..plain("on_update", "update") },
-    Attribute { path: Takes::Always, options: WITH_PATH, ..plain("on_field", "field") },
+    Attribute { options: &[USUAL, FAILURE, &["existing", "restored"]], ..plain("on_create", "create") },
+    Attribute { path: Takes::Maybe, ..with_path("on_update", "update") },
+    Attribute {
+        path: Takes::Always,
+        options: &[USUAL, FAILURE, &["from", "to", "existing"]],
+        ..with_path("on_field", "field")
+    },
     Attribute { flags: &["optional", "unmatched"], ..plain("on_delete", "delete") },
     Attribute { flags: &["deleted"], ..plain("on_resume", "resume") },
     plain("on_reconcile", "reconcile"),
     Attribute { options: &[&["result", "timeout"]], ..plain("on_event", "event") },
     Attribute {
         flags: &["ready", "once", "keep", "adopt", "protect", "recreate", "delete_data"],
-        options: &[&["ready", "adopt", "recreate", "leave", "returns", "after"], FAILURE],
+        options: &[&["ready", "adopt", "recreate", "leave", "returns", "rollout", "after", "concurrency"], FAILURE],
         ..plain("child", "child")
     },
     Attribute {
         flags: &["sharp", "finalizer"],
-        options: &[USUAL, FAILURE, &["interval", "cron", "time_zone", "idle", "initial_delay", "grace"]],
+        options: &[USUAL, FAILURE, &["interval", "cron", "time_zone", "catch_up", "idle", "initial_delay", "grace"]],
         ..plain("timer", "timer")
     },
     Attribute {
         flags: &["finalizer"],
-        options: &[USUAL, FAILURE, &["initial_delay", "grace"]],
+        options: &[&["result", "after"], FAILURE, &["initial_delay", "grace"]],
         ..plain("daemon", "daemon")
     },
     Attribute { subject: Subject::Index, options: &[], ..plain("index", "new") },

@@ -26,11 +26,16 @@ pub(crate) fn declare<'a>(
 /// The calls on the `Trigger`.
 pub(crate) fn calls(options: &Options) -> Result<TokenStream> {
     let (child, mut calls) = (local(), TokenStream::new());
-    if let Some(rewriting) = options.given("once").and(options.given("recreate").or(options.given("leave"))) {
+    if let Some(rewriting) =
+        options.given("once").and(options.given("recreate").or(options.given("leave")).or(options.given("rollout")))
+    {
         return Err(Error::new(
             rewriting.span(),
             format!("a `once` child is never written again, so it takes no `{rewriting}`"),
         ));
+    }
+    if let Some(rollout) = options.given("rollout").filter(|_| options.given("ready").is_none()) {
+        return Err(Error::new(rollout.span(), "`rollout` goes on as children get ready, so it needs `ready`"));
     }
     for (name, value) in &options.values {
         calls.extend(match (&*name.to_string(), value) {
@@ -47,6 +52,7 @@ pub(crate) fn calls(options: &Options) -> Result<TokenStream> {
             ("recreate", _) => {
                 return Err(Error::new_spanned(value, "expected `recreate` alone, or `recreate = orphan`"));
             }
+            ("rollout", _) => rollout(value)?,
             _ => continue,
         });
     }
@@ -55,6 +61,16 @@ pub(crate) fn calls(options: &Options) -> Result<TokenStream> {
         calls.extend(quote!(.leave(#path)));
     }
     Ok(calls)
+}
+
+fn rollout(budget: &Expr) -> Result<TokenStream> {
+    let Ok(text) = values::string(budget) else {
+        return values::count("rollout", budget).map(|parents| quote!(.rollout(#parents)));
+    };
+    match text.value().strip_suffix('%').and_then(|percent| percent.parse::<usize>().ok()) {
+        Some(percent @ 1..=100) => Ok(quote!(.rollout_percent(#percent))),
+        _ => Err(Error::new(text.span(), "expected a number of parents like 2, or a share from \"1%\" to \"100%\"")),
+    }
 }
 
 /// The call on the `Handler` that names the kind of its `DynamicObject`s.

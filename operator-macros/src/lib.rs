@@ -46,15 +46,15 @@ macro_rules! handler_attributes {
 
 // Each page ends in its table of options, which goes on with the rows that several attributes share.
 handler_attributes! {
-    on_create: "result" "after" "filters" "limits" "hook" "id" "object" "rbac";
-    on_update: "path" "result" "after" "filters" "limits" "hook" "id" "object" "rbac";
-    on_field: "path" "result" "after" "filters" "limits" "hook" "id" "object" "rbac";
-    on_delete: "result" "after" "filters" "limits" "hook" "id" "object" "rbac";
-    on_resume: "result" "after" "filters" "limits" "hook" "id" "object" "rbac";
-    on_reconcile: "result" "after" "filters" "limits" "hook" "id" "object" "rbac";
+    on_create: "existing" "result" "after" "concurrency" "filters" "limits" "hook" "id" "object" "rbac";
+    on_update: "path" "result" "after" "concurrency" "filters" "limits" "hook" "id" "object" "rbac";
+    on_field: "path" "existing" "result" "after" "concurrency" "filters" "limits" "hook" "id" "object" "rbac";
+    on_delete: "result" "after" "concurrency" "filters" "limits" "hook" "id" "object" "rbac";
+    on_resume: "result" "after" "concurrency" "filters" "limits" "hook" "id" "object" "rbac";
+    on_reconcile: "result" "after" "concurrency" "filters" "limits" "hook" "id" "object" "rbac";
     on_event: "result" "filters" "id" "object" "rbac";
-    child: "after" "filters" "limits" "hook" "id" "object" "rbac";
-    timer: "background" "result" "after" "filters" "limits" "hook" "id" "object" "rbac";
+    child: "after" "concurrency" "filters" "limits" "hook" "id" "object" "rbac";
+    timer: "background" "result" "after" "concurrency" "filters" "limits" "hook" "id" "object" "rbac";
     daemon: "background" "result" "after" "filters" "limits" "hook" "id" "object" "rbac";
     index: "filters" "id";
     on_startup: "limits" "id" "rbac";

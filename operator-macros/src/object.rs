@@ -33,6 +33,10 @@ pub(crate) fn describe(signature: &Signature<'_>, triggers: &[Trigger]) -> Resul
     if triggers[0].name == "child" {
         calls.extend(child::returns(signature, shared(triggers, "returns")?)?);
     }
+    if let Some(limit) = shared(triggers, "concurrency")? {
+        let limit = values::count("concurrency", limit)?;
+        calls.extend(quote!(.concurrency(#limit)));
+    }
     for trigger in triggers {
         let expanded = trigger.expand(signature, kind)?;
         calls.extend(quote!(.on(#expanded)));

@@ -47,10 +47,17 @@ impl Trigger {
         let mut calls = self.options.calls(|name, value| match &*name.to_string() {
             "interval" => values::interval(value, kind).map(Some),
             "backoff" | "timeout" | "deadline" | "idle" | "initial_delay" => values::period(value, kind).map(Some),
-            "grace" => values::duration(value).map(Some),
+            "grace" | "catch_up" => values::duration(value).map(Some),
+            "existing" => values::choice(value, "Existing", "run skip").map(Some),
+            "restored" => values::choice(value, "Restored", "run skip park").map(Some),
+            "cron" if matches!(value, Expr::Closure(_)) => Ok(None),
             "cron" | "time_zone" => values::schedule_text(name == "cron", value, kind).map(Some),
             _ => Ok(values::failure(name, value)?.or(values::filter(name, value, kind))),
         })?;
+        if let Some(closure @ Expr::Closure(_)) = self.options.get("cron") {
+            let schedule = values::optional_schedule(closure, kind);
+            calls.extend(quote!(.optional_cron(#schedule)));
+        }
         let ids = self.options.all("after").into_iter().map(id_of).collect::<Result<Vec<_>>>()?;
         calls.extend(quote!(#(.after(#ids))*));
         calls.extend(child::calls(&self.options)?);
@@ -118,6 +125,7 @@ fn check_timing(timer: &Ident, options: &Options) -> Result<()> {
         ),
         (given("sharp").filter(|_| interval.is_none()), "`sharp` needs `interval`"),
         (given("time_zone").filter(|_| cron.is_none()), "`time_zone` needs `cron`"),
+        (given("catch_up").filter(|_| cron.is_none()), "`catch_up` needs `cron`"),
     ];
     problems.into_iter().find_map(|(place, problem)| Some(Error::new(place?.span(), problem))).map_or(Ok(()), Err)
 }

@@ -131,6 +131,25 @@ pub(crate) fn errors(value: &Expr) -> Result<&'static str> {
         .ok_or_else(|| Error::new_spanned(value, "expected `retry`, `permanent` or `ignore`"))
 }
 
+/// The variant of the builder's enum that `value` names. `words` are the variants in lower case, with spaces between.
+pub(crate) fn choice(value: &Expr, enum_: &str, words: &str) -> Result<TokenStream> {
+    let Some(word) = word(value).filter(|word| words.split(' ').any(|known| known == word)) else {
+        return Err(Error::new_spanned(value, format!("expected one of `{}`", words.replace(' ', "`, `"))));
+    };
+    let (enum_, variant) = (format_ident!("{enum_}"), format_ident!("{}{}", word[..1].to_uppercase(), &word[1..]));
+    Ok(quote!(::operator_core::builder::#enum_::#variant))
+}
+
+/// A number of objects, which `option` does not allow to be zero.
+pub(crate) fn count(option: &str, value: &Expr) -> Result<TokenStream> {
+    match value {
+        Expr::Lit(ExprLit { lit: Lit::Int(count), .. }) if count.base10_parse::<usize>()? == 0 => {
+            Err(Error::new_spanned(value, format!("`{option}` is at least 1")))
+        }
+        _ => Ok(quote!(#value)),
+    }
+}
+
 /// The value of `from` or `to`. On a path by name the type is JSON, which any literal converts into.
 pub(crate) fn condition(value: &Expr, is_named: bool) -> TokenStream {
     match (word(value).as_deref(), value) {
@@ -161,4 +180,13 @@ pub(crate) fn schedule_text(is_cron: bool, value: &Expr, kind: &Type) -> Result<
             .map_err(|_| Error::new(text.span(), "bad cron schedule: write five fields, like \"30 2 * * 1-5\""))?;
     }
     Ok(quote!(#value))
+}
+
+/// A closure over an object of `kind` that gives a cron schedule, or an `Option` of one.
+pub(crate) fn optional_schedule(closure: &Expr, kind: &Type) -> TokenStream {
+    quote_spanned! {closure.span()=>
+        ::operator_core::builder::PerObject::<#kind, _>::new(|__object| {
+            ::operator_core::Result::Ok(__sdk::AsSchedule::as_schedule(&__sdk::over(__object, #closure)))
+        })
+    }
 }

@@ -13,6 +13,7 @@ mod databases;
 mod deletion;
 mod dynamic;
 mod failures;
+mod fleet;
 mod health;
 mod kit;
 mod layers;

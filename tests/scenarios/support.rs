@@ -7,6 +7,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
+    path::Path,
+    process::Stdio,
     sync::Arc,
 };
 use tokio::sync::watch;
@@ -194,6 +196,25 @@ pub(crate) async fn event(test: &Harness, name: &str, reason: &str) -> String {
     };
     test.wait_until(&format!("{name} has the Event {reason}"), is_posted).await;
     message.unwrap()
+}
+
+/// Has the real Kopf handle a new Widget `a`, and give it a ConfigMap with the keys `a` and `revoked`.
+pub(crate) async fn make_with_kopf(test: &Harness, kopf: &Path) {
+    let mut kopf = tokio::process::Command::new(kopf)
+        .env_clear()
+        .env("KUBECONFIG", test.control_plane().unwrap().kubeconfig())
+        .env("PYTHONDONTWRITEBYTECODE", "1")
+        .args(["run", "--standalone", "-n", test.namespace(), "fixtures/kopf/settings_operator.py"])
+        .stderr(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
+    test.apply(&widget("a", json!({"settings": {"a": "1", "revoked": "2"}}))).await;
+    test.wait_for("a", |widget: &Widget| {
+        widget.annotations().contains_key("kopf.zalando.org/last-handled-configuration")
+    })
+    .await;
+    kopf.kill().await.unwrap();
 }
 
 /// The operator of the handlers in the calling module.

@@ -12,6 +12,7 @@ pages! {
     contributing "CONTRIBUTING.md"
     architecture "docs/architecture.md"
     background "docs/background.md"
+    backups "docs/backups.md"
     children "docs/children.md"
     deploying "docs/deploying.md"
     extractors "docs/extractors.md"
@@ -23,5 +24,6 @@ pages! {
     steps "docs/steps.md"
     testing "docs/testing.md"
     tutorial "docs/tutorial.md"
+    upgrades "docs/upgrades.md"
     webhooks "docs/webhooks.md"
 }

@@ -3,7 +3,7 @@
 use crate::{
     process::{JOB_WATCHER, NO_RETRIES, Process, QUICKSTART, SELF_HEALING, assert_line, lines, offline, start},
     self_healing::{self, SERVICE, WEBSITE},
-    world::{CONFIG_MAP, GREETING, World, ready},
+    world::{CONFIG_MAP, GREETING, World, eventually, ready},
 };
 use operator_tests::proxy::Fault;
 use serde_json::{Value, json};
@@ -57,12 +57,21 @@ async fn explain_says_what_ran_waits_failed_or_does_not_apply() {
 #[tokio::test]
 async fn an_unknown_kind_name_or_id_is_answered_with_what_exists() {
     let (world, _operator) = with_greeting(json!({})).await;
-    for command in ["explain", "retry", "release"] {
+    for command in ["explain", "retry", "release", "plan", "pause", "unpause"] {
         let kind = world.command(QUICKSTART, &[command, "greting/ada"]).await.error();
         assert_line(&kind, &["no kind \"greting\"", "Greeting"]);
         let name = world.command(QUICKSTART, &[command, "greeting/eda"]).await.error();
         assert_line(&name, &["there is no Greeting", "/eda", &format!("{}/ada", world.namespace)]);
+    }
+    for command in ["retry", "release", "pause", "unpause"] {
         assert_line(&world.command(QUICKSTART, &[command, "greeting"]).await.error(), &["KIND/NAME"]);
+    }
+    for (flags, said) in [(["greet", "--skip"], "nothing to skip"), (["say_goodbye", "--again"], "only for a deletion")]
+    {
+        assert_line(
+            &world.command(QUICKSTART, &[&["retry", "greeting/ada"][..], &flags].concat()).await.error(),
+            &[said],
+        );
     }
     let id = world.command(QUICKSTART, &["retry", "greeting/ada", "great"]).await.error();
     assert_line(&id, &["no handler \"great\"", "greet", "card", "say_goodbye"]);
@@ -152,4 +161,53 @@ async fn release_all_frees_protected_children_too() {
         world.delete(kind, name).await;
         world.wait_gone(kind, name).await;
     }
+}
+
+#[tokio::test]
+async fn without_the_right_each_command_says_so_and_changes_nothing() {
+    let (world, operator) = with_greeting(json!({})).await;
+    operator.stop().await;
+    world.patch(GREETING, "ada", json!({"spec": {"name": "Eve"}})).await;
+    let before = world.get(GREETING, "ada").await;
+    let kubeconfig = world.proxy_kubeconfig();
+    world.proxy.write_kubeconfig_as(&kubeconfig, Some("stranger"));
+    let commands: [&[&str]; 6] = [
+        &["plan"],
+        &["explain", "--all"],
+        &["pause", "greeting/ada"],
+        &["unpause", "greeting/ada"],
+        &["retry", "greeting/ada", "greet", "--again"],
+        &["migrate"],
+    ];
+    for command in commands {
+        assert_line(&world.command(QUICKSTART, command).await.error(), &["error: ", "forbidden"]);
+    }
+    assert_eq!(world.get(GREETING, "ada").await, before);
+}
+
+#[tokio::test]
+async fn pause_holds_an_edit_back_until_unpause_and_again_repeats_a_run() {
+    let (world, operator) = with_greeting(json!({})).await;
+    let command = async |arguments: &[&str]| world.command(QUICKSTART, arguments).await.success();
+    assert_line(&command(&["pause", "greeting/ada"]).await, &["ada is paused."]);
+    assert_line(&command(&["pause", "greeting/ada"]).await, &["is paused already"]);
+    world.patch(GREETING, "ada", json!({"spec": {"name": "Eve"}})).await;
+    world.wait_for(GREETING, "ada", |greeting| greeting["status"].to_string().contains("HandlersPaused")).await;
+    assert_line(&command(&["explain", "greeting/ada"]).await, &["paused: no handler runs"]);
+    let listed = command(&["explain", "--all", "-n", &world.namespace]).await;
+    assert_eq!(
+        (lines(&listed, &["/ada  paused"]), listed.lines().last()),
+        (1, Some("Greeting: 1 of 1 not ready")),
+        "{listed}"
+    );
+    assert_line(&command(&["retry", "greeting/ada", "greet", "--again"]).await, &["once more", "waits for `unpause`"]);
+
+    assert_line(&command(&["unpause", "greeting/ada"]).await, &["is no longer paused"]);
+    world.wait_for(CONFIG_MAP, "ada", |map| map["data"]["message"] == "Hello, Eve!").await;
+    world.wait_ready(GREETING, "ada", "True").await;
+    assert_eq!(command(&["explain", "greeting", "-n", &world.namespace]).await, "Greeting: 0 of 1 not ready\n");
+    let runs = || lines(&operator.log(), &["handler=\"greet\"", "succeeded"]);
+    assert_eq!(runs(), 2);
+    command(&["retry", "greeting/ada", "greet", "--again"]).await;
+    eventually("it has run again", async || (runs() == 3).then_some(())).await;
 }

@@ -1,19 +1,19 @@
 //! The `database` example, beside the real StatefulSet controller. The tests stand in for the kubelet.
 
 use crate::{
-    process::{DATABASE as EXAMPLE, NO_RETRIES, Process, start},
+    process::{DATABASE as EXAMPLE, NO_RETRIES, Process, assert_line, start},
     world::{CONFIG_MAP, Kind, World, eventually, ready, sample},
 };
 use operator_tests::controllers::are_missing;
 use serde_json::{Value, json};
 
 pub(crate) const DATABASE: Kind = Kind("database.example.com/v1", "Database", "databases");
-const BACKUP: Kind = Kind("database.example.com/v1", "Backup", "backups");
-const SET: Kind = Kind("apps/v1", "StatefulSet", "statefulsets");
+pub(crate) const BACKUP: Kind = Kind("database.example.com/v1", "Backup", "backups");
+pub(crate) const SET: Kind = Kind("apps/v1", "StatefulSet", "statefulsets");
 const POD: Kind = Kind("v1", "Pod", "pods");
-const SECRET: Kind = Kind("v1", "Secret", "secrets");
-const CLAIM: Kind = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
-const JOB: Kind = Kind("batch/v1", "Job", "jobs");
+pub(crate) const SECRET: Kind = Kind("v1", "Secret", "secrets");
+pub(crate) const CLAIM: Kind = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
+pub(crate) const JOB: Kind = Kind("batch/v1", "Job", "jobs");
 
 /// Waits until the object's `Ready` condition has `text` in its message.
 pub(crate) async fn reported(world: &World, kind: Kind, name: &str, text: &str) -> Value {
@@ -27,6 +27,16 @@ pub(crate) async fn set_ready_replicas(world: &World, name: &str, count: i32) {
     let status =
         json!({"observedGeneration": generation, "replicas": all, "updatedReplicas": all, "readyReplicas": count});
     world.patch(SET, &format!("{name}/status"), json!({"status": status})).await;
+}
+
+/// Completes the next Job, and returns the file that it was to write.
+pub(crate) async fn complete_job(world: &World) -> Value {
+    let is_open = |job: &Value| job["status"]["completionTime"].is_null();
+    let job = eventually("there is a Job", async || world.list(JOB).await.into_iter().find(is_open)).await;
+    let conditions = ["SuccessCriteriaMet", "Complete"].map(|type_| json!({"type": type_, "status": "True"}));
+    let status = json!({"conditions": conditions, "startTime": "2030-01-01T00:00:00Z", "completionTime": "2030-01-01T00:01:00Z"});
+    world.patch(JOB, &format!("{}/status", job["metadata"]["name"].as_str().unwrap()), json!({"status": status})).await;
+    job["spec"]["template"]["spec"]["containers"][0]["command"][4].clone()
 }
 
 /// Makes each new pod ready until the Database is, with a StatefulSet that passes `is_new`. Returns the pods' UIDs.
@@ -115,18 +125,44 @@ async fn a_backup_waits_for_its_database_and_outlives_its_job() {
     world.kubectl(&["apply", "-f", &sample("database")]).await;
     set_ready_replicas(&world, "orders", 1).await;
     reported(&world, BACKUP, "first", "1 of 3 replicas").await;
-    assert!(world.get(JOB, "first").await.is_null());
+    assert!(world.list(JOB).await.is_empty());
     set_ready_replicas(&world, "orders", 3).await;
     reported(&world, BACKUP, "first", "it has not completed").await;
 
-    let conditions = ["SuccessCriteriaMet", "Complete"].map(|type_| json!({"type": type_, "status": "True"}));
-    let status = json!({"conditions": conditions, "startTime": "2030-01-01T00:00:00Z", "completionTime": "2030-01-01T00:01:00Z"});
-    world.patch(JOB, "first/status", json!({"status": status})).await;
+    complete_job(&world).await;
     assert_eq!(world.wait_ready(BACKUP, "first", "True").await["status"]["file"], "first.rdb");
-    assert!(world.get(JOB, "first").await.is_null());
+    assert!(world.list(JOB).await.is_empty());
 
     world.patch(DATABASE, "orders", json!({"spec": {"monitored": true}})).await;
     reported(&world, DATABASE, "orders", "does not serve servicemonitors.monitoring.coreos.com").await;
     let log = operator.stop().await;
     assert!(!log.contains("WARN") && !log.contains("ERROR"), "{log}");
+}
+
+#[tokio::test]
+async fn each_version_gets_its_backup_before_the_servers_and_a_nightly_one_can_be_asked_for() {
+    let world = World::new().await;
+    let mut operator = start(&world, EXAMPLE, NO_RETRIES).await;
+    world.create(DATABASE, "db", json!({"spec": {"replicas": 1, "storage": "1Gi", "backupClaim": "backups"}})).await;
+    set_ready_replicas(&world, "db", 1).await;
+    world.wait_ready(DATABASE, "db", "True").await;
+    let image = |set: &Value| set["spec"]["template"]["spec"]["containers"][0]["image"].clone();
+
+    world.patch(DATABASE, "db", json!({"spec": {"version": "9.0"}})).await;
+    reported(&world, DATABASE, "db", "it has not completed").await;
+    world.patch(DATABASE, "db", json!({"spec": {"version": "9.1"}})).await;
+    operator.kill().await;
+    operator = start(&world, EXAMPLE, NO_RETRIES).await;
+    for (old, new) in [("8.1", "9.0"), ("9.0", "9.1")] {
+        reported(&world, DATABASE, "db", "it has not completed").await;
+        assert_eq!(image(&world.get(SET, "db").await), format!("valkey/valkey:{old}"));
+        assert_eq!(complete_job(&world).await, format!("/backups/db-{old}.rdb"));
+        world.wait_for(SET, "db", |set| image(set) == format!("valkey/valkey:{new}")).await;
+        set_ready_replicas(&world, "db", 1).await;
+    }
+    world.wait_ready(DATABASE, "db", "True").await;
+
+    assert_line(&world.command(EXAMPLE, &["retry", "database/db", "nightly"]).await.success(), &["will fire nightly"]);
+    assert!(complete_job(&world).await.as_str().unwrap().starts_with("/backups/db-20"));
+    operator.stop().await;
 }

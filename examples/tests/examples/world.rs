@@ -13,7 +13,11 @@ use std::{
     time::{Duration, Instant},
 };
 use tempfile::TempDir;
-use tokio::sync::OnceCell;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    sync::OnceCell,
+};
 
 /// An apiVersion, a kind and its plural.
 #[derive(Clone, Copy)]
@@ -40,6 +44,16 @@ impl World {
     /// On a control plane of its own, for a test that changes what others rely on.
     pub(crate) async fn apart() -> Self {
         Self::on(ControlPlane::start().await.unwrap().into()).await
+    }
+
+    /// The same, with more flags for the API server.
+    pub(crate) async fn with_server_flags(flags: &[String]) -> Self {
+        Self::on(ControlPlane::start_with_server_flags(flags).await.unwrap().into()).await
+    }
+
+    /// Another namespace of the same cluster.
+    pub(crate) async fn beside(&self) -> Self {
+        Self::on(self.plane.clone()).await
     }
 
     async fn on(plane: Arc<ControlPlane>) -> Self {
@@ -117,6 +131,10 @@ impl World {
         }
     }
 
+    pub(crate) async fn list(&self, kind: Kind) -> Vec<Value> {
+        serde_json::from_value(self.get(kind, "").await["items"].take()).unwrap()
+    }
+
     pub(crate) async fn wait_for(&self, kind: Kind, name: &str, condition: impl Fn(&Value) -> bool) -> Value {
         let look = async || Some(self.get(kind, name).await).filter(|object| !object.is_null() && condition(object));
         eventually(&format!("{} {name} passes the condition", kind.1), look).await
@@ -169,4 +187,12 @@ pub(crate) async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Opt
         assert!(began.elapsed() < Duration::from_secs(120), "timed out waiting until {what}");
         tokio::time::sleep(Duration::from_millis(40)).await;
     }
+}
+
+/// The whole reply of an operator's own port.
+pub(crate) async fn http_get(address: &str, path: &str) -> String {
+    let (mut stream, mut reply) = (TcpStream::connect(address).await.unwrap(), String::new());
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+    stream.read_to_string(&mut reply).await.unwrap();
+    reply
 }

@@ -100,14 +100,15 @@ impl NamedObjects {
         loop {
             self.has_outdated.notified().await;
             let keys = std::mem::take(&mut *self.outdated.lock());
-            let refresh = async |key: Key| {
-                let Some(entry) = self.existing(&key) else { return };
-                if entry.get(&connection, || {}).await.is_err() {
+            let (all, connection) = (&self, &connection);
+            let refresh = |key: Key| async move {
+                let Some(entry) = all.existing(&key) else { return };
+                if entry.get(connection, || {}).await.is_err() {
                     // They ask again themselves, and so report the error and retry.
-                    self.subscribers().raise([Topic::Object(key)].into_iter(), &Default::default());
+                    all.subscribers().raise([Topic::Object(key)].into_iter(), &Default::default());
                 }
             };
-            stream::iter(keys).for_each_concurrent(PARALLEL_FETCHES, |key| refresh(key)).await;
+            stream::iter(keys).for_each_concurrent(PARALLEL_FETCHES, refresh).await;
         }
     }
 
@@ -117,6 +118,11 @@ impl NamedObjects {
 }
 
 impl NamedEntry {
+    #[cfg(feature = "cli")]
+    pub(super) fn known(&self) -> Option<Arc<Object>> {
+        self.state.lock().object.clone()
+    }
+
     /// The object, with a request only if it may have changed. `subscribe` is called where no change can slip by.
     pub(crate) async fn get(
         &self,

@@ -78,6 +78,12 @@ impl Subscriptions {
         entry.get(connection, subscribe).await
     }
 
+    /// The objects that were read by name.
+    #[cfg(feature = "cli")]
+    pub(crate) fn looked_up(&self) -> Vec<Arc<Object>> {
+        self.held.lock().iter().filter_map(|entry| entry.known()).collect()
+    }
+
     /// A wait that ends when `store` is usable for `namespace`, unless it is so now.
     pub(crate) fn require(&self, store: &Store, namespace: Option<&str>) -> Result<()> {
         if store.problem(namespace).is_some() {
@@ -154,5 +160,11 @@ impl WakeFlag {
     /// Lowers the flag, and returns whether it was raised.
     pub(crate) fn take(&self) -> bool {
         self.is_raised.swap(false, Ordering::SeqCst)
+    }
+}
+
+impl Wake for WakeFlag {
+    fn wake(self: Arc<Self>) {
+        self.raise();
     }
 }

@@ -6,6 +6,7 @@ use super::{
     decide::{Refusal, Verdict, Wanted, decide},
     managed_fields,
     ownership::{MadeBy, Origin, Ownership},
+    preview,
     repair::{self, Repair},
     set::{ChildSet, Live, MAX_TRIES},
     takeover,
@@ -40,6 +41,9 @@ pub(crate) async fn apply(
     returned: usize,
     hash: Option<NonZeroU64>,
 ) -> Result<Option<Arc<Object>>> {
+    if set.is_preview() && made_by == MadeBy::Child {
+        return Box::pin(preview::apply(set, key, child, returned)).await.map(|()| None);
+    }
     let terms =
         Terms { origin: Origin { made_by, handler: &set.attempt.handler().id }, options: &set.options, returned };
     let body = Body::new(&set.parent(), set.kind(), key, child, &terms)?;
@@ -139,6 +143,11 @@ impl Applying<'_> {
             Verdict::Link if self.made_by == MadeBy::Create || set.options.once => {
                 self.finish(live.object.clone(), &live.value)
             }
+            Verdict::Link | Verdict::TakeOver | Verdict::Apply
+                if self.body.is_new_to(&live.value, set.parent().names) && !set.may_change().await? =>
+            {
+                Ok(Step::Done(Some(live.object.clone())))
+            }
             Verdict::TakeOver if matches!(self.fields, MakersFields::Untouched) => {
                 match takeover::take_fields(set, live).await {
                     Ok(Some(before)) => self.fields = MakersFields::Taken(before),
@@ -157,6 +166,10 @@ impl Applying<'_> {
 
     async fn create(&mut self) -> Result<Step> {
         let (set, key) = (self.set, self.key);
+        if set.waits_for_restore() {
+            let wait = set.wait_for_restore(key);
+            return if set.fetch(key).await?.is_some() { Ok(Step::Fetch) } else { Err(wait) };
+        }
         if set.attempt.run.is_repeat {
             set.check_parent_is_alive().await?;
         }

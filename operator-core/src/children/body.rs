@@ -13,7 +13,7 @@ use crate::{
         digest::digest,
         json,
         kind::KindRef,
-        names::is_sdk_key,
+        names::{Names, is_sdk_key},
     },
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -75,6 +75,11 @@ impl Body {
         Ok(Self { applied: body, left })
     }
 
+    /// Whether something else was last applied to `live`. If not, an apply only undoes others' edits.
+    pub(super) fn is_new_to(&self, live: &Value, names: &Names) -> bool {
+        self.applied["metadata"]["annotations"][&names.origin] != live["metadata"]["annotations"][&names.origin]
+    }
+
     /// The whole body for an apply onto `live`, or without one for a new object.
     pub(super) fn onto(&self, live: Option<&Value>, parent: &Parent<'_>) -> Value {
         let mut body = self.applied.clone();
@@ -97,7 +102,8 @@ fn metadata(parent: &Parent<'_>, key: &Key, given: &Value, options: &ChildOption
     };
     let own_entries = |field: &str| {
         let mut entries = users_entries(&given[field]);
-        entries.retain(|key, value| !is_tracking_key(key) || inherited[field][key] != *value);
+        let is_parents_own = |key: &str| is_tracking_key(key) || key == names.restored;
+        entries.retain(|key, value| !is_parents_own(key) || inherited[field][key] != *value);
         entries
     };
     let (mut references, mut finalizers) = (own_items("ownerReferences"), own_items("finalizers"));

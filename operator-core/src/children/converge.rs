@@ -4,6 +4,7 @@ use super::{
     apply::apply,
     decide::{has_marks_of, is_returned_by, is_terminating_unprotected},
     ownership::{MadeBy, Ownership},
+    preview,
     prune::prune,
     returned::{Returned, WantedHasher},
     set::{ChildSet, Live},
@@ -33,7 +34,8 @@ pub(crate) async fn converge(
     } else {
         apply_and_prune(set, &topic, function.await?).await?
     };
-    let awaited = children.iter().filter(|child| set.options.ready == Some(true) && !child.checked.is_ready());
+    let is_awaited = set.options.ready == Some(true) && !set.is_preview();
+    let awaited = children.iter().filter(|child| is_awaited && !child.checked.is_ready());
     let problems =
         awaited.filter_map(|child| check_ready(set, child).map(|()| child.checked.set_ready()).err()).collect();
     first_of(problems).map_err(|mut error| {
@@ -41,7 +43,10 @@ pub(crate) async fn converge(
             // A wait would otherwise drop the delay that the function asked for.
             error.next = Next::Wait(set.attempt.state.lock().again_after);
         }
-        error
+        match set.rollout.as_ref().is_some_and(|request| request.is_changing()) {
+            true => Error::new(error.next, format_args!("{error} (this counts against the rollout's budget)")),
+            false => error,
+        }
     })
 }
 
@@ -71,6 +76,10 @@ async fn link_all(set: &ChildSet, children: Vec<Live>) -> Result<Vec<Arc<Object>
         set.add_parent_finalizer(key).await?;
         let is_linked = parent.ownership(key, &child.value) == Ownership::Ours
             && has_marks_of(&set.options, &parent, set.attempt.handler(), &child.value);
+        if !is_linked && set.is_preview() {
+            preview::link(set, key);
+            continue;
+        }
         let newest = if is_linked { Some(child.object.clone()) } else { set.link(&child, true, None).await? };
         linked.push(newest.ok_or_else(|| set.wait_for(key, "to reach the cache in its newest version"))?);
     }
@@ -86,6 +95,7 @@ async fn apply_and_prune(set: &ChildSet, topic: &Topic, wanted: Vec<Box<dyn Retu
     let mut hasher = WantedHasher::new(&set.parent(), &set.attempt.handler().id, set.attempt.job.trigger);
     for (at, child) in wanted.into_iter().enumerate() {
         let hash = hasher.hash(&*child).filter(|_| !set.options.once);
+        set.rollout.iter().zip(hash).for_each(|(request, hash)| request.note_wanted(hash.get()));
         let settled = hash.and_then(|hash| settled(set, &*child, hash));
         let value = if settled.is_some() { Value::Null } else { child.value()? };
         match settled.as_ref().map_or_else(|| set.key_for(&value, |_| None), |settled| Ok(settled.key.clone())) {

@@ -11,6 +11,7 @@ use crate::{
         kind::KindRef,
         metadata::{Cascade, has_finalizer, is_terminating},
     },
+    state::restore::earlier_uid,
 };
 use serde_json::Value;
 use std::sync::Arc;
@@ -44,19 +45,23 @@ pub(crate) enum Verdict {
 /// Why an object is left as it is. The text follows the object's name.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Refusal {
-    #[error("belongs to another owner, and is left alone. Remove it, or choose another name")]
+    #[error("belongs to another owner, and is left alone. Choose another name")]
     Foreign,
-    #[error("exists and is not ours, so it is left alone. Remove it, choose another name, or ask for `adopt`")]
-    Unowned,
+    /// With the parent's annotation that would link it.
     #[error(
-        "exists and does not pass the predicate of `adopt`, so it is left alone. Remove it, or choose another name"
+        "has the marks of a child in another place, and is left alone. If it was restored with this object, give this object the annotation {0}"
     )]
+    Moved(String),
+    #[error("exists and is not ours, so it is left alone. Choose another name, or ask for `adopt`")]
+    Unowned,
+    #[error("exists and does not pass the predicate of `adopt`, so it is left alone. Choose another name")]
     Unadoptable,
     #[error("is already returned by the handler {0}. Two handlers cannot keep one object: give it another name")]
     OtherHandler(String),
-    /// With the options that would allow it.
-    #[error("With {0} it would be deleted and made anew")]
-    Immutable(&'static str),
+    #[error("With `recreate` it would be deleted and made anew")]
+    Immutable,
+    #[error("It holds data, so it is not made anew: take the change back")]
+    HoldsData,
 }
 
 /// `live` is the object that has the wanted name.
@@ -120,6 +125,11 @@ pub(crate) fn decide_on_ownership(parent: &Parent<'_>, key: &Key, live: &Value, 
     let is_adoptable = || options.adopt_when.as_ref().is_none_or(|test| test.passes(live).unwrap_or(false));
     match parent.ownership(key, live) {
         Ownership::Ours if !options.keep || parent.keeps(live) => Verdict::Keep,
+        Ownership::Foreign
+            if parent.is_unclaimed_copy(key, live) && earlier_uid(parent.object, parent.names).is_none() =>
+        {
+            Verdict::Refuse(Refusal::Moved(parent.names.restored.clone()))
+        }
         Ownership::Foreign => Verdict::Refuse(Refusal::Foreign),
         Ownership::Unowned if !options.adopt => Verdict::Refuse(Refusal::Unowned),
         Ownership::Unowned if !is_adoptable() => Verdict::Refuse(Refusal::Unadoptable),
@@ -132,10 +142,8 @@ pub(crate) fn decide_on_ownership(parent: &Parent<'_>, key: &Key, live: &Value, 
 /// How to delete a child whose update the server refuses, although it would take the same body as a new object.
 pub(crate) fn decide_on_immutable(kind: &KindRef, options: &ChildOptions) -> Result<Cascade, Refusal> {
     match holds_data(kind) {
-        true => {
-            options.recreate.filter(|_| options.delete_data).ok_or(Refusal::Immutable("`recreate` and `delete_data`"))
-        }
-        false => options.recreate.ok_or(Refusal::Immutable("`recreate`")),
+        true => options.recreate.filter(|_| options.delete_data).ok_or(Refusal::HoldsData),
+        false => options.recreate.ok_or(Refusal::Immutable),
     }
 }
 

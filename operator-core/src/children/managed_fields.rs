@@ -1,6 +1,9 @@
 //! Reads `managedFields`: which field manager owns what in an object, and which one made it.
 
-use crate::object::{json, names::Names};
+use crate::{
+    object::{json, names::Names},
+    state::restore::VELERO_LABEL,
+};
 use serde_json::{Value, json};
 
 /// They write to objects for the cluster's own purposes.
@@ -63,6 +66,24 @@ pub(super) fn union<'a>(entries: impl IntoIterator<Item = &'a Value>) -> Value {
     all
 }
 
+/// Removes from `value` what is among `fields` and not among `kept`, as an apply does with the fields that it gives up.
+pub(super) fn remove(value: &mut Value, fields: &Value, kept: &Value) {
+    // Returns whether the member stays.
+    let visit = |name: &str, member: &mut Value| {
+        let (inner, is_kept) = (&fields[name], kept[name].is_object());
+        remove(member, inner, &kept[name]);
+        is_kept || !inner.is_object() || !is_leaf(inner) && inner.get(".").is_none()
+    };
+    match value {
+        Value::Object(members) => members.retain(|key, member| visit(&format!("f:{key}"), member)),
+        Value::Array(items) => items.retain_mut(|item| {
+            let name = json::members(fields).map(|(name, _)| name).find(|name| has_keys(name, item));
+            name.is_none_or(|name| visit(name, item))
+        }),
+        _ => {}
+    }
+}
+
 /// The manager that made `child` for the parent with this UID, or restored it. The server does not record that, so this
 /// takes the one with the best signs.
 fn maker<'a>(child: &'a Value, names: &Names, parent_uid: &str) -> Option<&'a str> {
@@ -86,17 +107,21 @@ fn maker<'a>(child: &'a Value, names: &Names, parent_uid: &str) -> Option<&'a st
 }
 
 /// The `managedFields` in which we have applied the fields of the child's maker, so that our next apply removes those
-/// that it lacks. Finalizers and owners stay the maker's. `None` if there is nothing to take.
+/// that it lacks. Finalizers, owners and the sign of a restore stay the maker's. `None` if there is nothing to take.
 pub(super) fn taking_over(child: &Value, names: &Names, parent_uid: &str) -> Option<Value> {
     let maker = maker(child, names, parent_uid)?;
     let is_makers = |entry: &Value| entry["manager"] == maker && is_main(entry);
     let mut taken = union(entries(child).iter().filter(|entry| is_makers(entry)));
-    let mut all = entries(child).to_vec();
+    let (mut all, restore_label) = (entries(child).to_vec(), format!("f:{VELERO_LABEL}"));
     for entry in all.iter_mut().filter(|entry| is_makers(entry)) {
         let mut rest = json!({});
-        for path in [["f:metadata", "f:finalizers"], ["f:metadata", "f:ownerReferences"]] {
-            json::set(&mut rest, &path, json::get(&entry["fieldsV1"], &path).cloned());
-            json::set(&mut taken, &path, None);
+        for path in [
+            &["f:metadata", "f:finalizers"][..],
+            &["f:metadata", "f:ownerReferences"],
+            &["f:metadata", "f:labels", &restore_label],
+        ] {
+            json::set(&mut rest, path, json::get(&entry["fieldsV1"], path).cloned());
+            json::set(&mut taken, path, None);
         }
         entry["fieldsV1"] = rest;
     }

@@ -11,6 +11,7 @@ use crate::{
         metadata::parent_label,
         names::{Names, is_dns_label, is_parent_key, is_path_segment},
     },
+    state::restore,
 };
 use serde_json::{Value, json};
 
@@ -153,7 +154,9 @@ impl<'a> Parent<'a> {
             let marks = [&labels[&names.parent], &labels[&names.parent_uid], &metadata["annotations"][&names.origin]];
             marks.into_iter().any(Value::is_string) || managed_fields::has_set_owner(child, &names.operator, uid)
         };
-        if references.iter().any(is_other_controller)
+        if !is_labelled && self.has_moved_with(key, child) {
+            Ownership::Unlinked
+        } else if references.iter().any(is_other_controller)
             || !is_labelled && labels[&names.parent].is_string() && !self.is_controller_of(child)
         {
             Ownership::Foreign
@@ -169,6 +172,25 @@ impl<'a> Parent<'a> {
         } else {
             Ownership::Unowned
         }
+    }
+
+    /// Whether `child` and this parent were restored together, in another namespace than the one that its marks are for.
+    fn has_moved_with(&self, key: &Key, child: &Value) -> bool {
+        let is_from_same_backup = || match restore::earlier_uid(self.object, self.names) {
+            Some(uid) => child["metadata"]["labels"][&self.names.parent_uid] == uid,
+            None if restore::is_marked(self.object, self.names) => true,
+            None => {
+                restore::velero_restore(child).is_some_and(|name| restore::velero_restore(self.object) == Some(name))
+            }
+        };
+        self.is_unclaimed_copy(key, child) && is_from_same_backup()
+    }
+
+    /// Whether `child` has the marks of a child in another place, and no controller but one of this parent's name.
+    pub(super) fn is_unclaimed_copy(&self, key: &Key, child: &Value) -> bool {
+        let mut references = json::items(&child["metadata"]["ownerReferences"]).iter();
+        is_copy(key, child, self.names)
+            && references.all(|reference| reference["controller"] != true || self.has_parent_name(reference))
     }
 
     /// Whether `child` looks as `kopf.adopt` leaves one.

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     client::{error::ApiError, objects::Endpoint},
     error::{Error, Result},
-    object::{cached::Key, json},
+    object::{cached::Key, json, metadata::Cascade},
     text::listing,
 };
 use kube::core::params::{Patch, PatchParams};
@@ -94,13 +94,17 @@ async fn merge_unowned(set: &ChildSet, key: &Key, patch: &Value) -> Result<(), A
 /// Deletes a child whose update the server has refused with `failure`, if the options allow that.
 pub(super) async fn recreate(set: &ChildSet, live: &Live, body: &Body, failure: Error) -> Result<()> {
     let key = &live.object.key;
+    let cascade = check_recreation(set, key, body, failure).await?;
+    set.delete(&live.object, cascade).await?;
+    set.report("ChildRecreated", key, "is made anew, as a field that cannot be updated has changed");
+    Ok(())
+}
+
+/// How the child would be deleted. `failure`, if it must not be.
+pub(super) async fn check_recreation(set: &ChildSet, key: &Key, body: &Body, failure: Error) -> Result<Cascade> {
     // A child is deleted only if its successor is sure to be accepted.
     if !set.objects().is_valid(key, &body.onto(None, &set.parent())).await {
         return Err(failure);
     }
-    let cascade = decide_on_immutable(set.kind(), &set.options)
-        .map_err(|cure| Error::retry(format_args!("{failure}. {cure}")))?;
-    set.delete(&live.object, cascade).await?;
-    set.report("ChildRecreated", key, "is made anew, as a field that cannot be updated has changed");
-    Ok(())
+    decide_on_immutable(set.kind(), &set.options).map_err(|cure| Error::retry(format_args!("{failure}. {cure}")))
 }

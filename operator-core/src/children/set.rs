@@ -3,13 +3,13 @@
 use super::{
     cleanup,
     decide::{Refusal, Verdict, decide_on_ownership, is_returned_by},
-    ownership::{MadeBy, NameError, Origin, Ownership, Parent},
+    ownership::{MadeBy, NameError, Origin, Ownership, Parent, is_copy},
+    rollout::RolloutRequest,
 };
 use crate::{
     cache::{store::Store, subscribers::Topic},
     client::{
         error::ApiError,
-        events::Event,
         objects::{Endpoint, Objects},
     },
     config::child::ChildOptions,
@@ -22,7 +22,7 @@ use crate::{
         kind::KindRef,
         metadata::{Cascade, other_finalizers},
     },
-    state::document::Purpose,
+    state::document::{Purpose, Record},
     writer::error::WriteError,
 };
 use serde_json::{Value, json};
@@ -39,6 +39,7 @@ pub(crate) struct ChildSet {
     /// For children that name no namespace. Without it they go to the parent's.
     pub(crate) namespace: Option<String>,
     pub(crate) options: ChildOptions,
+    pub(super) rollout: Option<Arc<RolloutRequest>>,
 }
 
 /// One version of the object that has a child's name.
@@ -50,6 +51,12 @@ pub(crate) struct Live {
 }
 
 impl ChildSet {
+    pub(crate) fn new(attempt: &Arc<Attempt>, store: &Arc<Store>, options: ChildOptions) -> Self {
+        let rollout =
+            options.rollout.filter(|_| attempt.shared.proposals.is_none()).and_then(|_| RolloutRequest::new(attempt));
+        Self { attempt: attempt.clone(), store: store.clone(), namespace: None, options, rollout }
+    }
+
     pub(crate) fn parent(&self) -> Parent<'_> {
         Parent::new(&self.attempt.context().config, &self.attempt.view.object)
     }
@@ -91,12 +98,44 @@ impl ChildSet {
 
     /// Says in the log and in a Normal Event what has happened to a child.
     pub(super) fn report(&self, reason: &str, key: &Key, what: &str) {
-        let (context, topic) = (self.attempt.context(), &self.describe(key));
-        let (kind, object, message) = (&context.config.kind, &*self.attempt.object, &format!("{topic} {what}"));
-        tracing::info!("{message}");
-        if !context.config.in_memory {
-            context.cluster.post(&Event { kind, object, warning: false, reason, topic, message });
+        let topic = self.describe(key);
+        self.attempt.context().report(&self.attempt.object, reason, &topic, &format!("{topic} {what}"));
+    }
+
+    /// Whether `plan` runs the function, and only wants to hear what would be written.
+    pub(super) fn is_preview(&self) -> bool {
+        self.attempt.shared.proposals.is_some()
+    }
+
+    /// Whether an existing child may be changed or pruned now. It may, unless a rollout holds that back.
+    pub(super) async fn may_change(&self) -> Result<bool> {
+        match &self.rollout {
+            Some(request) => request.is_admitted().await,
+            None => Ok(true),
         }
+    }
+
+    /// Whether a missing child may yet come from the backup that its parent came from. A new one would keep it out.
+    pub(super) fn waits_for_restore(&self) -> bool {
+        let id = &self.attempt.handler().id;
+        self.attempt.handler().returns_children
+            && self
+                .attempt
+                .writer
+                .read_document(|document| document.handlers.get(id).is_some_and(Record::waits_for_restore))
+    }
+
+    pub(super) fn wait_for_restore(&self, key: &Key) -> Error {
+        let (child, id) = (self.describe(key), &self.attempt.handler().id);
+        self.subscribe(key);
+        // One that comes without our label is not watched.
+        Error::wait(
+            Duration::from_secs(30),
+            format_args!(
+                "waiting for {child} to be restored too. If the backup lacks it, the operator's `retry` command with \
+                 `{id} --again` makes a new one"
+            ),
+        )
     }
 
     pub(crate) fn key(&self, name: &str) -> Result<Key> {
@@ -185,7 +224,7 @@ impl ChildSet {
     /// Puts our finalizer on the parent, before a child exists at `key` that only we can release.
     pub(super) async fn add_parent_finalizer(&self, key: &Key) -> Result<()> {
         let attempt = &self.attempt;
-        if !self.needs_parent_finalizer(key) {
+        if !self.needs_parent_finalizer(key) || self.is_preview() {
             return Ok(());
         }
         if !attempt.writer.track_children(self.kind()) {
@@ -231,6 +270,7 @@ impl ChildSet {
             metadata["finalizers"] = finalizers.into();
             json::set(metadata, &["annotations", &names.once], once.map(Value::from));
             if !is_returned_by(handler, &parent, &live.value)
+                || is_copy(key, &live.value, names)
                 || parent.ownership(key, &live.value) == Ownership::Unowned
             {
                 let origin = Origin { made_by: MadeBy::Child, handler: &handler.id };

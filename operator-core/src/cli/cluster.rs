@@ -6,7 +6,7 @@ use crate::{
         connection::{Access, Connection},
         discovery,
         error::ApiError,
-        objects::Objects,
+        objects::{Endpoint, Objects},
     },
     config::kind::KindConfig,
     error::{OperatorError, fatal},
@@ -19,7 +19,7 @@ use crate::{
     text::listing,
 };
 use clap::Args;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::sync::Arc;
 
 /// A command's own arguments, and the choice of its cluster.
@@ -64,6 +64,16 @@ impl Connected {
         self.objects(&kind).list(namespace, "", |object| found.push(object)).await.map(|_| found)
     }
 
+    /// Finds a kind that has handlers.
+    pub(super) async fn handled(&self, given: &str) -> Result<&Arc<KindConfig>, OperatorError> {
+        let kinds: Vec<_> = self.handled.iter().map(|kind_config| kind_config.kind.clone()).collect();
+        let kind = self.kind(&kinds, given).await?;
+        self.handled
+            .iter()
+            .find(|kind_config| kind_config.kind == *kind)
+            .ok_or_else(|| fatal!("{} has no handlers", kind.name()))
+    }
+
     /// Finds a kind among `kinds` by any of the names that kubectl takes.
     pub(super) async fn kind<'a>(&self, kinds: &'a [KindRef], given: &str) -> Result<&'a KindRef, OperatorError> {
         let is_named = |kind: &&KindRef| {
@@ -95,6 +105,37 @@ impl Connected {
                 listing(found.iter().map(|kind| kind.id()))
             )),
         }
+    }
+
+    /// Finds an object of a handled kind by `KIND/NAME`.
+    pub(super) async fn find(
+        &self,
+        given: &str,
+        namespace: Option<&str>,
+    ) -> Result<(Arc<KindConfig>, Key, Value), OperatorError> {
+        let Some((kind, name)) = given.split_once('/').filter(|(_, name)| !name.is_empty()) else {
+            let kinds = listing(self.handled.iter().map(|kind_config| kind_config.kind.name()));
+            return Err(fatal!("{given:?} is not of the form KIND/NAME. The kinds are: {kinds}"));
+        };
+        let kind_config = self.handled(kind).await?;
+        let (key, object) = self.object(&kind_config.kind, namespace, name).await?;
+        Ok((kind_config.clone(), key, object))
+    }
+
+    /// Sets or removes an annotation, on this very object and not on a later one of its name.
+    pub(super) async fn annotate(
+        &self,
+        config: &KindConfig,
+        key: &Key,
+        object: &Value,
+        name: &str,
+        value: Option<String>,
+    ) -> Result<(), OperatorError> {
+        let patch = json!({"metadata": {"uid": object["metadata"]["uid"], "annotations": {name: value}}});
+        let marked = self.objects(&config.kind).merge(key, Endpoint::Main, &patch, false).await;
+        marked.map(drop).map_err(|error| {
+            fatal!("cannot mark {} {key}: {}", config.kind.name(), error.describe(config.is_sensitive()))
+        })
     }
 
     pub(super) async fn object(
@@ -139,21 +180,6 @@ pub(super) struct Target {
 
 impl Target {
     pub(super) async fn find(&self, cluster: &Connected) -> Result<(Arc<KindConfig>, Key, Value), OperatorError> {
-        let kinds: Vec<_> = cluster.handled.iter().map(|kind_config| kind_config.kind.clone()).collect();
-        let Some((kind, name)) = self.object.split_once('/').filter(|(_, name)| !name.is_empty()) else {
-            return Err(fatal!(
-                "{:?} is not of the form KIND/NAME. The kinds are: {}",
-                self.object,
-                listing(kinds.iter().map(KindRef::name))
-            ));
-        };
-        let kind = cluster.kind(&kinds, kind).await?;
-        let (key, object) = cluster.object(kind, self.namespace.as_deref(), name).await?;
-        let kind_config = cluster
-            .handled
-            .iter()
-            .find(|kind_config| kind_config.kind == *kind)
-            .ok_or_else(|| fatal!("{} has no handlers", kind.name()))?;
-        Ok((kind_config.clone(), key, object))
+        cluster.find(&self.object, self.namespace.as_deref()).await
     }
 }

@@ -7,10 +7,10 @@ use crate::{
     crd::yaml::to_yaml,
     error::{OperatorError, fatal},
     explain,
-    files::{FileObject, read_objects},
+    files::{FileObject, apply::apply, read_objects},
     manager::{self, definition::OperatorDefinition, monitor::Monitor},
     object::{cached::Key, conditions::Health, json, kind::KindRef},
-    testing::{ControlPlane, apply::apply},
+    testing::ControlPlane,
 };
 use clap::Args;
 use serde_json::json;
@@ -70,7 +70,9 @@ impl Dev {
         let apply_all = async |objects: Vec<FileObject>| {
             let mut applied = Vec::new();
             for FileObject { value, origin } in objects {
-                applied.push(apply(&admin, "default", value).await.map_err(|problem| fatal!("{origin}: {problem}"))?);
+                let (kind, stored) =
+                    apply(&admin, "default", value).await.map_err(|problem| fatal!("{origin}: {problem}"))?;
+                applied.push((kind, stored.key.clone()));
             }
             Ok::<_, OperatorError>(applied)
         };
@@ -123,7 +125,7 @@ async fn until_idle(monitor: &Monitor, admin: &Connection) {
     let mut stuck_since = None;
     loop {
         let is_at_rest = monitor.is_at_rest(admin).await;
-        let may_heal = |(_, _, health): &(KindRef, Key, Health)| *health < Health::Failed;
+        let may_heal = |(_, _, health): &(KindRef, Key, Health)| *health != Health::Paused && *health < Health::Failed;
         if is_at_rest && !monitor.unhealthy().iter().any(may_heal) {
             return;
         }

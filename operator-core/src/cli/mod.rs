@@ -9,7 +9,11 @@ mod flags;
 mod handlers;
 mod lease;
 mod manifests;
+mod migrate;
 mod output;
+mod pause;
+mod plan;
+mod progress;
 mod rbac;
 mod release;
 mod retry;
@@ -65,9 +69,17 @@ enum Command {
     Manifests(manifests::Manifests),
     /// List the handlers
     Handlers(handlers::Handlers),
-    /// Say for each handler how it stands with an object, and why
-    Explain(OnCluster<cluster::Target>),
-    /// Have an object's unfinished handlers start over
+    /// Say what this build would do to the cluster, and change nothing. Exits with 3 if there are changes
+    Plan(OnCluster<plan::PlanCommand>),
+    /// Say for each handler how it stands with an object, or which objects are not ready
+    Explain(OnCluster<explain::Explain>),
+    /// Stop an object's handlers, timers and repairs, and leave its children as they are
+    Pause(OnCluster<cluster::Target>),
+    /// End a pause
+    Unpause(OnCluster<cluster::Target>),
+    /// Store every object in its CRD's storage version, so that older versions can be dropped
+    Migrate(OnCluster<migrate::Migrate>),
+    /// Have an object's unfinished handlers start over, or fire a timer
     Retry(OnCluster<retry::RetryCommand>),
     /// Remove this operator's finalizers, so that objects can go without cleanup
     Release(OnCluster<release::Release>),
@@ -121,7 +133,11 @@ impl Operator {
             Command::Rbac(installation) => installation.print_rights(self)?,
             Command::Manifests(manifests) => manifests.run(self)?,
             Command::Handlers(handlers) => handlers.run(&self.definition()?)?,
-            Command::Explain(target) => explain::run(&target.choose_for(&mut self), &self.definition()?).await?,
+            Command::Plan(plan) => return plan.choose_for(&mut self).run(self).await,
+            Command::Explain(explain) => explain.choose_for(&mut self).run(&self.definition()?).await?,
+            Command::Pause(target) => pause::run(&target.choose_for(&mut self), &self.definition()?, true).await?,
+            Command::Unpause(target) => pause::run(&target.choose_for(&mut self), &self.definition()?, false).await?,
+            Command::Migrate(migrate) => migrate.choose_for(&mut self).run(&self.definition()?).await?,
             Command::Retry(retry) => retry.choose_for(&mut self).run(&self.definition()?).await?,
             Command::Release(release) => release.choose_for(&mut self).run(&self.definition()?).await?,
         }

@@ -5,19 +5,22 @@ use super::{
     output::print,
 };
 use crate::{
-    client::objects::Endpoint,
+    config::{
+        handler::{HandlerConfig, On},
+        kind::KindConfig,
+    },
     error::{OperatorError, fatal},
     manager::definition::OperatorDefinition,
+    object::metadata::{is_paused, is_terminating},
     plan::load::load,
     state::{
-        document::{Record, State},
+        document::{Document, Record, State},
         retry::Retry,
     },
     text::listing,
     time,
 };
 use clap::Args;
-use serde_json::json;
 
 #[derive(Args)]
 pub(super) struct RetryCommand {
@@ -25,6 +28,12 @@ pub(super) struct RetryCommand {
     target: Target,
     /// The handler's id [default: all]
     id: Option<String>,
+    /// Run the handler once more although it has finished, or although the object came from a backup
+    #[arg(long, requires = "id")]
+    again: bool,
+    /// Count a create handler as done that is parked because the object came from a backup
+    #[arg(long, requires = "id", conflicts_with = "again")]
+    skip: bool,
     /// Replace damaged or lost state by none. The object's create handlers run again
     #[arg(long, conflicts_with = "id")]
     as_new: bool,
@@ -33,12 +42,20 @@ pub(super) struct RetryCommand {
 impl RetryCommand {
     pub(super) async fn run(&self, definition: &OperatorDefinition) -> Result<(), OperatorError> {
         let cluster = Connected::connect(definition).await?;
-        let (kind_config, key, object) = self.target.find(&cluster).await?;
-        let (kind, ids) = (kind_config.kind.name(), || kind_config.handlers.iter().map(|handler| &handler.id));
-        if let Some(id) = self.id.as_ref().filter(|id| !ids().any(|known| known == *id)) {
-            return Err(fatal!("{kind} has no handler {id:?}. Its handlers are: {}", listing(ids())));
+        let (config, key, object) = self.target.find(&cluster).await?;
+        let kind = config.kind.name();
+        let unknown = |id: &str| {
+            fatal!(
+                "{kind} has no handler {id:?}. Its handlers are: {}",
+                listing(config.handlers.iter().map(|handler| &handler.id))
+            )
+        };
+        let find = |id: &String| config.handlers.iter().find(|handler| handler.id == *id).ok_or_else(|| unknown(id));
+        let handler = self.id.as_ref().map(find).transpose()?;
+        if (self.again || self.skip) && is_terminating(&object) {
+            return Err(fatal!("{kind} {key} is being deleted, so only its cleanup can be retried"));
         }
-        let (request, said) = match (load(&kind_config, &object, Default::default(), time::now()), self.as_new) {
+        let (request, said) = match (load(&config, &object, Default::default(), time::now()), self.as_new) {
             (Err(problem), false) => return Err(fatal!("{kind} {key} is parked: {problem}")),
             (Ok(_), true) => {
                 return Err(fatal!(
@@ -46,23 +63,52 @@ impl RetryCommand {
                 ));
             }
             (Err(_), true) => (Retry::AsNew, "will be handled as a new object".to_owned()),
-            (Ok(loaded), false) => {
-                let is_asked = |id: &&String| self.id.as_ref().is_none_or(|asked| asked == *id);
-                let is_stopped = |id: &&String| loaded.document.handlers.get(*id).is_some_and(has_stopped);
-                let stopped: Vec<_> = ids().filter(is_asked).filter(is_stopped).collect();
-                let said = match stopped[..] {
-                    [] => {
-                        "has nothing on record as failed or waiting; only level-triggered handlers run again".to_owned()
-                    }
-                    _ => format!("is marked, and the operator will start these over: {}", listing(stopped)),
-                };
-                (self.id.as_deref().map_or(Retry::All, Retry::Handler), said)
-            }
+            (Ok(loaded), false) => match handler {
+                Some(handler) => self.of_one(handler, &config, &loaded.document)?,
+                None => (Retry::All, self.starting_over(&config, &loaded.document)),
+            },
         };
-        let patch = json!({"metadata": {"uid": object["metadata"]["uid"], "annotations": {&kind_config.names.retry: request.to_annotation()}}});
-        let marked = cluster.objects(&kind_config.kind).merge(&key, Endpoint::Main, &patch, false).await;
-        marked.map_err(|error| fatal!("cannot mark {kind} {key}: {}", error.describe(kind_config.is_sensitive())))?;
-        print(&format!("{kind} {key} {said}\n"))
+        cluster.annotate(&config, &key, &object, &config.names.retry, Some(request.to_annotation())).await?;
+        let pause = if is_paused(&object, &config.names) { ". It is paused, so that waits for `unpause`" } else { "" };
+        print(&format!("{kind} {key} {said}{pause}\n"))
+    }
+
+    fn of_one<'a>(
+        &self,
+        handler: &'a HandlerConfig,
+        config: &KindConfig,
+        document: &Document,
+    ) -> Result<(Retry<'a>, String), OperatorError> {
+        let id = &*handler.id;
+        let awaits_decision =
+            !handler.returns_children && document.handlers.get(id).is_some_and(Record::waits_for_restore);
+        let (request, what) = if self.skip && !awaits_decision {
+            return Err(fatal!("{id} is not parked by `restored = park`, so there is nothing to skip"));
+        } else if self.skip {
+            (Retry::Skip(id), format!("count {id} as done"))
+        } else if self.again && !handler.has(|on| !matches!(on, On::Delete { .. } | On::Event)) {
+            return Err(fatal!("{id} runs only for a deletion or a watch event, so it cannot be asked to"));
+        } else if self.again {
+            (Retry::Again(id), format!("run {id} once more, if its filters match"))
+        } else if handler.has(|on| matches!(on, On::Timer(_))) {
+            (Retry::Handler(id), format!("fire {id}"))
+        } else {
+            return Ok((Retry::Handler(id), self.starting_over(config, document)));
+        };
+        Ok((request, format!("is marked, and the operator will {what}")))
+    }
+
+    fn starting_over(&self, config: &KindConfig, document: &Document) -> String {
+        let asked = config
+            .handlers
+            .iter()
+            .map(|handler| &handler.id)
+            .filter(|id| self.id.as_ref().is_none_or(|asked| asked == *id));
+        let stopped: Vec<_> = asked.filter(|id| document.handlers.get(*id).is_some_and(has_stopped)).collect();
+        match stopped[..] {
+            [] => "has nothing on record as failed or waiting; only level-triggered handlers run again".to_owned(),
+            _ => format!("is marked, and the operator will start these over: {}", listing(stopped)),
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The client, with the deadline, the limit and the fresh credentials that kube's own lacks.
 
 use super::{
+    dry_run::{dry_run, dry_run_options},
     error::ApiError,
     kubeconfig::{build, configure, infer},
     limiter::RequestLimiter,
@@ -14,6 +15,7 @@ use crate::{
     time,
 };
 use bytes::Bytes;
+use futures::FutureExt;
 use http::{Method, Request, Response, header};
 use http_body_util::BodyExt;
 use kube::{Client, Config, client::Body, core::Status};
@@ -21,7 +23,10 @@ use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
 use std::{
     collections::HashMap,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 use tokio::time::Instant;
@@ -57,11 +62,12 @@ struct SharedClient {
     /// By the plural of their kind.
     compressors: Mutex<HashMap<String, Arc<Compressor>>>,
     metrics: OnceLock<Arc<Metrics>>,
+    is_dry_run: AtomicBool,
 }
 
 impl SharedClient {
     fn new(client: Client, config: Option<Config>, concurrency: usize) -> Arc<Self> {
-        let (renewed, compressors, metrics) = Default::default();
+        let (renewed, compressors, metrics, is_dry_run) = Default::default();
         Arc::new(Self {
             client: RwLock::new(client),
             config,
@@ -69,10 +75,14 @@ impl SharedClient {
             limiter: RequestLimiter::new(concurrency),
             compressors,
             metrics,
+            is_dry_run,
         })
     }
 
-    async fn send(&self, request: Request<Body>) -> kube::Result<Response<Body>> {
+    async fn send(&self, mut request: Request<Body>) -> kube::Result<Response<Body>> {
+        if self.is_dry_run.load(Ordering::Relaxed) {
+            request = Box::pin(as_dry_run(request)).await.map_err(|error| kube::Error::Service(error.into()))?;
+        }
         let client = self.client.read().clone();
         let Some(metrics) = self.metrics.get() else { return client.send(request).await };
         let mut timer = RequestTimer { metrics, method: request.method().clone(), began: Instant::now(), code: None };
@@ -80,6 +90,14 @@ impl SharedClient {
         timer.code = response.as_ref().ok().map(|response| response.status().as_u16());
         response
     }
+}
+
+async fn as_dry_run(request: Request<Body>) -> Result<Request<Body>, ApiError> {
+    let (head, mut body) = dry_run(request)?.into_parts();
+    if head.method == Method::DELETE {
+        body = dry_run_options(&collect(body).await?)?.into();
+    }
+    Ok(Request::from_parts(head, body))
 }
 
 /// Counts a request when it is dropped, so that one that times out counts too.
@@ -174,6 +192,12 @@ impl Connection {
         self.write_fence.as_ref().is_none_or(|write_fence| write_fence.is_valid())
     }
 
+    /// Makes every write a dry run from now on, those of users' clients too.
+    #[cfg(feature = "cli")]
+    pub(crate) fn store_nothing(&self) {
+        self.shared.is_dry_run.store(true, Ordering::Relaxed);
+    }
+
     /// Counts all requests from now on.
     pub(crate) fn measure(&self, metrics: &Arc<Metrics>) {
         self.shared.metrics.get_or_init(|| metrics.clone());
@@ -230,8 +254,9 @@ impl Connection {
     }
 
     pub(crate) async fn send(&self, request: Request<Vec<u8>>) -> Result<Reply, ApiError> {
-        // Boxed, or each async fn above this one would hold and copy the whole exchange.
-        self.shared.limiter.run(Box::pin(self.send_at_once(request))).await
+        // Boxed, or each async fn above this one would hold and copy the whole exchange. Without its type, or the
+        // compiler's check that a handler with nested steps is `Send` would reach its recursion limit.
+        self.shared.limiter.run(self.send_at_once(request).boxed()).await
     }
 
     /// In a backlog, this returns just after the next batch of replies, whose echoes a watch then finds in the store.
@@ -252,7 +277,7 @@ impl Connection {
             }
             Ok(Reply { body: bytes.into(), warnings: Vec::new() })
         };
-        self.shared.limiter.run(Box::pin(exchange)).await
+        self.shared.limiter.run(exchange.boxed()).await
     }
 
     /// Skips the limiter: the Lease must be renewed however busy the handlers are.

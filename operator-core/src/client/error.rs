@@ -36,6 +36,8 @@ pub(crate) enum ApiError {
     NoCredentials,
     #[error("the write was not sent, as this replica does not hold the Lease")]
     NotLeading,
+    #[error("the request was not sent, as `plan` changes nothing and the server has no dry run for it")]
+    NoDryRun,
 }
 
 impl ApiError {
@@ -91,7 +93,7 @@ impl ApiError {
     pub(crate) fn is_transient(&self) -> bool {
         match self {
             Self::Refused(status) => matches!(status.code, 409 | 429 | 500..),
-            Self::Unparsable(_) | Self::NotServed | Self::InvalidRequest(_) => false,
+            Self::Unparsable(_) | Self::NotServed | Self::NoDryRun | Self::InvalidRequest(_) => false,
             _ => true,
         }
     }

@@ -3,6 +3,7 @@
 pub(crate) mod connection;
 pub(crate) mod discovery;
 pub(crate) mod discovery_cache;
+mod dry_run;
 pub(crate) mod error;
 pub(crate) mod events;
 pub(crate) mod kubeconfig;

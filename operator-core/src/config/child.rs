@@ -24,14 +24,43 @@ pub(crate) struct ChildOptions {
     pub(crate) ready: Option<bool>,
     /// Replaces the usual rules of `ready`.
     pub(crate) ready_when: Option<ChildTest>,
+    pub(crate) rollout: Option<Budget>,
 }
+
+/// How many parents a rollout may have changed and not yet ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Budget {
+    Parents(usize),
+    Percent(usize),
+}
+
+impl Budget {
+    /// A share is rounded down, but never to nothing.
+    pub(crate) fn among(self, parents: usize) -> usize {
+        match self {
+            Self::Parents(count) => count,
+            Self::Percent(percent) => (parents * percent / 100).max(1),
+        }
+    }
+}
+
+impl fmt::Display for Budget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Parents(count) => write!(f, "{count}"),
+            Self::Percent(percent) => write!(f, "{percent}%"),
+        }
+    }
+}
+
+type Test = dyn Fn(&Value) -> Result<bool> + Send + Sync;
 
 /// A user's function over a child.
 #[derive(Clone)]
 pub(crate) struct ChildTest {
     /// The kind that it takes; `None` for `DynamicObject`.
     pub(crate) kind: Option<KindRef>,
-    pub(crate) test: Arc<dyn Fn(&Value) -> Result<bool> + Send + Sync>,
+    pub(crate) test: Arc<Test>,
 }
 
 impl ChildTest {
@@ -60,8 +89,15 @@ impl ChildOptions {
     /// Why these options cannot go together, if they cannot.
     pub(crate) fn problem(&self) -> Option<&'static str> {
         let is_rewritten = self.recreate.is_some() || !self.leave.is_empty();
-        (self.once && is_rewritten)
-            .then_some("a `once` child is never written again, so it takes neither `recreate` nor `leave`")
+        Some(match self.rollout {
+            _ if self.once && is_rewritten => {
+                "a `once` child is never written again, so it takes neither `recreate` nor `leave`"
+            }
+            Some(_) if self.once => "a `once` child is never written again, so it takes no `rollout`",
+            Some(_) if self.ready != Some(true) => "`rollout` goes on as children get ready, so it needs `ready`",
+            Some(Budget::Parents(0) | Budget::Percent(0 | 101..)) => "`rollout` is at least 1, or from 1% to 100%",
+            _ => return None,
+        })
     }
 }
 
@@ -79,6 +115,7 @@ impl fmt::Display for ChildOptions {
         ];
         let flags = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, name)| name.to_owned());
         let left = self.leave.iter().map(|field| format!("leave = {}", field.text));
-        f.write_str(&flags.chain(left).collect::<Vec<_>>().join(", "))
+        let rollout = self.rollout.map(|budget| format!("rollout = {budget}"));
+        f.write_str(&flags.chain(left).chain(rollout).collect::<Vec<_>>().join(", "))
     }
 }

@@ -1,7 +1,7 @@
 //! Handlers and kinds for the tests of the layers that need no server.
 
 use super::{
-    handler::{Filter, HandlerConfig, On, TriggerConfig, Watched},
+    handler::{HandlerConfig, On, TriggerConfig, Watched},
     kind::KindConfig,
     source::Source,
 };
@@ -52,13 +52,8 @@ pub(crate) fn handler(id: &str, on: On) -> HandlerConfig {
         blocking: false,
         returns_children: matches!(on, On::Child(_)),
         child_kind: None,
-        triggers: vec![TriggerConfig {
-            on,
-            filter: Filter::default(),
-            policy: Default::default(),
-            after: Vec::new(),
-            has_hook: false,
-        }],
+        triggers: vec![TriggerConfig::new(on)],
+        concurrency: None,
         needs: Default::default(),
         result_schema: None,
     }

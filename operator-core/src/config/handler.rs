@@ -1,7 +1,7 @@
 //! The description of a handler: all that the plan may know about it.
 
 use super::{
-    child::ChildOptions,
+    child::{Budget, ChildOptions},
     needs::Needs,
     policy::{PerObject, Policy},
     resources::Resources,
@@ -66,6 +66,28 @@ pub enum WatchEvent {
     Deleted,
 }
 
+/// What a create or field handler does about objects that were handled before it was added.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Existing {
+    /// It runs for them, and unlike the default also for those that are taken over from Kopf.
+    Run,
+    /// It does not run for them.
+    Skip,
+}
+
+/// What a create handler does about an object that came from a backup.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Restored {
+    /// It runs as for any new object, and unlike the default without a warning.
+    Run,
+    /// It counts as done.
+    Skip,
+    /// It is parked until someone decides, with the `retry` command.
+    Park,
+}
+
 #[derive(Clone)]
 pub(crate) struct HandlerConfig {
     pub(crate) id: String,
@@ -78,6 +100,8 @@ pub(crate) struct HandlerConfig {
     pub(crate) metadata_only: bool,
     pub(crate) decoder: Decoder,
     pub(crate) blocking: bool,
+    /// How many objects may be in it at once.
+    pub(crate) concurrency: Option<usize>,
     pub(crate) triggers: Vec<TriggerConfig>,
     pub(crate) needs: Needs,
     /// The schema of `status.<id>`, if the result goes there.
@@ -94,6 +118,9 @@ pub(crate) struct TriggerConfig {
     pub(crate) policy: Policy<PerObject<Duration>>,
     pub(crate) after: Vec<String>,
     pub(crate) has_hook: bool,
+    pub(crate) existing: Option<Existing>,
+    pub(crate) restored: Option<Restored>,
+    pub(crate) finish_first: bool,
 }
 
 #[derive(Clone)]
@@ -151,6 +178,13 @@ pub(crate) struct Filter {
     pub(crate) when: Option<Arc<Predicate>>,
 }
 
+impl TriggerConfig {
+    pub(crate) fn new(on: On) -> Self {
+        let (filter, policy, after) = Default::default();
+        Self { on, filter, policy, after, has_hook: false, existing: None, restored: None, finish_first: false }
+    }
+}
+
 impl HandlerConfig {
     pub(crate) fn has(&self, test: impl Fn(&On) -> bool) -> bool {
         self.triggers.iter().any(|trigger| test(&trigger.on))
@@ -169,6 +203,10 @@ impl HandlerConfig {
         self.triggers
             .iter()
             .filter_map(|trigger| if let On::Child(options) = &trigger.on { Some(&**options) } else { None })
+    }
+
+    pub(crate) fn rollout(&self) -> Option<Budget> {
+        self.child_options().find_map(|options| options.rollout)
     }
 
     /// Whether it can make children as a timer, daemon or event handler, none of which writes the document.

@@ -19,7 +19,9 @@ pub(crate) struct Timing {
     pub(crate) interval: Option<PerObject<Duration>>,
     pub(crate) idle: Option<PerObject<Duration>>,
     pub(crate) initial_delay: Option<PerObject<Duration>>,
-    pub(crate) cron: Option<PerObject<String>>,
+    /// An object for which it is `None` gets no runs.
+    pub(crate) cron: Option<PerObject<Option<String>>>,
+    pub(crate) catch_up: Option<Duration>,
     pub(crate) time_zone: Option<PerObject<String>>,
     pub(crate) sharp: bool,
 }
@@ -31,6 +33,8 @@ pub(crate) struct Schedule {
     idle: Duration,
     initial_delay: Duration,
     cron: Option<Box<(Cron, TimeZone)>>,
+    catch_up: Option<Duration>,
+    is_off: bool,
     sharp: bool,
 }
 
@@ -73,6 +77,7 @@ impl Timing {
             (false, false) if self.idle.is_none() => Some("a timer needs `interval`, `cron` or `idle`"),
             (false, _) if self.sharp => Some("`sharp` needs `interval`"),
             (_, false) if self.time_zone.is_some() => Some("`time_zone` needs `cron`"),
+            (_, false) if self.catch_up.is_some() => Some("`catch_up` needs `cron`"),
             _ => None,
         }
     }
@@ -80,11 +85,13 @@ impl Timing {
     pub(crate) fn resolve(&self, object: &dyn Any) -> Result<Schedule> {
         let zone = PerObject::resolve(&self.time_zone, "time_zone", object)?;
         let zone = zone.as_deref().map_or(Ok(TimeZone::UTC), parse_time_zone)?;
-        let cron = PerObject::resolve(&self.cron, "cron", object)?.as_deref().map(parse_cron).transpose()?;
+        let cron = PerObject::resolve(&self.cron, "cron", object)?.flatten().as_deref().map(parse_cron).transpose()?;
         let schedule = Schedule {
             interval: PerObject::resolve(&self.interval, "interval", object)?,
             idle: PerObject::resolve(&self.idle, "idle", object)?.unwrap_or_default(),
             initial_delay: PerObject::resolve(&self.initial_delay, "initial_delay", object)?.unwrap_or_default(),
+            is_off: self.cron.is_some() && cron.is_none(),
+            catch_up: self.catch_up,
             cron: cron.map(|cron| Box::new((cron, zone))),
             sharp: self.sharp,
         };
@@ -109,12 +116,14 @@ impl std::fmt::Display for Timing {
             })
         }
         let span = |name, option| show(name, option, |span| time::show(*span));
-        let (cron, zone) = (show("cron", &self.cron, String::clone), show("time_zone", &self.time_zone, String::clone));
+        let cron = show("cron", &self.cron, |text| text.clone().unwrap_or_default());
+        let zone = show("time_zone", &self.time_zone, String::clone);
         let parts = [
             span("interval", &self.interval),
             self.sharp.then(|| "sharp".into()),
             cron,
             zone,
+            self.catch_up.map(|window| format!("catch_up {}", time::show(window))),
             span("idle", &self.idle),
             span("initial_delay", &self.initial_delay),
         ];
@@ -127,11 +136,9 @@ impl Schedule {
     pub(crate) fn next(&self, history: &History) -> Option<Timestamp> {
         let earliest = time::later(history.began, self.initial_delay);
         let due = match (&self.cron, self.interval, history.last) {
-            (Some(cron), _, last) => {
-                let after = last.map_or(earliest, |(due, ended)| due.max(ended)).max(history.scheduled);
-                let after =
-                    zoned::ZonedDateTime::new(zoned::Timestamp::from_second(after.as_second()).ok()?, cron.1.clone());
-                Timestamp::from_second(cron.0.find_next_occurrence(&after, false).ok()?.timestamp().as_second()).ok()?
+            _ if self.is_off => return None,
+            (Some(_), _, last) => {
+                self.match_after(last.map_or(earliest, |(due, ended)| due.max(ended)).max(history.scheduled))?
             }
             (None, _, None) => earliest,
             (None, Some(interval), Some((due, ended))) if self.sharp => {
@@ -142,7 +149,24 @@ impl Schedule {
             // An edit may come in the very millisecond in which the last run was due.
             (None, None, Some((due, _))) => Some(time::later(history.edited, self.idle)).filter(|next| *next > due)?,
         };
-        Some(if self.idle.is_zero() { due } else { due.max(time::later(history.edited, self.idle)) })
+        Some(self.when_idle(due, history))
+    }
+
+    /// When to make up for a time after `covered` that was missed by less than `catch_up`, if there is one.
+    pub(crate) fn missed(&self, history: &History, covered: Timestamp, now: Timestamp) -> Option<Timestamp> {
+        let oldest = now.checked_sub(self.catch_up?).unwrap_or(Timestamp::MIN);
+        let missed = self.match_after(covered.max(oldest)).filter(|missed| *missed <= now)?;
+        Some(self.when_idle(missed.max(time::later(history.began, self.initial_delay)), history))
+    }
+
+    fn match_after(&self, time: Timestamp) -> Option<Timestamp> {
+        let (cron, zone) = self.cron.as_deref()?;
+        let after = zoned::ZonedDateTime::new(zoned::Timestamp::from_second(time.as_second()).ok()?, zone.clone());
+        Timestamp::from_second(cron.find_next_occurrence(&after, false).ok()?.timestamp().as_second()).ok()
+    }
+
+    fn when_idle(&self, due: Timestamp, history: &History) -> Timestamp {
+        if self.idle.is_zero() { due } else { due.max(time::later(history.edited, self.idle)) }
     }
 }
 
@@ -152,8 +176,32 @@ mod tests {
     use proptest::prelude::*;
 
     fn cron(text: &str, zone: &str) -> Result<Schedule> {
-        let fixed = |text: &str| Some(PerObject::Fixed(text.to_owned()));
-        Timing { cron: fixed(text), time_zone: fixed(zone), ..Timing::default() }.resolve(&())
+        let (cron, time_zone) = (Some(PerObject::Fixed(Some(text.into()))), Some(PerObject::Fixed(zone.into())));
+        Timing { cron, time_zone, ..Timing::default() }.resolve(&())
+    }
+
+    #[test]
+    fn only_a_recent_time_without_a_run_is_made_up_for() {
+        let at = |time: &str| format!("2030-01-{time}:00Z").parse::<Timestamp>().unwrap();
+        let nightly = Schedule { catch_up: Some(Duration::from_secs(6 * 3600)), ..cron("0 2 * * *", "UTC").unwrap() };
+        for (covered, now, is_missed) in [
+            ("01T02:00", "02T01:59", false),
+            ("01T02:00", "02T07:59", true),
+            ("01T02:00", "02T08:00", false),
+            ("01T02:00", "09T03:00", true),
+            ("02T02:00", "02T03:00", false),
+        ] {
+            let missed = nightly.missed(&History::new(at(now)), at(covered), at(now));
+            assert_eq!(missed, is_missed.then(|| at(now)), "{covered} {now}");
+        }
+        let (plain, now) = (cron("0 2 * * *", "UTC").unwrap(), at("02T03:00"));
+        assert_eq!(plain.missed(&History::new(now), at("01T02:00"), now), None);
+    }
+
+    #[test]
+    fn a_cron_of_none_never_runs() {
+        let off = Timing { cron: Some(PerObject::Fixed(None)), ..Timing::default() }.resolve(&()).unwrap();
+        assert_eq!(off.next(&History::new(Timestamp::UNIX_EPOCH)), None);
     }
 
     fn runs(schedule: &Schedule, from: &str) -> [String; 2] {

@@ -3,6 +3,7 @@
 use super::{
     cluster::Cluster,
     report::Report,
+    rollout::Rollout,
     shutdown::Shutdown,
     spans::{handler_span, object_span},
     stores::Stores,
@@ -30,6 +31,8 @@ pub(crate) struct KindContext {
     /// The stores of the kinds that its handlers make.
     pub(crate) child_stores: Vec<Arc<Store>>,
     pub(crate) shutdown: Shutdown,
+    /// One for each `#[child]` function with `rollout`.
+    pub(crate) rollouts: Vec<Rollout>,
     pub(crate) warnings: Warnings,
     /// The ids of the handlers that have set `Ready` on any object.
     pub(crate) ready_setters: Mutex<BTreeSet<String>>,
@@ -50,7 +53,10 @@ impl KindContext {
             }
         }
         let (warnings, ready_setters) = Default::default();
-        Arc::new(Self { config, cluster, store, child_stores, shutdown, warnings, ready_setters })
+        let handlers = config.handlers.iter().enumerate();
+        let rollouts =
+            handlers.filter_map(|(at, handler)| Some(Rollout::new(at, &handler.id, handler.rollout()?))).collect();
+        Arc::new(Self { config, cluster, store, child_stores, shutdown, rollouts, warnings, ready_setters })
     }
 
     /// A wait, if a store that the handler needs for this object does not work.
@@ -86,6 +92,14 @@ impl KindContext {
     pub(crate) fn warn(&self, object: &Object, reason: &str, topic: &str, message: &str) {
         self.span(&object.key).in_scope(|| tracing::warn!("{message}"));
         self.post_warning(object, reason, topic, message);
+    }
+
+    /// A line in the log, and the same as a Normal Event.
+    pub(crate) fn report(&self, object: &Object, reason: &str, topic: &str, message: &str) {
+        tracing::info!("{message}");
+        if !self.config.in_memory {
+            self.cluster.post(&Event { kind: &self.config.kind, object, warning: false, reason, topic, message });
+        }
     }
 
     pub(crate) fn warn_of_pruning(&self, object: &Object, fields: &[String]) {

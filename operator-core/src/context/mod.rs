@@ -3,6 +3,7 @@
 pub(crate) mod cluster;
 pub(crate) mod kind;
 pub(crate) mod report;
+pub(crate) mod rollout;
 pub(crate) mod shutdown;
 pub(crate) mod spans;
 pub(crate) mod stores;

@@ -14,6 +14,7 @@ pub(crate) enum WarnOnce {
     Blocking,
     EventsDropped,
     EventsMissed,
+    PausedDeletion,
     Pruned,
     RemovedChildFunction,
     Skipped,

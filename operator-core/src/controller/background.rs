@@ -2,6 +2,7 @@
 
 use super::task::{Task, TaskConfig};
 use crate::{cache::subscriptions::WakeFlag, plan::Plan, state::document::Progress};
+use jiff::Timestamp;
 use std::{sync::Arc, task::Waker};
 
 #[derive(Default)]
@@ -55,12 +56,22 @@ impl BackgroundTasks {
         results
     }
 
+    /// By handler, the time up to which a timer with `catch_up` has had its runs.
+    pub(super) fn covered(&self) -> Vec<(usize, Timestamp)> {
+        self.tasks.iter().filter_map(|task| Some((task.handler, task.covered()?))).collect()
+    }
+
+    /// Gives the handler one run at once. Returns whether it has a task for that.
+    pub(super) fn fire(&self, handler: usize) -> bool {
+        self.tasks.iter().any(|task| task.handler == handler && task.fire())
+    }
+
     /// Stops the tasks that `plan` lacks, and re-arms those that a `retry` request names.
     pub(super) fn follow(&self, plan: &Plan) {
         for task in &self.tasks {
             if plan.background.iter().all(|wanted| (wanted.handler, wanted.trigger) != (task.handler, task.trigger)) {
                 task.stop();
-            } else if plan.retried.contains(&task.handler) {
+            } else if plan.retried.named.contains(&task.handler) {
                 task.make_due();
             }
         }

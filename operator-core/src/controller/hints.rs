@@ -2,10 +2,11 @@
 
 use super::memory::ObjectMemory;
 use crate::{
-    children::ownership::{MadeBy, Origin},
-    config::handler::On,
+    children::removed::removed_functions,
+    config::handler::{On, Restored},
     context::{kind::KindContext, warnings::WarnOnce},
-    object::{cached::Object, conditions::Health, json},
+    object::{cached::Object, conditions::Health},
+    plan::{Plan, input::Presence},
     writer::object_writer::ObjectWriter,
 };
 use std::{
@@ -31,32 +32,55 @@ pub(super) fn report_parked(
     }
 }
 
+/// Says that the object is paused as that begins, and again if it holds up a deletion.
+pub(super) fn report_paused(memory: &ObjectMemory, writer: &ObjectWriter, plan: &Plan) {
+    let (context, now) = (writer.context(), writer.snapshot());
+    let message = plan.health(&now.view).1;
+    if now.presence == Presence::Gone {
+        tracing::warn!("it went while it was paused, so no cleanup runs");
+    } else if now.object.terminating
+        && now.view.is_held()
+        && context.warnings.is_first(WarnOnce::PausedDeletion, &now.object.uid)
+    {
+        context.warn(&now.object, Health::Paused.reason(), "", &message);
+    } else if memory.health != Health::Paused {
+        tracing::info!("paused: {message}");
+    }
+}
+
+/// Says what the create handlers do about an object that came from a backup. Parked ones say that themselves.
+pub(super) fn report_restore(writer: &ObjectWriter, plan: &Plan) {
+    let (context, object) = (writer.context(), writer.object());
+    for (handler, matches) in context.config.handlers.iter().zip(&plan.matches) {
+        let mut triggers = handler.triggers.iter().enumerate();
+        let creation = triggers.find(|(at, trigger)| matches.passes(*at) && matches!(trigger.on, On::Create));
+        let id = &handler.id;
+        match creation.map(|(_, trigger)| trigger.restored) {
+            Some(None) => {
+                let message = format!(
+                    "the object came from a backup, and {id} runs as for a new one. If it must not, give it \
+                     `restored = skip` or `restored = park`; otherwise `restored = run`"
+                );
+                context.warn(&object, "CreationRepeated", id, &message);
+            }
+            Some(Some(Restored::Skip)) => {
+                let message = format!("the object came from a backup, so {id} counts as done. `retry --again` runs it");
+                context.report(&object, "CreationSkipped", id, &message);
+            }
+            _ => {}
+        }
+    }
+}
+
 /// Says once for each `#[child]` function which this build lacks that its objects stay.
 pub(super) fn warn_of_removed_child_functions(writer: &ObjectWriter) {
     let (context, object) = (writer.context(), writer.object());
-    let config = &context.config;
-    let is_removed = |id: &str| {
-        !config.handlers.iter().any(|handler| handler.ids().any(|own| own == id))
-            && !config.retired.iter().any(|own| own == id)
-    };
-    let mut removed = writer.read_document(|document| document.makers.0.clone());
-    // A parent may have no state.
-    for child in context
-        .children_of(&object.key)
-        .iter()
-        .filter(|child| !child.checked.is_settled())
-        .filter_map(|child| child.value().ok())
-    {
-        let origin = Origin::of(&child, &config.names).filter(|origin| origin.made_by == MadeBy::Child);
-        removed.extend(origin.map(|origin| (origin.handler.to_owned(), json::text(&child["kind"]).to_owned())));
-    }
-    for (id, kind) in
-        removed.iter().filter(|(id, _)| is_removed(id) && context.warnings.is_first(WarnOnce::RemovedChildFunction, id))
-    {
+    let removed = removed_functions(context, &object.key, writer.read_document(|document| document.makers.0.clone()));
+    for (id, kind) in removed.iter().filter(|(id, _)| context.warnings.is_first(WarnOnce::RemovedChildFunction, id)) {
         let message = format!(
             "this build lacks the #[child] function {id}, so the {kind} that it made for this and other objects stay \
              until their parents go, and nothing keeps them up. If it was renamed, add `was = \"{id}\"`. Otherwise \
-             delete them if you like, and add `.retired([\"{id}\"])` to the operator"
+             add `.retired([\"{id}\"])` to the operator"
         );
         context.warn(&object, "ChildKept", id, &message);
     }

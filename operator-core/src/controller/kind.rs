@@ -137,6 +137,11 @@ impl Controller {
         self.entries.all()
     }
 
+    /// One for each object. One that no worker has had yet counts as succeeded.
+    pub(crate) fn healths(&self) -> Vec<Health> {
+        self.entries().iter().map(|entry| entry.health()).collect()
+    }
+
     /// The objects whose handlers have not all succeeded.
     pub(crate) fn unhealthy(&self) -> Vec<(Key, Health)> {
         let all = self.entries().into_iter().map(|entry| (entry.key().clone(), entry.health()));

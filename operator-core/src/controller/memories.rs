@@ -73,6 +73,7 @@ impl Memories {
             Queued::Removed { last, is_orphaning } => {
                 self.resume_if_departed(&last);
                 let known = self.current.take_if(|memory| memory.uid == last.uid);
+                worker.context().rollouts.iter().for_each(|rollout| rollout.update(&last.key, None));
                 if known.as_ref().is_some_and(|memory| memory.was_in_scope) || cluster.is_in_scope(&last.key) {
                     let memory = known.unwrap_or_else(|| ObjectMemory::new(last.uid.clone(), false));
                     self.departed.push(Departed::new(memory, last, is_orphaning));
@@ -102,6 +103,7 @@ impl Memories {
             return reconcile(worker, memory, &object, Presence::Here).await;
         }
         if memory.was_in_scope {
+            worker.context().rollouts.iter().for_each(|rollout| rollout.update(&object.key, None));
             departure::leave_namespace(worker, memory, &object).await;
         }
         None

@@ -1,6 +1,8 @@
 //! What is kept in memory for one object between reconciles.
 
-use super::{background::BackgroundTasks, loops::LoopDetector, task::HandlerLock, wipes::WipeBackoff};
+use super::{
+    background::BackgroundTasks, loops::LoopDetector, permits::PermitRequests, task::HandlerLock, wipes::WipeBackoff,
+};
 use crate::{
     cache::subscriptions::{Subscriptions, WakeFlag},
     config::{
@@ -49,6 +51,9 @@ pub(super) struct Extras {
     /// Keeps a function with a timer and another trigger from running twice at once.
     handler_locks: Vec<(usize, HandlerLock)>,
     pub(super) tasks: BackgroundTasks,
+    /// The timers and daemons that `retry` has asked for, until they have a task.
+    pub(super) fired: Vec<usize>,
+    pub(super) permits: PermitRequests,
     /// Why handlers are parked, as last reported.
     pub(super) parked: Vec<String>,
     /// The event handlers whose filters the object last passed.
@@ -166,7 +171,11 @@ impl ObjectMemory {
         let Some(extras) = &self.extras else { return false };
         let has_new_children = extras.shared.new_children.as_ref().is_some_and(|flag| flag.is_raised());
         let can_catch_up = extras.missed_events.iter().any(|(_, subscriptions)| subscriptions.changes.is_raised());
-        has_new_children || can_catch_up || extras.tasks.has_unseen_changes() || self.woken().next().is_some()
+        has_new_children
+            || can_catch_up
+            || extras.permits.is_any_granted()
+            || extras.tasks.has_unseen_changes()
+            || self.woken().next().is_some()
     }
 
     /// Reports `problem`, and sets the time of the next try.
@@ -196,6 +205,8 @@ impl Extras {
             shared,
             handler_locks,
             tasks,
+            fired,
+            permits,
             parked,
             observed_by,
             missed_events,
@@ -207,6 +218,8 @@ impl Extras {
             && shared.memos.is_none()
             && shared.new_children.is_none()
             && tasks.is_empty()
+            && fired.is_empty()
+            && permits.is_empty()
             && missed_events.is_empty()
             && subscriptions.len() + handler_locks.len() + parked.len() + observed_by.len() + own_versions.len() == 0
     }

@@ -11,6 +11,7 @@ mod loops;
 mod memories;
 pub(crate) mod memory;
 mod on_event;
+mod permits;
 pub(crate) mod queue;
 mod reconcile;
 mod shares;

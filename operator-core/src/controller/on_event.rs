@@ -64,6 +64,10 @@ async fn deliver_to(
         if let Some(error) = writer.snapshot().too_deep {
             return hints::report_parked(context, memory, object, vec![error.to_string()]);
         }
+        // The end of the pause is an event too, which brings the newest version. None follows the last.
+        if writer.view().is_paused() && !matches!(event, WatchEvent::Deleted | WatchEvent::Unmatched) {
+            return;
+        }
         let own_versions = &mut memory.extras().own_versions;
         let is_own_write = event == WatchEvent::Modified && own_versions.contains(&(index, object.version));
         own_versions.retain(|(other, version)| *other != index || *version > object.version);

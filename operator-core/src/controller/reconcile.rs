@@ -1,11 +1,11 @@
 //! One reconcile of one object: plan, call what is due, and store the outcome.
 
-use super::{finalizer, handlers::Worker, hints, memory::ObjectMemory, task::TaskConfig};
+use super::{finalizer, handlers::Worker, hints, memory::ObjectMemory, permits::PermitRequests, task::TaskConfig};
 use crate::{
     children::ownership::Parent,
     config::handler::On,
     context::kind::KindContext,
-    object::{cached::Object, metadata::has_finalizer},
+    object::{cached::Object, conditions::Health, metadata::has_finalizer},
     plan::{
         Plan,
         error::PlanError,
@@ -20,7 +20,7 @@ use crate::{
         transaction::{PlanContext, Snapshot},
     },
 };
-use std::sync::Arc;
+use std::{mem::take, sync::Arc};
 
 /// Leaves the time of the next reconcile in `memory.wake_at`, and returns the last version that it dealt with.
 pub(super) async fn reconcile(
@@ -30,6 +30,8 @@ pub(super) async fn reconcile(
     presence: Presence,
 ) -> Option<Arc<Object>> {
     let context = worker.context();
+    // They are put back only by a reconcile that gets to its end, so no permit stays with an object that cannot use it.
+    let mut permits = memory.extras.as_mut().map(|extras| take(&mut extras.permits)).unwrap_or_default();
     let retry_at = memory.extras.as_ref().and_then(|extras| extras.retry_at);
     memory.wake_at = retry_at.filter(|at| time::now() < *at && !context.shutdown.is_stopping());
     if memory.wake_at.is_some() {
@@ -56,7 +58,7 @@ pub(super) async fn reconcile(
         let mut plan = loop {
             writer.catch_up()?;
             let plan = make_plan(memory, &writer);
-            if !may_call(worker, memory, &writer) {
+            if plan.is_paused || !may_call(worker, memory, &writer) {
                 break plan;
             }
             label_kopfs_children(worker, &writer).await?;
@@ -64,7 +66,11 @@ pub(super) async fn reconcile(
                 writer.set_finalizer(true).await?;
                 continue;
             }
-            let Some(job) = called.allowed(&plan).next() else { break plan };
+            let next = called.allowed(&plan).find_map(|job| match &worker.handlers.code[job.handler].permits {
+                Some(all) => Some((job, Some(permits.poll(job.handler, all, &worker.waker)?))),
+                None => Some((job, None)),
+            });
+            let Some((job, _permit)) = next else { break plan };
             called.note(job, call(worker, memory, &writer, job).await);
         };
 
@@ -72,6 +78,14 @@ pub(super) async fn reconcile(
         if writer.needs_replan() {
             plan = make_plan(memory, &writer);
             writer.flush().await?;
+        }
+        update_rollouts(&writer);
+        if plan.is_paused {
+            hints::report_paused(memory, &writer, &plan);
+            (memory.wake_at, memory.health) = (writer.needs_replan().then(time::now), Health::Paused);
+            // What the garbage collector cannot remove must not stay for ever, whoever has let the object go.
+            let is_gone = presence == Presence::Gone;
+            return if is_gone { finalizer::remove_if_unneeded(memory, &writer, &plan).await } else { Ok(()) };
         }
         if !std::mem::replace(&mut memory.was_reconciled, true) {
             hints::warn_of_removed_child_functions(&writer);
@@ -82,7 +96,9 @@ pub(super) async fn reconcile(
         if may_call && !lacks_finalizer {
             start_tasks(worker, memory, &writer.object(), &plan);
         }
-        schedule(memory, &writer, &plan, may_call && (lacks_finalizer || plan.due().next().is_some()));
+        permits.retain(|handler| may_call && plan.due().any(|job| job.handler == handler));
+        let is_due = may_call && (lacks_finalizer || plan.due().any(|job| !permits.contains(job.handler)));
+        schedule(memory, &writer, &plan, is_due, permits);
         if !writer.needs_replan() {
             finalizer::remove_if_unneeded(memory, &writer, &plan).await?;
             writer.remove_retry_request().await;
@@ -185,9 +201,15 @@ fn make_plan(memory: &mut ObjectMemory, writer: &ObjectWriter) -> Plan {
         has_unrecorded_children,
         ready_setters: context.ready_setters.lock().clone(),
         woken: memory.woken().collect(),
+        covered: memory.extras.as_ref().map(|extras| extras.tasks.covered()).unwrap_or_default(),
         background: memory.extras.as_mut().map(|extras| extras.tasks.take_results()).unwrap_or_default(),
     });
+    plan.retried.fired.into_iter().for_each(|handler| memory.extras().fired.push(handler));
     memory.extras.iter().for_each(|extras| extras.tasks.follow(&plan));
+    fire_tasks(memory, &plan);
+    if plan.is_newly_restored {
+        hints::report_restore(writer, &plan);
+    }
     plan
 }
 
@@ -262,21 +284,50 @@ fn start_tasks(worker: &Worker<'_>, memory: &mut ObjectMemory, object: &Object, 
                 uid: object.uid.clone(),
                 handler: index,
                 trigger,
+                covered: wanted.covered,
                 shared,
                 lock,
                 finished,
             }
         });
     }
+    fire_tasks(memory, plan);
+}
+
+/// Hands the requests of `retry` to the tasks that exist by now.
+fn fire_tasks(memory: &mut ObjectMemory, plan: &Plan) {
+    if let Some(extras) = &mut memory.extras {
+        let is_wanted =
+            |handler: usize| plan.is_paused || plan.background.iter().any(|wanted| wanted.handler == handler);
+        extras.fired.retain(|handler| is_wanted(*handler) && !extras.tasks.fire(*handler));
+    }
+}
+
+fn update_rollouts(writer: &ObjectWriter) {
+    let context = writer.context();
+    for rollout in &context.rollouts {
+        let Snapshot { object, presence, .. } = writer.snapshot();
+        let id = &context.config.handlers[rollout.handler].id;
+        let is_changing = writer.read_document(|document| Some(document.handlers.get(id)?.rollout.as_ref()?.changing));
+        // The name of an object that is gone may be another's by now.
+        if presence == Presence::Here {
+            rollout.update(&object.key, is_changing.filter(|_| !object.terminating));
+        }
+    }
 }
 
 /// Notes how the object stands, and when it is due again.
-fn schedule(memory: &mut ObjectMemory, writer: &ObjectWriter, plan: &Plan, is_due: bool) {
+fn schedule(memory: &mut ObjectMemory, writer: &ObjectWriter, plan: &Plan, is_due: bool, permits: PermitRequests) {
     let parked = plan.parked().map(PlanError::to_string).collect();
     hints::report_parked(writer.context(), memory, &writer.object(), parked);
     hints::remember_hashes(memory, writer);
     let now = time::now();
     let restoring = memory.extras.as_ref().and_then(|extras| extras.wipes.pause_until(now));
     memory.wake_at = is_due.then_some(now).into_iter().chain(plan.wake_at()).chain(restoring).min();
-    memory.health = plan.health(&writer.view()).0;
+    if std::mem::replace(&mut memory.health, plan.health(&writer.view()).0) == Health::Paused {
+        tracing::info!("no longer paused");
+    }
+    if !permits.is_empty() {
+        (memory.extras().permits, memory.health) = (permits, memory.health.max(Health::Waiting));
+    }
 }

@@ -24,6 +24,7 @@ use crate::{
     time,
     writer::object_writer::ObjectWriter,
 };
+use futures::future::OptionFuture;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use std::{
@@ -59,6 +60,8 @@ pub(super) struct TaskConfig {
     pub(super) uid: Arc<str>,
     pub(super) handler: usize,
     pub(super) trigger: usize,
+    /// The times up to this one have had their run, in an earlier task.
+    pub(super) covered: Option<Timestamp>,
     pub(super) shared: ObjectShared,
     pub(super) lock: Option<HandlerLock>,
     /// Raised when the task ends, or has a new result.
@@ -78,15 +81,18 @@ struct Control {
     /// Woken when the object has changed, or the task was re-armed.
     waiter: ChangeWaiter,
     last_result: Mutex<Option<Option<Progress>>>,
+    covered: Mutex<Option<Timestamp>>,
     is_retry_requested: AtomicBool,
+    is_fired: AtomicBool,
     has_ended: AtomicBool,
 }
 
 impl Task {
     pub(super) fn spawn(config: TaskConfig) -> Self {
-        let (shutdown, (last_result, is_retry_requested, has_ended)) = (&config.context.shutdown, Default::default());
+        let shutdown = &config.context.shutdown;
         let (stop, waiter) = (shutdown.stopping.child_token(), ChangeWaiter::new());
-        let control = Arc::new(Control { stop, waiter, last_result, is_retry_requested, has_ended });
+        let (last_result, covered, is_retry_requested, is_fired, has_ended) = Default::default();
+        let control = Arc::new(Control { stop, waiter, last_result, covered, is_retry_requested, is_fired, has_ended });
         let task = Self { handler: config.handler, trigger: config.trigger, control: control.clone() };
         let runner = Runner { _work: shutdown.track(), config, control };
         tokio::spawn(async move { runner.run().await });
@@ -104,6 +110,17 @@ impl Task {
     /// `None` until the first run has ended. Then how it failed, if it did.
     pub(super) fn last_result(&self) -> Option<Option<Progress>> {
         self.control.last_result.lock().clone()
+    }
+
+    pub(super) fn covered(&self) -> Option<Timestamp> {
+        *self.control.covered.lock()
+    }
+
+    /// Asks for a run. Returns false if the task is stopping.
+    pub(super) fn fire(&self) -> bool {
+        self.control.is_fired.store(true, Ordering::SeqCst);
+        self.control.waiter.wake();
+        !self.control.stop.is_cancelled()
     }
 
     pub(super) fn make_due(&self) {
@@ -136,6 +153,8 @@ struct RunnerState {
     awaited: Option<ChangeWaiter>,
     /// The daemon has returned, and is not started again.
     is_over: bool,
+    /// For `catch_up`: the times up to this one have had their run.
+    covered: Option<Timestamp>,
 }
 
 impl Drop for Runner {
@@ -192,12 +211,13 @@ impl Runner {
         let object = context.store.get(key).filter(|object| object.uid == *uid && !object.terminating)?;
         let view = View::new(&context.config, Arc::new(object.value().ok()?), true);
         let matches = filters::matches(&view, self.handler(), &context.cluster.states).ok()?;
-        matches.passes(*trigger).then_some((object, view, matches))
+        (matches.passes(*trigger) && !view.is_paused()).then_some((object, view, matches))
     }
 
     async fn run_when_due(&self) {
         let (history, (schedule, essence, record, awaited, is_over)) = (History::new(time::now()), Default::default());
-        let mut state = RunnerState { history, schedule, essence, record, awaited, is_over };
+        let mut state =
+            RunnerState { history, schedule, essence, record, awaited, is_over, covered: self.config.covered };
         while !self.control.stop.is_cancelled() {
             let due = self.next_due(&mut state);
             if let Some(due) = due.filter(|due| *due <= time::now()) {
@@ -250,6 +270,8 @@ impl Runner {
         };
         if state.schedule.as_ref() != Some(&schedule) {
             state.history.scheduled = now;
+            // A new schedule has missed nothing.
+            state.covered = state.schedule.as_ref().map(|_| now).or(state.covered);
             if state.schedule.is_none() && state.record.run.is_none() {
                 // The failure on record may have been that of a bad schedule.
                 self.publish(None);
@@ -259,8 +281,11 @@ impl Runner {
         match state.record.run.as_ref().map(|run| &run.progress) {
             Some(progress) if progress.state == State::Running => Some(now),
             Some(progress) => progress.next,
+            None if self.control.is_fired.load(Ordering::SeqCst) => Some(now),
             None if state.is_over => None,
-            None => schedule.next(&state.history),
+            None => schedule
+                .missed(&state.history, state.covered.unwrap_or(now), now)
+                .or_else(|| schedule.next(&state.history)),
         }
     }
 
@@ -279,12 +304,18 @@ impl Runner {
         let (context, id, stop) = (self.context(), &self.handler().id, &self.control.stop);
         let ready = async {
             context.store.until_usable(self.config.key.namespace()).await;
-            acquire(self.config.lock.clone()).await
+            // In the order in which a reconcile takes them.
+            let permit = OptionFuture::from(self.config.code.permits.as_ref().map(|permits| permits.acquire())).await;
+            (permit, acquire(self.config.lock.clone()).await)
         };
         let Some(_lock) = stop.run_until_cancelled(ready).await else { return };
         let Some((object, _, matches)) = self.newest() else { return stop.cancel() };
         let mut document = Document::new(&object.uid);
         let writer = ObjectWriter::edits_only(context, object, Presence::Here);
+        self.control.is_fired.store(false, Ordering::SeqCst);
+        if state.record.run.is_none() {
+            state.covered = Some(time::now());
+        }
         // A retry belongs to the run that was due earlier.
         let due = state.history.last.filter(|_| state.record.run.is_some()).map_or(due, |(due, _)| due);
         *document.record(id) = take(&mut state.record);
@@ -316,6 +347,12 @@ impl Runner {
         state.record.run.take_if(|run| run.progress.state == State::Failed && (is_ignored || !self.is_daemon()));
         state.is_over = self.is_daemon() && state.record.run.is_none();
         if outcome != Outcome::Cancelled {
+            if state.record.run.is_none()
+                && self.trigger().on.background().is_some_and(|timer| timer.timing.catch_up.is_some())
+            {
+                *self.control.covered.lock() = state.covered;
+                self.config.finished.raise();
+            }
             self.publish(progress.filter(|progress| progress.state != State::Failed || !is_ignored));
         }
     }

@@ -6,6 +6,7 @@ use crate::{
     error::{Error, Result},
     invoke::attempt::Attempt,
     object::{json, kind::decode},
+    plan::view::Input,
     text::listing,
 };
 use serde::de::DeserializeOwned;
@@ -35,7 +36,7 @@ impl<T> Old<T> {
 pub struct Change<T> {
     /// What the handler last completed.
     pub old: Old<T>,
-    /// What the object has now.
+    /// What the object has now. Under `finish_first`, what it had as the run began.
     pub new: Option<T>,
     interrupted: bool,
 }
@@ -60,6 +61,12 @@ fn old_value<'a>(attempt: &'a Attempt, path: &str) -> Old<&'a Value> {
     }
 }
 
+/// `current`, unless the run finishes first with the value that it began with.
+fn new_value<'a>(attempt: &'a Attempt, path: &str, current: &'a Input) -> Option<&'a Value> {
+    let target = attempt.run.target.get(path).filter(|target| target.digest != current.digest);
+    target.map_or(&current.value, |target| &target.value).as_ref()
+}
+
 #[diagnostic::do_not_recommend]
 impl<K, T: DeserializeOwned + Send + 'static> Extract<K> for Change<T> {
     fn declare(needs: &mut Needs) {
@@ -70,7 +77,7 @@ impl<K, T: DeserializeOwned + Send + 'static> Extract<K> for Change<T> {
         let attempt = &invocation.attempt;
         let watched = attempt.handler().watched().next().ok_or_else(|| Error::permanent("`Change` needs a path"))?;
         let new = attempt.view.input(attempt.handler(), watched).map_err(Error::permanent)?;
-        let new = new.value.as_ref().map(decode).transpose();
+        let new = new_value(attempt, &watched.path, &new).map(decode).transpose();
         let new = new.map_err(|mismatch| {
             Error::permanent(mismatch.describe(attempt.context().config.is_sensitive())).prefixed(&watched.path)
         })?;
@@ -138,7 +145,8 @@ impl<K> Extract<K> for Diff {
         let attempt = &invocation.attempt;
         let (old, new) = (old_value(attempt, ""), attempt.view.essence(attempt.handler()));
         let empty = json!({"metadata": {"labels": {}, "annotations": {}}});
-        let differences = json::differences(old.value().unwrap_or(&&empty), new.value.as_ref().unwrap_or(&empty));
+        let differences =
+            json::differences(old.value().unwrap_or(&&empty), new_value(attempt, "", &new).unwrap_or(&empty));
         let entry = |difference: json::Difference| DiffEntry {
             path: difference.path,
             old: if old == Old::Unknown { Old::Unknown } else { difference.old.map_or(Old::Absent, Old::Value) },

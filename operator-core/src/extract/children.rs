@@ -20,6 +20,7 @@ use crate::{
     },
     state::document::{Progress, Purpose, State},
 };
+use futures::FutureExt;
 use serde::Serialize;
 use serde_json::Value;
 use std::{marker::PhantomData, sync::Arc};
@@ -72,7 +73,7 @@ impl<T: Kind + Serialize> Children<T> {
     }
 
     async fn write(&self, key: &Key, wanted: Value, made_by: MadeBy) -> Result<T> {
-        let child = apply(&self.set, key, wanted, made_by, 1, None).await?;
+        let child = apply(&self.set, key, wanted, made_by, 1, None).boxed().await?;
         self.typed(&*child.ok_or_else(|| self.set.wait_for(key, "to have a namespace"))?)
     }
 
@@ -208,5 +209,5 @@ impl<K, T: Kind<DynamicType = ()>> Extract<K> for Children<T> {
 
 pub(crate) fn child_set(attempt: &Arc<Attempt>, kind: &KindRef, options: ChildOptions) -> Result<ChildSet> {
     let store = Stores::find(&attempt.context().cluster.stores.children, kind).ok_or_else(|| undeclared("Children"))?;
-    Ok(ChildSet { attempt: attempt.clone(), store: store.clone(), namespace: None, options })
+    Ok(ChildSet::new(attempt, store, options))
 }

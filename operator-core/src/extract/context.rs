@@ -7,7 +7,8 @@ use crate::{
     invoke::attempt::Attempt,
     object::digest::fingerprint,
     state::{
-        document::{Purpose, Step},
+        document::{Purpose, Skipped, Step},
+        restore::is_restored,
         steps::Steps,
     },
     text::listing,
@@ -51,6 +52,12 @@ impl Context {
         }
     }
 
+    /// Whether the object came from a backup: it has Velero's label, the annotation `<operator>/restored`, or had the
+    /// state of an object with another UID in its status.
+    pub fn is_restored(&self) -> bool {
+        is_restored(&self.attempt.view.object, &self.attempt.context().config.names)
+    }
+
     /// Has an `#[on_reconcile]` or `#[child]` run again after `delay`, if it succeeds and nothing wakes it earlier.
     pub fn run_again_after(&self, delay: Duration) {
         self.attempt.run_again_after(delay);
@@ -70,7 +77,7 @@ impl Context {
         let record = record.as_ref();
         let is_retired = || kind_config.retired.iter().any(|id| id == handler);
         let run = record.and_then(|record| record.run.as_ref()).filter(|run| run.purpose == Purpose::Create);
-        let is_finished = record.is_some_and(|record| record.created);
+        let is_finished = record.is_some_and(|record| record.created && record.skipped != Some(Skipped::Existing));
         if config.is_none() && !is_retired() && run.is_none() && !is_finished {
             return Err(Error::permanent(format_args!(
                 "`creation` asks for {handler:?}, which is no create handler of {}. Name one of these: {}",

@@ -3,7 +3,7 @@
 use super::{path::Path, trigger::Trigger};
 use crate::{
     config::{
-        child::{ChildOptions, ChildTest, LeftField},
+        child::{Budget, ChildOptions, ChildTest, LeftField},
         handler::On,
     },
     error::{Error, Result},
@@ -57,6 +57,17 @@ impl<K: Kind> Trigger<K> {
         }
         let is_set = over_child(move |child: &T| read.as_ref().map_or(Ok(false), |read| Ok(read(child)?.is_some())));
         self.child_option("leave", |options| options.leave.push(LeftField { text, keys, is_set }))
+    }
+
+    /// For `child` with `ready`: a change that no edit of the parent caused has at most this many parents changed and
+    /// not yet ready.
+    pub fn rollout(self, parents: usize) -> Self {
+        self.child_option("rollout", |options| options.rollout = Some(Budget::Parents(parents)))
+    }
+
+    /// For `child` with `ready`: as [`rollout`](Self::rollout), for a share of the parents. It is rounded down, to at least one.
+    pub fn rollout_percent(self, percent: usize) -> Self {
+        self.child_option("rollout", |options| options.rollout = Some(Budget::Percent(percent)))
     }
 
     fn child_option(self, name: &str, set: impl FnOnce(&mut ChildOptions)) -> Self {

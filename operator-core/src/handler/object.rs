@@ -150,6 +150,7 @@ impl<K: Kind> Handler<K> {
             metadata_only: K::metadata_api(),
             decoder: Decoder::of::<K>(),
             blocking,
+            concurrency: None,
             triggers: Vec::new(),
             needs,
             result_schema: None,
@@ -157,7 +158,11 @@ impl<K: Kind> Handler<K> {
             child_kind: None,
         };
         Self {
-            erased: ObjectHandler { config, code: Code { function, hooks: Vec::new() }, problems: Vec::new() },
+            erased: ObjectHandler {
+                config,
+                code: Code { function, hooks: Vec::new(), permits: None },
+                problems: Vec::new(),
+            },
             kind: PhantomData,
         }
     }
@@ -183,6 +188,12 @@ impl<K: Kind> Handler<K> {
             is_misplaced.then_some("`returns` stands once, and only on a `child` that returns `DynamicObject`s");
         problems.extend(misplaced.or(returns_problem(kind)).map(str::to_owned));
         config.needs.children.push(config.child_kind.insert(KindRef::unresolved(kind)).clone());
+        self
+    }
+
+    /// Lets at most this many objects be in the function at once. The others wait in line, and hold no worker.
+    pub fn concurrency(mut self, objects: usize) -> Self {
+        self.erased.config.concurrency = Some(objects);
         self
     }
 

@@ -9,7 +9,7 @@ use crate::{
     },
     object::kind::Kind,
 };
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 impl<K: Kind> Trigger<K> {
     /// For `timer`: the time from the end of one run to the start of the next.
@@ -24,7 +24,27 @@ impl<K: Kind> Trigger<K> {
 
     /// For `timer`: five fields, from the minute to the weekday.
     pub fn cron(self, schedule: impl Into<PerObject<K, String>>) -> Self {
+        let schedule = match PerObject::erase(schedule) {
+            policy::PerObject::Fixed(text) => policy::PerObject::Fixed(Some(text)),
+            policy::PerObject::Computed(read) => {
+                policy::PerObject::Computed(Arc::new(move |object| read(object).map(Some)))
+            }
+        };
+        self.timing("cron", schedule, |timing| &mut timing.cron)
+    }
+
+    /// For `timer`: as [`cron`](Self::cron), but an object for which `schedule` is `None` gets no runs.
+    pub fn optional_cron(self, schedule: PerObject<K, Option<String>>) -> Self {
         self.timing("cron", PerObject::erase(schedule), |timing| &mut timing.cron)
+    }
+
+    /// For `timer` with `cron`: times that were missed by less than `window` get one run.
+    pub fn catch_up(self, window: Duration) -> Self {
+        self.special("catch_up", |on| {
+            let On::Timer(timer) = on else { return None };
+            timer.timing.catch_up = Some(window);
+            Some(())
+        })
     }
 
     /// For `timer`: the zone of `cron`, like `Europe/Berlin`. The default is UTC.

@@ -7,9 +7,9 @@ use super::{
 };
 use crate::{
     config::{
-        handler::{Filter, On, TriggerConfig, Watched},
+        handler::{Existing, On, Restored, TriggerConfig, Watched},
         needs::Needs,
-        policy::{Errors, Policy},
+        policy::Errors,
         setters::failure_setters,
     },
     extract::{Invocation, hook::Hook},
@@ -32,13 +32,7 @@ pub struct Trigger<K> {
 
 impl<K: Kind> Trigger<K> {
     pub(crate) fn new(on: On) -> Self {
-        let config = TriggerConfig {
-            on,
-            filter: Filter::default(),
-            policy: Policy::default(),
-            after: Vec::new(),
-            has_hook: false,
-        };
+        let config = TriggerConfig::new(on);
         Self { config, hook: None, needs: Needs::default(), problems: Vec::new(), kind: PhantomData }
     }
 
@@ -123,6 +117,24 @@ impl<K: Kind> Trigger<K> {
         self.hook = Some(Arc::new(move |attempt| Box::pin(async move { hook.run(Invocation::new(attempt)?).await })));
         self.config.has_hook = true;
         self
+    }
+
+    /// For `create` and `field`: says what to do about objects that were handled before this handler was added.
+    pub fn existing(mut self, choice: Existing) -> Self {
+        self.config.existing = Some(choice);
+        self.special("existing", |on| matches!(on, On::Create | On::Field(_)).then_some(()))
+    }
+
+    /// For `create`: says what to do about an object that came from a backup.
+    pub fn restored(mut self, choice: Restored) -> Self {
+        self.config.restored = Some(choice);
+        self.special("restored", |on| matches!(on, On::Create).then_some(()))
+    }
+
+    /// For `update` and `field`: an edit does not restart a run, but gets the next one.
+    pub fn finish_first(mut self) -> Self {
+        self.config.finish_first = true;
+        self.special("finish_first", |on| on.watched().map(drop))
     }
 
     /// Sets an option that only some triggers have.

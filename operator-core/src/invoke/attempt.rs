@@ -1,5 +1,6 @@
 //! One call of a handler, as its extractors see it.
 
+use super::proposal::Proposals;
 use crate::{
     cache::{
         store::Store,
@@ -48,6 +49,8 @@ pub(crate) struct ObjectShared {
     /// Raised when a timer, daemon or event handler is about to make a child that only we can remove. Those handlers
     /// cannot write the state, so the next reconcile records that, and keeps the finalizer on.
     pub(crate) new_children: Option<Arc<WakeFlag>>,
+    /// Set by `plan`. A `#[child]` then says here what it would write.
+    pub(crate) proposals: Option<Proposals>,
 }
 
 #[derive(Default)]

@@ -50,7 +50,7 @@ async fn is_allowed(connection: &Connection, grant: &Grant) -> Result<bool, ApiE
     Ok(answer["status"]["allowed"] == true)
 }
 
-fn describe(grant: Grant) -> String {
+pub(crate) fn describe(grant: Grant) -> String {
     let (resource, subresource) = grant.resource.split_at(grant.resource.find('/').unwrap_or(grant.resource.len()));
     let group = if grant.group.is_empty() { String::new() } else { format!(".{}", grant.group) };
     let name = grant.name.map(|name| format!(" named {name}")).unwrap_or_default();

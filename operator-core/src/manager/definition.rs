@@ -22,6 +22,7 @@ use crate::{
 };
 use serde_json::Value;
 use std::{collections::BTreeMap, sync::Arc};
+use tokio::sync::Semaphore;
 
 /// What the builder collects, apart from the handlers.
 #[derive(Clone, Default)]
@@ -106,6 +107,9 @@ impl OperatorDefinition {
         }
         handlers.sort_by_key(|handler| handler.config.source);
         handlers.iter().chain(indexes.iter().map(|index| &index.described)).try_for_each(validation::check_handler)?;
+        for handler in &mut handlers {
+            handler.code.permits = handler.config.concurrency.map(|limit| Arc::new(Semaphore::new(limit)));
+        }
         validation::check_globals(&globals)?;
         validation::check_indexes(&indexes)?;
         #[cfg(feature = "webhooks")]

@@ -11,6 +11,8 @@ mod lifecycle;
 pub(crate) mod monitor;
 mod provisions;
 pub(crate) mod rbac;
+#[cfg(feature = "cli")]
+pub(crate) mod read_only;
 pub(crate) mod roles;
 mod serving;
 mod validation;

@@ -98,7 +98,7 @@ impl Monitor {
         of_kind.map(|controller| controller.serves(key)).max()
     }
 
-    fn controllers(&self) -> Vec<Arc<Controller>> {
+    pub(super) fn controllers(&self) -> Vec<Arc<Controller>> {
         self.current().map(|controllers| controllers.all()).unwrap_or_default()
     }
 

@@ -61,6 +61,11 @@ impl Permissions {
             .globals
             .iter()
             .for_each(|handler| permissions.add_needs_in_own_namespace(&handler.needs, own_namespace));
+        for crd in definition.crds.iter().filter(|_| definition.scope.literal().is_empty()) {
+            if definition.crds.iter().any(|other| other.kind.id() == crd.kind.id() && other.kind != crd.kind) {
+                permissions.grants.extend(migration(&crd.kind));
+            }
+        }
         if !definition.scope.labels.is_empty() {
             permissions.on(&KindRef::of::<Namespace>(), "", &["list", "watch"]);
         }
@@ -188,6 +193,22 @@ impl Permissions {
             verb,
         });
     }
+}
+
+/// What the `migrate` command needs for one kind.
+pub(crate) fn migration(kind: &KindRef) -> BTreeSet<Grant> {
+    let grant = |group: &str, resource: &str, name, verb: &str| Grant {
+        namespace: None,
+        group: group.into(),
+        resource: resource.into(),
+        name,
+        verb: verb.into(),
+    };
+    let on_objects =
+        ["get", "list", "patch"].map(|verb| grant(&kind.resource.group, &kind.resource.plural, None, verb));
+    let on_crd = [("customresourcedefinitions", "get"), ("customresourcedefinitions/status", "patch")]
+        .map(|(resource, verb)| grant("apiextensions.k8s.io", resource, Some(kind.id()), verb));
+    on_objects.into_iter().chain(on_crd).collect()
 }
 
 /// The server lets a client grant only the rights that it has itself, unless it has these. A handler with `rbac(…)` is

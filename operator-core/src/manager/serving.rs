@@ -3,10 +3,13 @@
 use super::{definition::OperatorDefinition, monitor::Monitor, watches::Watches};
 use crate::{
     config::settings::Backoff,
+    context::rollout::Counts,
     election::elector::ElectionStatus,
     error::OperatorError,
     extract::global::Global,
     handler::global::{GlobalHandler, Phase},
+    metrics::Metrics,
+    object::conditions::Health,
     serve::{
         Server,
         health::{HealthSources, Probe},
@@ -40,6 +43,8 @@ pub(super) fn sources(
     // Well beyond the longest round of a watch that is silent or fails.
     let round = settings.request_timeout.saturating_mul(4).saturating_add(settings.watch_timeout);
     let stall_limit = round.saturating_add(Backoff::REQUESTS.longest).saturating_mul(2);
+    let counted = monitor.clone();
+    let count_objects = Box::new(move |metrics: &Metrics| count_objects(&counted, metrics));
     let (lasting, monitor) = (watches.stores.watched(), monitor.clone());
     let stores = move || {
         let mut stores = monitor.stores().unwrap_or_else(|| lasting.clone());
@@ -50,7 +55,32 @@ pub(super) fn sources(
     let has_webhooks = definition.has_webhooks();
     let cached = definition.webhook_needs().into_iter().flat_map(|needs| watches.stores.read_whole(needs));
     let indexed = watches.stores.indexes.iter().map(|(_, store)| store).chain(cached).cloned().collect();
-    HealthSources { stores: Box::new(stores), probes, election_status, has_webhooks, indexed, stall_limit }
+    HealthSources {
+        stores: Box::new(stores),
+        count_objects,
+        probes,
+        election_status,
+        has_webhooks,
+        indexed,
+        stall_limit,
+    }
+}
+
+fn count_objects(monitor: &Monitor, metrics: &Metrics) {
+    metrics.clear_objects();
+    for controller in monitor.controllers() {
+        let (config, healths) = (&controller.context.config, controller.healths());
+        for health in Health::ALL {
+            let count = healths.iter().filter(|other| **other == health).count();
+            metrics.add_objects(config.kind.name(), &health.word(), count);
+        }
+        for rollout in &controller.context.rollouts {
+            let Counts { done, changing, queued } = rollout.counts();
+            for (state, count) in [("done", done), ("changing", changing), ("queued", queued)] {
+                metrics.add_rollout(config.kind.name(), &config.handlers[rollout.handler].id, state, count);
+            }
+        }
+    }
 }
 
 fn probe(handler: &GlobalHandler, global: &Global) -> Probe {

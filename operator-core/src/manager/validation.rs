@@ -56,6 +56,15 @@ pub(super) fn check_handler(handler: &ObjectHandler) -> Result<(), OperatorError
             "`ready`, `adopt` and `leave` are about the child, but one of them takes another kind",
         ),
         (config.triggers.len() > 1 && config.has(|on| matches!(on, On::Daemon(_))), "a daemon has no other trigger"),
+        (config.concurrency.is_some_and(|limit| !(1..=10_000).contains(&limit)), "`concurrency` is from 1 to 10000"),
+        (
+            config.concurrency.is_some() && config.has(|on| matches!(on, On::Daemon(_) | On::Event)),
+            "daemons and event handlers cannot wait for others, so they take no `concurrency`",
+        ),
+        (
+            config.rollout().is_some() && config.child_options().any(|options| options.rollout != config.rollout()),
+            "one function has one rollout, so give each of its `child` triggers the same",
+        ),
         (config.triggers.is_empty(), "it has no trigger; add one with `on`"),
         (config.triggers.len() > Matches::MAX_TRIGGERS, "it has more than 64 triggers; split it"),
         (config.needs.change.is_some() && !has_one_path, "`Change` needs exactly one path; take `Diff` instead"),

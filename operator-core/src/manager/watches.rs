@@ -114,12 +114,18 @@ impl Watches {
         let (watches, definition, connection) = (self.clone(), definition.clone(), connection.clone());
         AbortOnDropHandle::new(tokio::spawn(async move {
             let _ = tokio::time::timeout(ELECTION, has_begun.cancelled()).await;
-            let _tasks = watches.follow_all(&definition, &connection);
+            let _tasks = watches.follow_all(&definition, &connection, |_| true);
             std::future::pending().await
         }))
     }
 
-    fn follow_all(&self, definition: &OperatorDefinition, connection: &Arc<Connection>) -> JoinSet<()> {
+    /// `is_inspected` chooses the handled kinds whose CRD and subresources are checked.
+    pub(super) fn follow_all(
+        &self,
+        definition: &OperatorDefinition,
+        connection: &Arc<Connection>,
+        is_inspected: fn(&KindConfig) -> bool,
+    ) -> JoinSet<()> {
         let mut tasks = JoinSet::new();
         for store in &self.stores.all {
             let is_served_here = |kind_config: &&KindConfig| {
@@ -127,7 +133,7 @@ impl Watches {
                     .is_some_and(|found| Arc::ptr_eq(found, store))
             };
             let kind_config = definition.kinds.iter().map(|kind| &*kind.kind_config).find(is_served_here);
-            follow(definition, connection, store, kind_config, &mut tasks);
+            follow(definition, connection, store, kind_config.filter(|config| is_inspected(config)), &mut tasks);
         }
         for named in &self.stores.lookups {
             for watch in watches_of(definition, connection, &named.store) {

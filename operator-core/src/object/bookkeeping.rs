@@ -207,6 +207,8 @@ pub(crate) fn is_tracking_key(key: &str) -> bool {
         ("argocd.argoproj.io", name) => matches!(name, "tracking-id" | "installation-id" | "instance" | "hook"),
         ("kustomize.toolkit.fluxcd.io" | "helm.toolkit.fluxcd.io", name) => matches!(name, "name" | "namespace"),
         ("config.k8s.io", name) => name == "owning-inventory",
+        // A new child would pass for a restored one.
+        ("velero.io", name) => matches!(name, "restore-name" | "backup-name"),
         (prefix, _) => matches!(prefix, "applyset.kubernetes.io" | "meta.helm.sh" | "kapp.k14s.io"),
     }
 }

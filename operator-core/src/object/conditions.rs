@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 pub(crate) enum Health {
     #[default]
     Succeeded,
+    Paused,
     Running,
     Waiting,
     Retrying,
@@ -18,12 +19,19 @@ pub(crate) enum Health {
 }
 
 impl Health {
-    const ALL: [Self; 6] = [Self::Succeeded, Self::Running, Self::Waiting, Self::Retrying, Self::Failed, Self::Parked];
+    pub(crate) const ALL: [Self; 7] =
+        [Self::Succeeded, Self::Paused, Self::Running, Self::Waiting, Self::Retrying, Self::Failed, Self::Parked];
+
+    /// Like `retrying`, for metrics and listings.
+    pub(crate) fn word(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
 
     /// The reason in our conditions, which also tells them from the user's of the same type.
     pub(crate) fn reason(self) -> &'static str {
         match self {
             Self::Succeeded => "HandlersSucceeded",
+            Self::Paused => "HandlersPaused",
             Self::Running => "HandlerRunning",
             Self::Waiting => "HandlerWaiting",
             Self::Retrying => "HandlerRetrying",
@@ -36,9 +44,10 @@ impl Health {
 /// Beside `Ready`, the conditions by which kstatus tells a failure from work in progress.
 pub(crate) const STALLED: &str = "Stalled";
 pub(crate) const RECONCILING: &str = "Reconciling";
+pub(crate) const PAUSED: &str = "Paused";
 
 pub(crate) fn is_ours(condition: &Value) -> bool {
-    matches!(json::text(&condition["type"]), "Ready" | STALLED | RECONCILING)
+    matches!(json::text(&condition["type"]), "Ready" | STALLED | RECONCILING | PAUSED)
         && Health::ALL.iter().any(|health| condition["reason"] == health.reason())
 }
 
@@ -73,6 +82,10 @@ pub(crate) fn with(conditions: &Value, new: &Condition<'_>, now: Timestamp) -> V
     let mut list = json::items(conditions).to_vec();
     put(&mut list, condition);
     list.into()
+}
+
+pub(crate) fn without(conditions: &Value, type_: &str) -> Value {
+    json::items(conditions).iter().filter(|condition| condition["type"] != type_).cloned().collect()
 }
 
 pub(crate) const PATH: [&str; 2] = ["status", "conditions"];

@@ -1,6 +1,6 @@
 //! Deletion, finalizers, and the label that names a child's parent.
 
-use super::{cached::Key, digest::fingerprint, json, kind::KindRef};
+use super::{cached::Key, digest::fingerprint, json, kind::KindRef, names::Names};
 use serde_json::{Value, json};
 
 /// The value of the parent label.
@@ -34,4 +34,8 @@ pub(crate) fn is_terminating(object: &Value) -> bool {
 pub(crate) enum Cascade {
     Delete,
     Orphan,
+}
+
+pub(crate) fn is_paused(object: &Value, names: &Names) -> bool {
+    object["metadata"]["annotations"][&names.paused].as_str().is_some_and(|value| value != "false")
 }

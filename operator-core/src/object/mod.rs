@@ -2,6 +2,7 @@
 
 pub(crate) mod bookkeeping;
 pub(crate) mod cached;
+pub(crate) mod changes;
 pub(crate) mod compression;
 pub(crate) mod conditions;
 pub(crate) mod defaults;

@@ -16,6 +16,9 @@ pub(crate) struct Names {
     /// The status field that holds the state, as the text of `managedFields` spells it.
     pub(crate) managed_state: String,
     pub(crate) retry: String,
+    /// Annotations that people set.
+    pub(crate) paused: String,
+    pub(crate) restored: String,
     /// On a child: a label for the parent's kind, namespace and name, which outlives a restore.
     pub(crate) parent: String,
     pub(crate) parent_uid: String,
@@ -50,6 +53,8 @@ impl Names {
             state: key("state"),
             managed_state: format!("\"f:{operator}\""),
             retry: key("retry"),
+            paused: format!("{operator}/paused"),
+            restored: format!("{operator}/restored"),
             parent: key("parent"),
             parent_uid: key("parent-uid"),
             origin: key("origin"),

@@ -36,7 +36,7 @@ impl Secrets {
         shorten(&self.redact(text), MESSAGE_LIMIT)
     }
 
-    fn redact(&self, message: String) -> String {
+    pub(crate) fn redact(&self, message: String) -> String {
         let forms_of = |bytes: &Vec<u8>| {
             let plain = String::from_utf8_lossy(bytes);
             [BASE64_STANDARD.encode(bytes), format!("{bytes:?}"), plain.escape_debug().to_string(), plain.trim().into()]

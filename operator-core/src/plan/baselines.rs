@@ -10,7 +10,7 @@ use crate::{
     config::handler::{HandlerConfig, On, Wanted, Watched},
     error::catch_panic,
     object::{digest::digest, json},
-    state::document::{Baseline, Record, Uncompared},
+    state::document::{Baseline, Record, Run, State, Uncompared},
 };
 use serde_json::Value;
 use std::sync::LazyLock;
@@ -35,6 +35,30 @@ pub(super) fn baseline(view: &View, handler: &HandlerConfig, path: &str, input: 
     }
 }
 
+/// Counts the current value as seen, if it can be read.
+pub(super) fn take_baseline(view: &View, handler: &HandlerConfig, watched: &Watched, record: &mut Record) {
+    if let Ok(input) = view.input(handler, watched) {
+        record.seen.insert(watched.path.clone(), baseline(view, handler, &watched.path, &input));
+    }
+}
+
+/// Whether `run` goes on with the values that it began with. One that has failed for good gives way to an edit, which
+/// may be the cure, and so does one whose values were not stored.
+pub(super) fn keeps_target(view: &View, handler: &HandlerConfig, run: &Run) -> bool {
+    let is_at_hand = |watched: &Watched| {
+        run.target.get(&watched.path).is_some_and(|target| {
+            let is_needed = !target.digest.is_empty() && handler.keeps_value(&watched.path);
+            !is_needed
+                || target.value.is_some()
+                || view.input(handler, watched).is_ok_and(|now| now.digest == target.digest)
+        })
+    };
+    !run.target.is_empty()
+        && run.progress.state != State::Failed
+        && handler.triggers.iter().any(|trigger| trigger.finish_first)
+        && followed(handler).all(is_at_hand)
+}
+
 /// Brings the baselines up to date where no run is called for, and returns the triggers that call for one.
 ///
 /// `is_claimed` lets an update trigger take its first baseline although its selectors do not match.
@@ -46,6 +70,11 @@ pub(super) fn fired(
     record: &mut Record,
 ) -> Result<Vec<usize>, PlanError> {
     let (view, mut fired) = (planned.view, Vec::new());
+    if let Some(run) = record.run.as_ref().filter(|run| keeps_target(view, handler, run)) {
+        let is_delivered =
+            |at: &usize| handler.triggers[*at].on.watched().is_some_and(|watched| run.fired.contains(&watched.path));
+        return Ok((0..handler.triggers.len()).filter(|at| matches.passes(*at)).filter(is_delivered).collect());
+    }
     for watched in followed(handler) {
         let path = &watched.path;
         let on_path = || {
@@ -75,11 +104,11 @@ pub(super) fn fired(
             }
             seen => seen.unwrap_or(&nothing),
         };
-        let is_half_done = record.run.as_ref().is_some_and(|run| run.fired.contains(path));
+        let is_half_done = record.again || record.run.as_ref().is_some_and(|run| run.fired.contains(path));
         let is_unchanged = seen.digest == input.digest || is_new_default(planned, watched, seen, &input);
         let mut accepting = Vec::new();
         for (at, trigger) in on_path().filter(|(at, _)| matches.passes(*at) && (is_half_done || !is_unchanged)) {
-            if accepts(view, &trigger.from, &seen.digest, seen.value.as_ref())?
+            if (record.again || accepts(view, &trigger.from, &seen.digest, seen.value.as_ref())?)
                 && accepts(view, &trigger.to, &input.digest, input.value.as_ref())?
             {
                 accepting.push(at);

@@ -16,6 +16,11 @@ pub(crate) enum PlanError {
          operator"
     )]
     MaybeRenamed { id: String, unknown: String },
+    #[error(
+        "the object came from a backup, so {0} may have run before. Decide with the operator's `retry` command: \
+         `{0} --skip` counts it as done, and `{0} --again` runs it"
+    )]
+    Restored(String),
 }
 
 const AS_NEW: &str = "Put it back from a backup, or run the operator's `retry --as-new` command on the object, which \

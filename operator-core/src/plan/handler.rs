@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     config::{
-        handler::{Cause, HandlerConfig, On},
+        handler::{Cause, HandlerConfig, On, Restored},
         policy::Errors,
     },
     state::document::{Purpose, Record, State},
@@ -89,7 +89,8 @@ impl HandlerPlanner<'_> {
     ) -> Result<Option<Job>, PlanError> {
         let (input, handler) = (self.input, self.handler);
         let unfinished = record.run.as_ref().map(|run| run.purpose);
-        let is_resumable = is_resumable && !memory.resumed || is_explaining && unfinished == Some(Purpose::Resume);
+        let is_resumable =
+            is_resumable && !memory.resumed || record.again || is_explaining && unfinished == Some(Purpose::Resume);
         let resume = |deleted_too: bool| {
             let trigger = self.first(|on| matches!(on, On::Resume { deleted } if *deleted || !deleted_too));
             trigger.filter(|_| is_resumable).map(|trigger| self.job(trigger, Cause::Resume, Purpose::Resume))
@@ -100,9 +101,14 @@ impl HandlerPlanner<'_> {
             return Ok(resume(true).filter(|_| is_free));
         }
         let fired = baselines::fired(input, handler, self.matches, self.is_claimed, record)?;
-        let creation = self.first(|on| matches!(on, On::Create)).filter(|_| !record.created);
+        let creation = self.first(|on| matches!(on, On::Create)).filter(|_| !record.created || record.again);
+        if creation.is_some_and(|at| handler.triggers[at].restored == Some(Restored::Park))
+            && record.waits_for_restore()
+        {
+            return Err(PlanError::Restored(handler.id.clone()));
+        }
         if let Some(unknown_creator) =
-            self.unknown_creator.filter(|_| creation.is_some() && unfinished != Some(Purpose::Create))
+            self.unknown_creator.filter(|_| creation.is_some() && !record.again && unfinished != Some(Purpose::Create))
         {
             return Err(PlanError::MaybeRenamed { id: handler.id.clone(), unknown: unknown_creator.into() });
         }
@@ -134,7 +140,7 @@ impl HandlerPlanner<'_> {
             .filter(|_| unfinished == Some(Purpose::Reconcile) || !is_explaining && self.has_new_input(memory));
         let job = resume(false).or(level.map(|trigger| self.job(trigger, Cause::Reconcile, Purpose::Reconcile)));
         if job.is_none() {
-            record.run = None;
+            (record.run, record.again) = (None, false);
         }
         Ok(job)
     }
@@ -166,7 +172,7 @@ impl HandlerPlanner<'_> {
         let is_edited = run.essence != essence.digest;
         let is_inherited = memory.attempted.is_none() && !is_explaining;
         if run.purpose != job.purpose
-            || run.input != progress::input_of(view, self.handler, job.purpose)
+            || progress::has_other_input(view, self.handler, run)
             || is_inherited && job.purpose == Purpose::Resume
         {
             let (interrupted, fired) = (run.purpose.outlives_process(), std::mem::take(&mut run.fired));

@@ -6,6 +6,7 @@ use crate::{
     object::{bookkeeping::state_fields, cached::StateManager, conditions, json},
     state::{
         document::{Baseline, Document, Unreadable},
+        restore,
         retry::Retry,
     },
 };
@@ -109,6 +110,9 @@ pub(crate) fn load(
     let newest = [moved, stored.clone(), remembered].into_iter().flatten().max_by_key(|document| document.seq.0);
     let newest = newest.or_else(|| super::takeover::document(kind_config, object, now));
     let mut document = newest.unwrap_or_else(|| Document::new(uid));
+    if stored.is_none() && location == StateLocation::Status {
+        restore::earlier_uid(object, &kind_config.names).into_iter().for_each(|uid| document.restored_from = uid);
+    }
     if is_put_back {
         distrust_baselines(kind_config, &mut document, &object["metadata"]);
     }
@@ -154,7 +158,8 @@ fn account_for_undone(document: &mut Document, undone: &Document) {
 /// Our `Ready` condition is never written without a document beside it.
 fn has_lost_state(kind_config: &KindConfig, object: &Value) -> bool {
     let status = &object["status"];
+    let is_health = |condition: &Value| conditions::is_ours(condition) && condition["type"] != conditions::PAUSED;
     kind_config.state_location() == StateLocation::Status
-        && json::items(&status["conditions"]).iter().any(conditions::is_ours)
+        && json::items(&status["conditions"]).iter().any(is_health)
         && state_fields(status).next().is_none()
 }

@@ -4,12 +4,15 @@ mod baselines;
 mod builds;
 pub(crate) mod error;
 pub(crate) mod filters;
+mod first_sight;
 mod handler;
 pub(crate) mod input;
 pub(crate) mod job;
 pub(crate) mod load;
 pub(crate) mod order;
 pub(crate) mod progress;
+mod retry;
+pub(crate) mod rollout;
 pub(crate) mod status;
 pub(crate) mod takeover;
 pub(crate) mod view;
@@ -20,21 +23,23 @@ use crate::{
     object::conditions::Health,
     state::{
         document::{Document, Progress, Purpose, Record, State},
-        retry::Retry,
+        restore::is_restored,
     },
 };
 use error::PlanError;
 use filters::Matches;
+use first_sight::Past;
 use handler::HandlerPlanner;
 use input::{PlanInput, Presence};
 use jiff::Timestamp;
 use job::Job;
+use retry::Retried;
 use status::HandlerStatus;
 use std::sync::Arc;
 use view::View;
 use volatile::VolatileState;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Plan {
     /// One for each handler.
     pub(crate) statuses: Vec<HandlerStatus>,
@@ -43,8 +48,11 @@ pub(crate) struct Plan {
     pub(crate) needs_finalizer: bool,
     /// The timers and daemons that the object calls for.
     pub(crate) background: Vec<Background>,
-    /// The handlers that a new `retry` request has started over.
-    pub(crate) retried: Vec<usize>,
+    pub(crate) retried: Retried,
+    /// Nothing is due for that reason, and the finalizer stays as it is.
+    pub(crate) is_paused: bool,
+    /// This is the first plan for an object that came from a backup.
+    pub(crate) is_newly_restored: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -55,6 +63,8 @@ pub(crate) struct Background {
     pub(crate) may_start: bool,
     /// How its last run failed.
     pub(crate) failure: Option<Box<Progress>>,
+    /// The times up to this one have had their run.
+    pub(crate) covered: Option<Timestamp>,
 }
 
 /// Also updates `document` and `volatile` wherever that needs no handler, as for a change that a filter rejects.
@@ -72,9 +82,16 @@ pub(crate) fn plan(input: &PlanInput<'_>, document: &mut Document, volatile: &mu
         })
     };
 
-    builds::follow_renames(config, document);
-    let retried = carry_out_retry(input, document, volatile);
     document.held |= view.is_terminating() && view.is_held();
+    if view.is_paused() && (!document.unclaimed || any_matches(&|_| true) || filtered.iter().any(Result::is_err)) {
+        let statuses = vec![HandlerStatus::Idle { again_at: None }; matches.len()];
+        return Plan { statuses, matches, is_paused: true, ..Plan::default() };
+    }
+    builds::follow_renames(config, document);
+    let was_unclaimed = document.unclaimed;
+    let is_taken_over = was_unclaimed
+        && document.handlers.values().any(|record| record.created || record.again || record.run.is_some());
+    let retried = retry::carry_out(input, document, volatile);
     let is_held = input.presence == Presence::Here && view.is_held();
     // Without our finalizer the cleanup is still owed if we had the object, unless someone removed the finalizer from
     // an object that it was holding.
@@ -82,7 +99,7 @@ pub(crate) fn plan(input: &PlanInput<'_>, document: &mut Document, volatile: &mu
     if document.unclaimed && any_matches(&|on| !on.is_event() && (input.is_alive() || is_held || !on.wants_finalizer()))
     {
         document.unclaimed = false;
-        let is_taken_over = document.handlers.values().any(|record| record.created || record.run.is_some());
+
         if any_matches(&|on| matches!(on, On::Create)) && !is_taken_over {
             // To us the object is new, so the edit that made it match is no update.
             document.handlers.clear();
@@ -90,6 +107,16 @@ pub(crate) fn plan(input: &PlanInput<'_>, document: &mut Document, volatile: &mu
     }
     // An object of our own kind shows in its status that it is parked, so it is written to although nothing matches.
     document.unclaimed &= config.owned.is_none() || filtered.iter().all(Result::is_ok);
+    let past = match was_unclaimed {
+        false => Past::Handled,
+        true if is_taken_over || takeover::applies(config, &view.object) => Past::TakenOver,
+        true if is_restored(&view.object, &config.names) => Past::Restored,
+        true => Past::New,
+    };
+    let is_served = !document.unclaimed && input.is_alive();
+    if is_served {
+        first_sight::note(input, &filtered, past, document);
+    }
 
     let (unknown_creator, is_claimed) = (builds::unknown_creator(config, document), !document.unclaimed);
     let mut statuses = Vec::with_capacity(filtered.len());
@@ -126,7 +153,8 @@ pub(crate) fn plan(input: &PlanInput<'_>, document: &mut Document, volatile: &mu
     });
     let needs_finalizer = is_needed_now || input.is_alive() && any_matches(&On::wants_finalizer);
     let background = background(input, &statuses, &matches, document);
-    Plan { statuses, matches, needs_finalizer, background, retried }
+    let is_newly_restored = is_served && past == Past::Restored;
+    Plan { statuses, matches, needs_finalizer, background, retried, is_paused: false, is_newly_restored }
 }
 
 fn background(
@@ -148,7 +176,8 @@ fn background(
                 let may_start = !statuses.iter().zip(&config.handlers).any(is_uncreated)
                     && order::awaited(config, statuses, trigger, Purpose::Background).is_none();
                 let failure = record.as_ref().and_then(|record| record.background.clone());
-                wanted.push(Background { handler: index, trigger: at, may_start, failure });
+                let covered = record.as_ref().and_then(|record| record.covered);
+                wanted.push(Background { handler: index, trigger: at, may_start, failure, covered });
             }
         }
         if let Some(record) = record.filter(|_| wanted.len() == before) {
@@ -156,28 +185,6 @@ fn background(
         }
     }
     wanted
-}
-
-/// Returns the handlers that a new request names.
-fn carry_out_retry(input: &PlanInput<'_>, document: &mut Document, volatile: &mut VolatileState) -> Vec<usize> {
-    let (object, config) = (&input.view.object, &input.view.kind_config);
-    let Some((request, text)) = Retry::on(object, &config.names).filter(|(_, text)| *text != document.retried) else {
-        return Vec::new();
-    };
-    text.clone_into(&mut document.retried);
-    let is_named = |index: &usize| request == Retry::All || request == Retry::Handler(&config.handlers[*index].id);
-    let named: Vec<_> = (0..config.handlers.len()).filter(is_named).collect();
-    for &index in &named {
-        volatile.update(index, |memory| memory.level = None);
-        let record = document.record(&config.handlers[index].id);
-        // Delete handlers read the steps of an unfinished creation, so during a deletion only the cleanup starts over.
-        let run = if input.is_alive() && record.cleanup.is_none() { &mut record.run } else { &mut record.cleanup };
-        if let Some(run) = run {
-            (run.progress, run.notified) = (Progress::new(input.now), false);
-            run.steps.clear();
-        }
-    }
-    named
 }
 
 impl Plan {
@@ -195,6 +202,10 @@ impl Plan {
 
     /// The health of the handler that is worst off, with a line about it.
     pub(crate) fn health(&self, view: &View) -> (Health, String) {
+        if self.is_paused {
+            let held = if view.is_terminating() { "its deletion waits" } else { "no handler runs" };
+            return (Health::Paused, format!("{held} while it has the annotation {}", view.kind_config.names.paused));
+        }
         let handlers = &view.kind_config.handlers;
         let stopped = |state: State| match state {
             State::Failed => Health::Failed,

@@ -1,15 +1,16 @@
 //! How a handler's record moves as its run begins, ends or starts over.
 
 use super::{
-    baselines::{baseline, followed},
+    baselines::{baseline, followed, keeps_target},
     job::Job,
+    rollout,
     view::View,
     volatile::HandlerMemory,
 };
 use crate::{
     config::handler::{Cause, HandlerConfig, On},
     object::digest::fingerprint,
-    state::document::{Progress, Purpose, Record, Run, State, Step},
+    state::document::{Progress, Purpose, Record, Rollout, Run, State, Step},
 };
 use jiff::Timestamp;
 use std::collections::BTreeMap;
@@ -25,6 +26,11 @@ pub(crate) fn input_of(view: &View, handler: &HandlerConfig, purpose: Purpose) -
         .collect()
 }
 
+/// Whether `run` has to start over, as it was for other values.
+pub(crate) fn has_other_input(view: &View, handler: &HandlerConfig, run: &Run) -> bool {
+    run.input != input_of(view, handler, run.purpose) && !keeps_target(view, handler, run)
+}
+
 pub(super) fn new_run(view: &View, handler: &HandlerConfig, purpose: Purpose, runs: u64, now: Timestamp) -> Box<Run> {
     let input = input_of(view, handler, purpose);
     // The key must come out the same after a crash that stored nothing, so it holds nothing random.
@@ -38,6 +44,7 @@ pub(super) fn new_run(view: &View, handler: &HandlerConfig, purpose: Purpose, ru
         key: fingerprint(&[view.uid(), &handler.id, &purpose_name, &runs.to_string(), &occasion]),
         input,
         fired: Default::default(),
+        target: Default::default(),
         essence: view.essence(handler).digest.clone(),
         interrupted: false,
         notified: false,
@@ -76,6 +83,13 @@ pub(crate) fn begin<'a>(
     let runs = record.runs;
     let run = record.run_for(job.purpose).get_or_insert_with(|| new_run(view, handler, job.purpose, runs, now));
     run.fired.extend(job.fired.iter().cloned());
+    if job.purpose == Purpose::Change && handler.triggers[job.trigger].finish_first && run.target.is_empty() {
+        for (watched, input) in
+            followed(handler).filter_map(|watched| Some((watched, view.input(handler, watched).ok()?)))
+        {
+            run.target.insert(watched.path.clone(), baseline(view, handler, &watched.path, &input));
+        }
+    }
     run
 }
 
@@ -87,15 +101,22 @@ pub(crate) fn succeed(
     record: &mut Record,
     memory: &mut HandlerMemory,
 ) {
-    *record.run_for(job.purpose) = None;
+    let mut target = record.run_for(job.purpose).take().map(|run| run.target).unwrap_or_default();
     record.ignored.clear();
     memory.attempted = None;
     let passed = || {
         handler.triggers.iter().enumerate().filter(|(at, _)| job.matches.passes(*at)).map(|(_, trigger)| &trigger.on)
     };
     memory.resumed |= passed().any(|on| matches!(on, On::Resume { .. }));
+    if job.purpose != Purpose::Delete {
+        (record.again, record.restoring) = (false, false);
+    }
+    record
+        .rollout
+        .iter_mut()
+        .for_each(|done| *done = Rollout { edit: rollout::last_edit(view, handler), changing: false });
     match job.purpose {
-        Purpose::Create => record.created = true,
+        Purpose::Create => (record.created, record.skipped) = (true, None),
         Purpose::Change => record.runs += 1,
         Purpose::Delete => {
             (record.armed, record.cleaned) = (false, view.is_terminating() || job.cause == Cause::Delete);
@@ -109,7 +130,11 @@ pub(crate) fn succeed(
         if (!is_trigger || passed().any(|on| on.watched().is_some_and(|other| other.path == watched.path)))
             && let Ok(input) = view.input(handler, watched)
         {
-            record.seen.insert(watched.path.clone(), baseline(view, handler, &watched.path, &input));
+            let earlier = target.remove(&watched.path).filter(|target| target.digest != input.digest);
+            record.seen.insert(
+                watched.path.clone(),
+                earlier.unwrap_or_else(|| baseline(view, handler, &watched.path, &input)),
+            );
         }
     }
 }
@@ -135,6 +160,14 @@ pub(crate) fn absorb(
             record.runs_mut().filter_map(|run| run.input.get_mut(&watched.path)).filter(|digest| **digest == old.digest)
         {
             digest.clone_from(&new.digest);
+        }
+        if let Some(target) = record
+            .run
+            .as_mut()
+            .and_then(|run| run.target.get_mut(&watched.path))
+            .filter(|target| target.digest == old.digest)
+        {
+            *target = baseline(after, handler, &watched.path, &new);
         }
     }
     for run in record.runs_mut().filter(|run| run.essence == before.essence(handler).digest) {

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     config::{
-        handler::{HandlerConfig, On},
+        handler::{Existing, HandlerConfig, On},
         kind::KindConfig,
     },
     object::json,
@@ -29,6 +29,11 @@ pub(crate) fn applies(kind_config: &KindConfig, object: &Value) -> bool {
         && marked_for.is_none_or(|uid| *uid == metadata["uid"])
 }
 
+/// Whether our first write will take `object` over.
+pub(crate) fn is_pending(kind_config: &KindConfig, object: &Value) -> bool {
+    applies(kind_config, object) && object["metadata"]["annotations"][&kind_config.names.taken_over].is_null()
+}
+
 pub(super) fn document(kind_config: &Arc<KindConfig>, object: &Value, now: Timestamp) -> Option<Document> {
     let kopf = kind_config.kopf.as_ref().filter(|_| applies(kind_config, object))?;
     let current = View::new(kind_config, Arc::new(object.clone()), false);
@@ -46,8 +51,14 @@ pub(super) fn document(kind_config: &Arc<KindConfig>, object: &Value, now: Times
         record.cleaned = current.is_terminating() && theirs["purpose"] == "delete" && theirs["success"] == true;
         let creates = handler.has(|on| matches!(on, On::Create));
         if let Some(handled) = &handled {
-            record.created = creates;
             take_baselines(handler, handled.as_deref(), record);
+            record.created = creates;
+            for trigger in handler.triggers.iter().filter(|trigger| trigger.existing == Some(Existing::Run)) {
+                match trigger.on.watched() {
+                    Some(watched) => drop(record.seen.remove(&watched.path)),
+                    None => (record.created, record.again) = (false, true),
+                }
+            }
         } else if creates && is_for("create") {
             record.created = theirs["success"] == true;
             record.run = (!record.created).then(|| resumed_creation(kopf, &current, handler, &theirs, now));

@@ -139,7 +139,7 @@ fn a_retry_request_is_carried_out_once_for_the_handlers_that_it_names() {
     for (request, expected) in [("x", &[0, 1][..]), ("x b", &[1]), ("x !new", &[])] {
         let mut bench = Bench::new([handler("a", On::Reconcile), handler("b", On::Reconcile)]);
         let object = widget(json!({"metadata": {"annotations": {"op/operator-core.retry": request}}}));
-        assert_eq!(bench.plan(&object).0.retried, expected);
-        assert!(bench.plan(&object).0.retried.is_empty());
+        assert_eq!(bench.plan(&object).0.retried.named, expected);
+        assert!(bench.plan(&object).0.retried.named.is_empty());
     }
 }

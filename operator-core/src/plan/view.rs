@@ -13,7 +13,7 @@ use crate::{
         digest::digest,
         json::{self, Difference},
         kind::{Decoder, Typed},
-        metadata::{has_finalizer, is_terminating},
+        metadata::{has_finalizer, is_paused, is_terminating},
         secrets::Secrets,
     },
 };
@@ -112,6 +112,10 @@ impl View {
 
     pub(crate) fn is_terminating(&self) -> bool {
         is_terminating(&self.object)
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        is_paused(&self.object, &self.kind_config.names)
     }
 
     /// By our finalizer, or by that of the Kopf operator that we take over from.

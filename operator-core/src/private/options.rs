@@ -48,3 +48,33 @@ impl<T: AsDuration + ?Sized> AsDuration for &T {
         T::as_duration(self)
     }
 }
+
+/// `M` only keeps the implementations apart.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a cron schedule",
+    label = "expected text, or an `Option` of it"
+)]
+pub trait AsSchedule<M> {
+    fn as_schedule(&self) -> Option<String>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: AsRef<str>> AsSchedule<()> for T {
+    fn as_schedule(&self) -> Option<String> {
+        Some(self.as_ref().to_owned())
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: AsRef<str>> AsSchedule<Option<()>> for Option<T> {
+    fn as_schedule(&self) -> Option<String> {
+        self.as_ref().map(|text| text.as_ref().to_owned())
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: AsRef<str>> AsSchedule<Option<()>> for &Option<T> {
+    fn as_schedule(&self) -> Option<String> {
+        self.as_ref().map(|text| text.as_ref().to_owned())
+    }
+}

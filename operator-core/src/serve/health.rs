@@ -5,6 +5,7 @@ use crate::{
     client::log_throttle::LogThrottle,
     election::elector::ElectionStatus,
     error::{Error, Result, catch_panic_async},
+    metrics::Metrics,
     time::show,
 };
 use futures::future::{BoxFuture, join_all};
@@ -21,6 +22,8 @@ pub(crate) type Probe = Arc<dyn Fn() -> BoxFuture<'static, Result<serde_json::Va
 pub(crate) struct HealthSources {
     /// Asked each time, as kinds come and go.
     pub(crate) stores: Box<dyn Fn() -> Vec<Arc<Store>> + Send + Sync>,
+    /// Sets the gauges that count objects.
+    pub(crate) count_objects: Box<dyn Fn(&Metrics) + Send + Sync>,
     pub(crate) probes: Vec<(String, Probe)>,
     pub(crate) election_status: Option<Arc<ElectionStatus>>,
     /// An unready pod leaves their Service, so then only what keeps them from working makes it unready.
@@ -131,6 +134,7 @@ mod tests {
         (
             HealthSources {
                 stores: Box::new(move || stores.clone()),
+                count_objects: Box::new(|_| {}),
                 probes: Vec::new(),
                 election_status: None,
                 has_webhooks: false,

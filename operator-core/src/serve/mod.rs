@@ -90,6 +90,7 @@ impl Routes {
                 }
             }
             self.metrics.set_watches(watches);
+            (sources.count_objects)(&self.metrics);
             if let Some(election_status) = &sources.election_status {
                 self.metrics.set_leading(&election_status.lease.name, election_status.write_fence.is_valid());
             }

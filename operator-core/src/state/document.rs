@@ -49,6 +49,9 @@ pub(crate) struct Document {
     /// The last request of the `retry` command that was carried out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) retried: String,
+    /// The UID that the object had in the backup that its status came from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) restored_from: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) handlers: BTreeMap<String, Record>,
     /// The kinds of the children that `children` is about, for a build that does not make them.
@@ -93,11 +96,46 @@ pub(crate) struct Record {
     /// The error that `errors = ignore` passed over in the last run.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) ignored: String,
+    /// A run is asked for, although the handler may have finished.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) again: bool,
+    /// The options for existing and restored objects have been applied.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) known: bool,
+    /// Why the creation counts as done without a run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) skipped: Option<Skipped>,
+    /// The object came from a backup, and the handler has not succeeded since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) restoring: bool,
+    /// A timer with `catch_up` has had a run for every time up to this one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) covered: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) rollout: Option<Rollout>,
     /// The handler's earlier ids, under which an older build looks for this record.
     #[serde(skip_serializing_if = "Uncompared::is_empty")]
     pub(crate) was: Uncompared<Vec<String>>,
     #[serde(flatten)]
     pub(crate) unknown: Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Skipped {
+    Existing,
+    Restored,
+}
+
+/// How the children of a function with `rollout` stand.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Rollout {
+    /// Identifies the last edit of the parent after which they were ready.
+    pub(crate) edit: String,
+    /// They count against the budget: they may have been changed, and have not been ready since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) changing: bool,
 }
 
 /// The value that a handler last completed.
@@ -140,6 +178,9 @@ pub(crate) struct Run {
     /// The paths whose change this run delivers. They get a run even if the change is reverted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) fired: BTreeSet<String>,
+    /// Under `finish_first`, the values that it began with, by path.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) target: BTreeMap<String, Baseline>,
     /// When this digest changes, a failed run is re-armed.
     #[serde(default)]
     pub(crate) essence: String,
@@ -286,7 +327,7 @@ impl Document {
         let mut stored = self.clone();
         let mut room = VALUES_LIMIT;
         stored.handlers.retain(|_, record| {
-            for baseline in record.seen.values_mut() {
+            for baseline in record.baselines_mut() {
                 let storable = baseline.value.as_ref().filter(|value| !baseline.private && depth(value) <= DEPTH_LIMIT);
                 let size = storable.map(|value| value.to_string().len());
                 match size.and_then(|size| room.checked_sub(size)) {
@@ -311,6 +352,20 @@ impl Document {
 impl Record {
     pub(crate) fn run_for(&mut self, purpose: Purpose) -> &mut Option<Box<Run>> {
         if purpose == Purpose::Delete { &mut self.cleanup } else { &mut self.run }
+    }
+
+    /// Every value that it keeps. Those of the unfinished run come first, as they are the last to give up.
+    pub(crate) fn baselines_mut(&mut self) -> impl Iterator<Item = &mut Baseline> {
+        self.run.iter_mut().flat_map(|run| run.target.values_mut()).chain(self.seen.values_mut())
+    }
+
+    /// The object came from a backup, and nobody has said to go ahead.
+    pub(crate) fn waits_for_restore(&self) -> bool {
+        self.restoring && !self.again
+    }
+
+    pub(crate) fn is_rolling_out(&self) -> bool {
+        self.rollout.as_ref().is_some_and(|rollout| rollout.changing)
     }
 
     pub(crate) fn runs_mut(&mut self) -> impl Iterator<Item = &mut Run> {

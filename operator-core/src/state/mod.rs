@@ -2,5 +2,6 @@
 
 pub(crate) mod document;
 pub(crate) mod kopf;
+pub(crate) mod restore;
 pub(crate) mod retry;
 pub(crate) mod steps;

@@ -7,6 +7,10 @@ use serde_json::Value;
 pub(crate) enum Retry<'a> {
     All,
     Handler(&'a str),
+    /// Also if it has finished, or waits for a restore.
+    Again(&'a str),
+    /// A create handler that is parked on a restored object counts as done.
+    Skip(&'a str),
     /// Someone decided that a lost or damaged document may be replaced by an empty one.
     AsNew,
 }
@@ -18,7 +22,11 @@ impl<'a> Retry<'a> {
         let request = match text.split_once(' ') {
             None => Self::All,
             Some((_, "!new")) => Self::AsNew,
-            Some((_, id)) => Self::Handler(id),
+            Some((_, rest)) => match rest.split_once(' ') {
+                Some(("!again", id)) => Self::Again(id),
+                Some(("!skip", id)) => Self::Skip(id),
+                _ => Self::Handler(rest),
+            },
         };
         Some((request, text))
     }
@@ -29,6 +37,8 @@ impl<'a> Retry<'a> {
         match self {
             Self::All => nonce,
             Self::Handler(id) => format!("{nonce} {id}"),
+            Self::Again(id) => format!("{nonce} !again {id}"),
+            Self::Skip(id) => format!("{nonce} !skip {id}"),
             Self::AsNew => format!("{nonce} !new"),
         }
     }

@@ -6,7 +6,6 @@
 //! | The whole operator, on a real control plane | [`Harness`] |
 //! | Anything else that needs an API server | [`ControlPlane`] |
 
-pub(crate) mod apply;
 mod harness;
 mod must;
 mod offline;

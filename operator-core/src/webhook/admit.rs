@@ -104,12 +104,11 @@ async fn record_failure(
     let (catalog, kind, old) = (&state.catalog, &admitter.origin.kind, &request.old_object);
     let object = if facts.operation == Operation::Delete { old } else { &request.object };
     let owned = catalog.owned(kind);
-    if facts.operation == Operation::Update {
-        if is_bookkeeping(old, object, &catalog.names, owned.map_or(&Value::Null, |owned| &owned.default_status))
-            || is_cleanup(state, request).await
-        {
-            return Ok(None);
-        }
+    let default_status = owned.map_or(&Value::Null, |owned| &owned.default_status);
+    if facts.operation == Operation::Update
+        && (is_bookkeeping(old, object, &catalog.names, default_status) || is_cleanup(state, request).await)
+    {
+        return Ok(None);
     }
     // The old object counts for a validator, or removing a label would be a way around it.
     let has_old = admitter.role == Role::Validate && facts.operation == Operation::Update;

@@ -34,6 +34,8 @@ pub(crate) struct Begun {
     pub(crate) is_repeat: bool,
     /// The old values, for a handler that takes `Change` or `Diff`.
     pub(crate) baselines: BTreeMap<String, Baseline>,
+    /// The new values, if the run began under `finish_first`.
+    pub(crate) target: BTreeMap<String, Baseline>,
 }
 
 /// Something that people should hear of. The writer reports it once the transaction is unlocked.

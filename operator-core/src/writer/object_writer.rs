@@ -228,6 +228,10 @@ impl ObjectWriter {
         self.with(|transaction| transaction.set_step(id, step, state))
     }
 
+    pub(crate) fn begin_rollout(&self, id: AttemptId) {
+        self.with(|transaction| transaction.begin_rollout(id));
+    }
+
     pub(crate) fn reset_failures(&self, handler: &str, started: Timestamp) {
         self.with(|transaction| transaction.reset_failures(handler, started));
     }

@@ -26,6 +26,7 @@ pub(crate) struct OwnFields {
     pub(crate) takes_over: bool,
     pub(crate) removes_retry_request: bool,
     pub(crate) readiness: Option<Readiness>,
+    pub(crate) pause: Option<Pause>,
     /// Whether the kind has the status subresource.
     pub(crate) has_subresource: bool,
 }
@@ -42,6 +43,12 @@ pub(crate) struct Readiness {
     pub(crate) message: String,
     /// The handlers that set `Ready` are gone, so it is ours again.
     pub(crate) takes_ready_back: bool,
+    pub(crate) now: Timestamp,
+}
+
+pub(crate) struct Pause {
+    /// `None` while the object is not paused.
+    pub(crate) message: Option<String>,
     pub(crate) now: Timestamp,
 }
 
@@ -128,6 +135,12 @@ fn status_patch(draft: &Draft, config: &KindConfig, own: &OwnFields) -> Value {
                 json::set(&mut new, &["conditions"], Some(list));
             }
         }
+        if let Some(list) = own.pause.as_ref().and_then(|pause| with_pause(&new["conditions"], pause))
+            && owned.takes_ready
+            && owns_ready(old, config)
+        {
+            json::set(&mut new, &["conditions"], Some(list));
+        }
         // The server refuses a status that lacks a required field.
         if new != *old || own.document_changed {
             let defaults = if new.is_null() { &owned.default_status } else { &owned.required_status };
@@ -161,9 +174,23 @@ fn with_health(list: &Value, readiness: &Readiness, generation: Option<i64>) -> 
             Some(status) => {
                 conditions::with(&list, &Condition { type_, status, reason: health.reason(), message, generation }, now)
             }
-            None => json::items(&list).iter().filter(|condition| condition["type"] != type_).cloned().collect(),
+            None => conditions::without(&list, type_),
         }
     })
+}
+
+/// `list` with or without our `Paused`. `None` if there is nothing to do, or the user has set one.
+fn with_pause(list: &Value, pause: &Pause) -> Option<Value> {
+    let (type_, reason) = (conditions::PAUSED, Health::Paused.reason());
+    match (&pause.message, conditions::find(list, type_).map(conditions::is_ours)) {
+        (_, Some(false)) | (None, None) => None,
+        (None, Some(true)) => Some(conditions::without(list, type_)),
+        (Some(message), _) => Some(conditions::with(
+            list,
+            &Condition { type_, status: "True", reason, message, generation: None },
+            pause.now,
+        )),
+    }
 }
 
 /// Of several operators that claim one CRD, the first by name keeps `Ready`, or they would fight over it.

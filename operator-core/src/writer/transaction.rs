@@ -32,6 +32,7 @@ use crate::{
     },
     state::document::{Document, Progress},
 };
+use jiff::Timestamp;
 use std::{collections::BTreeSet, mem::take, sync::Arc};
 
 pub(super) struct Transaction {
@@ -109,6 +110,8 @@ pub(crate) struct PlanContext {
     pub(crate) woken: Vec<usize>,
     /// By handler, how the last run of a timer or daemon failed, if it did.
     pub(crate) background: Vec<(usize, Option<Progress>)>,
+    /// By handler, the time up to which a timer with `catch_up` has had its runs.
+    pub(crate) covered: Vec<(usize, Timestamp)>,
 }
 
 /// The transaction at one moment.
@@ -174,7 +177,10 @@ impl Transaction {
             return;
         }
         // `Change` and `Diff` show the values in the baselines.
-        for (path, baseline) in self.document.handlers.values().flat_map(|record| &record.seen) {
+        let records = self.document.handlers.values();
+        for (path, baseline) in
+            records.flat_map(|record| record.run.iter().flat_map(|run| &run.target).chain(&record.seen))
+        {
             match &baseline.value {
                 Some(essence) if path.is_empty() => self.secrets.learn(essence),
                 Some(data) if path.starts_with("data") => self.secrets.learn_data(data),
@@ -256,7 +262,6 @@ impl Transaction {
     }
 
     pub(super) fn snapshot(&mut self) -> Snapshot {
-        let is_marked = !self.draft.base["metadata"]["annotations"][&self.config.names.taken_over].is_null();
         Snapshot {
             object: self.object(),
             view: self.view(),
@@ -265,7 +270,7 @@ impl Transaction {
             is_claimed: !self.document.unclaimed,
             tracks_children: self.document.children,
             orphans_children: self.document.orphan,
-            begins_takeover: self.is_taking_over() && !is_marked,
+            begins_takeover: self.is_taking_over() && takeover::is_pending(&self.config, &self.draft.base),
         }
     }
 
@@ -312,6 +317,10 @@ impl Transaction {
         }
         for (handler, failure) in plan_context.background {
             self.document.record(&self.config.handlers[handler].id).background = failure.map(Box::new);
+        }
+        for (handler, time) in plan_context.covered {
+            let covered = &mut self.document.record(&self.config.handlers[handler].id).covered;
+            *covered = Some(time).max(*covered);
         }
         let (mut document, mut volatile) = (take(&mut self.document), take(&mut self.volatile));
         let plan = self.plan_on(&mut document, &mut volatile, now);

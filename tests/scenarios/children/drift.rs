@@ -197,9 +197,9 @@ async fn a_claim_is_neither_recreated_nor_pruned_unasked() {
     test.apply(&widget("a", json!({"color": "red"}))).await;
     let first = uid::<Claim>(&test, "a").await;
     test.patch::<Widget>("a", json!({"spec": {"color": "blue"}})).await;
-    reported(&test, "a", "`recreate` and `delete_data`").await;
+    reported(&test, "a", "It holds data, so it is not made anew").await;
     test.patch::<Widget>("a", json!({"spec": {"color": null}})).await;
-    assert!(event(&test, "a", "ChildKept").await.contains("delete_data"));
+    assert!(event(&test, "a", "ChildKept").await.ends_with("is kept because it holds data"));
     test.settle().await;
     let metadata = &test.get_json::<Claim>("a").await.unwrap()["metadata"];
     assert_eq!((&metadata["uid"], &metadata["deletionTimestamp"]), (&first, &Value::Null));

@@ -1,7 +1,9 @@
 //! Children among what other controllers and tools have made.
 
 use super::{assert_writes_have_stopped, map, map_names, maps, maps_of, namespace, object, reported, uid, wait_text};
-use crate::support::{Journal, Widget, config_map, event, only, prepare_confined, start_confined, widget, writes};
+use crate::support::{
+    Journal, Widget, config_map, event, make_with_kopf, only, prepare_confined, start_confined, widget, writes,
+};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use operator_core::{Kopf, prelude::*};
 use operator_tests::{programs, proxy::Fault};
@@ -60,21 +62,7 @@ fn settings(widget: &Widget) -> ConfigMap {
 async fn after_a_takeover_from_the_real_kopf_a_key_that_is_not_returned_leaves() {
     let Some(kopf) = programs::find("kopf") else { return };
     let (mut test, _, proxy) = prepare_confined(only![settings].take_over_kopf(Kopf::default())).await;
-    let mut kopf = tokio::process::Command::new(kopf)
-        .env_clear()
-        .env("KUBECONFIG", test.control_plane().unwrap().kubeconfig())
-        .env("PYTHONDONTWRITEBYTECODE", "1")
-        .args(["run", "--standalone", "-n", test.namespace(), "fixtures/kopf/settings_operator.py"])
-        .stderr(Stdio::null())
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap();
-    test.apply(&widget("a", json!({"settings": {"a": "1", "revoked": "2"}}))).await;
-    test.wait_for("a", |widget: &Widget| {
-        widget.annotations().contains_key("kopf.zalando.org/last-handled-configuration")
-    })
-    .await;
-    kopf.kill().await.unwrap();
+    make_with_kopf(&test, &kopf).await;
     let made = test.get_json::<ConfigMap>("a").await.unwrap();
     assert_eq!(made["metadata"]["managedFields"][0]["manager"], "OpenAPI-Generator");
     test.patch::<ConfigMap>("a", json!({"data": {"note": "someone's"}})).await;

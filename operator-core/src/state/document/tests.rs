@@ -80,8 +80,10 @@ prop_compose! {
         ]),
         key in TEXT, input in btree_map(TEXT, TEXT, 0..2), fired in btree_set(TEXT, 0..2), essence in TEXT,
         interrupted: bool, notified: bool, progress in any_progress(), steps in btree_map(TEXT, any_step(), 0..3),
+        target in btree_map(TEXT, any_baseline(), 0..2),
     ) -> Box<Run> {
-        Box::new(Run { purpose, key, input, fired, essence, interrupted, notified, progress, steps: steps.into_iter().collect() })
+        let steps = steps.into_iter().collect();
+        Box::new(Run { purpose, key, input, fired, target, essence, interrupted, notified, progress, steps })
     }
 }
 
@@ -100,8 +102,14 @@ prop_compose! {
         run in option::of(any_run()), cleanup in option::of(any_run()),
         background in option::of(any_progress().prop_map(Box::new)), ignored in TEXT,
         was in proptest::collection::vec(TEXT, 0..2), unknown in any_unknown(),
+        [again, known, restoring]: [bool; 3], skipped in option::of(select(&[Skipped::Existing, Skipped::Restored])),
+        covered in option::of(any_progress().prop_map(|progress| progress.started)),
+        rollout in option::of((TEXT, any::<bool>()).prop_map(|(edit, changing)| Rollout { edit, changing })),
     ) -> Record {
-        Record { created, armed, cleaned, runs, seen, run, cleanup, background, ignored, was: Uncompared(was), unknown }
+        Record {
+            created, armed, cleaned, runs, seen, run, cleanup, background, ignored, was: Uncompared(was), unknown,
+            again, known, skipped, restoring, covered, rollout,
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use super::Harness;
 use crate::{
     client::objects::Objects,
     explain,
-    files::parse_objects,
+    files::{apply::apply, parse_objects},
     object::{
         bookkeeping::OwnedStatus,
         cached::Key,
@@ -12,7 +12,7 @@ use crate::{
         json,
         kind::{DecodeError, Kind, KindRef, decode},
     },
-    testing::{apply::apply, must::must},
+    testing::must::must,
 };
 use kube::core::params::{DeleteParams, Patch, PatchParams};
 use serde::Serialize;

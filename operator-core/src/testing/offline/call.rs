@@ -56,14 +56,14 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
             let _ = handing.send((attempt, end));
             async { ended.await? }.boxed()
         });
-        let code = &Code { function: hand_over.clone(), hooks: vec![None] };
+        let code = &Code { function: hand_over.clone(), hooks: vec![None], permits: None };
         let (operator, recorder) =
             (self.operator_with::<A>(name_of::<F>(), hand_over), Arc::<EventRecorder>::default());
         let context = must("call the function", assembly::serve(&operator, &self.objects, &recorder).await);
         let (writer, job) = must("call the function", self.open(&context));
 
         let (subscriptions, interrupt) = (Subscriptions::new(Waker::noop().clone()), &Default::default());
-        let shared = ObjectShared { memos: Some(self.memos.clone()), new_children: None };
+        let shared = ObjectShared { memos: Some(self.memos.clone()), ..ObjectShared::default() };
         let engine =
             Call { writer: &writer, code, job: &job, subscriptions, shared, interrupt, removed: interrupt }.run();
         let work = async {

@@ -4,7 +4,8 @@ use super::*;
 use crate::{
     Error, Operator,
     client::connection::{Access, Connection},
-    testing::{Harness, apply::apply},
+    files::apply::apply,
+    testing::Harness,
     webhook::builder::{Conversion, Webhook},
 };
 use k8s_openapi::api::core::v1::Secret;

@@ -7,10 +7,10 @@ use crate::{
     object::json::{self, Difference},
     plan::{
         job::{Job, Outcome},
-        progress,
+        progress, rollout,
         view::View,
     },
-    state::document::{Progress, Run, State, Step},
+    state::document::{Progress, Purpose, Run, State, Step},
     time,
     writer::{
         attempts::{AttemptId, AttemptRecord, Begun, Notice, Now, Stage, Undo, with_refusal},
@@ -38,7 +38,7 @@ impl Transaction {
         let (job, unseen) = (job.clone(), Vec::new());
         self.attempts.push(AttemptRecord { job, policy, seen, unseen, is_current: true, stage: Stage::Open });
         let (key, progress) = (run.key.clone(), run.progress.clone());
-        Begun { id, key, progress, interrupted: run.interrupted, is_repeat, baselines }
+        Begun { id, key, progress, interrupted: run.interrupted, is_repeat, baselines, target: run.target.clone() }
     }
 
     /// The run of an attempt that is still under way.
@@ -63,7 +63,7 @@ impl Transaction {
         self.absorb_edits();
         let (view, handler) = (self.view(), self.handler_of(id));
         let run = self.run_of(id)?;
-        if run.input != progress::input_of(&view, &handler, run.purpose) {
+        if progress::has_other_input(&view, &handler, run) {
             return Err(Error::wait(Duration::ZERO, "its input has changed, so it starts over"));
         }
         Ok(run.steps.get(step).cloned())
@@ -72,6 +72,12 @@ impl Transaction {
     pub(in crate::writer) fn set_step(&mut self, id: AttemptId, step: &str, state: Step) -> Result<()> {
         self.run_of(id)?.steps.insert(step.to_owned(), state);
         Ok(())
+    }
+
+    /// Notes that the attempt's children count against the budget of a rollout.
+    pub(in crate::writer) fn begin_rollout(&mut self, id: AttemptId) {
+        let handler = self.handler_of(id);
+        self.document.record(&handler.id).rollout.get_or_insert_default().changing = true;
     }
 
     /// Makes the next failure of this handler count as its first.
@@ -190,7 +196,11 @@ impl Transaction {
                 (Some(run.progress.clone()), awaited.as_ref() == Some(&run.progress.message))
             }
             _ => {
+                let was_for_edit = job.purpose == Purpose::Change && rollout::delivers_edit(record);
                 self.volatile.update(job.handler, |memory| progress::succeed(seen, &handler, job, record, memory));
+                if was_for_edit {
+                    rollout::extend_edit(&self.config, &mut self.document, &mut self.volatile);
+                }
                 (None, false)
             }
         };

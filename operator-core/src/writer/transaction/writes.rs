@@ -10,13 +10,13 @@ use crate::{
         json::{self, Difference},
     },
     plan::{error::LoadError, input::Presence, load},
-    state::document::{Document, Purpose},
+    state::document::{Document, Purpose, Record},
     writer::{
         attempts::{AttemptId, Now},
         contended,
         draft::Draft,
         error::WriteError,
-        patch::{FlushScope, OwnFields, Readiness, Write, next_write},
+        patch::{FlushScope, OwnFields, Pause, Readiness, Write, next_write},
     },
 };
 use serde_json::Value;
@@ -135,6 +135,7 @@ impl Transaction {
             }),
             _ => document.is_some().then(|| self.readiness(now)).flatten(),
         };
+        let pause = (writes_state && location == StateLocation::Status && self.is_full()).then(|| self.pause(now));
         let own = OwnFields {
             document: document.as_ref().map(Document::to_text),
             document_changed,
@@ -142,6 +143,7 @@ impl Transaction {
             takes_over: self.is_taking_over(),
             removes_retry_request: self.removes_retry_request && self.has_old_retry_request(),
             readiness,
+            pause,
             has_subresource,
         };
         let write = (self.presence == Presence::Here).then(|| next_write(&self.draft, &self.config, &own)).flatten();
@@ -165,13 +167,25 @@ impl Transaction {
         })
     }
 
-    /// `None` if `Ready` should stay as it is.
-    fn readiness(&mut self, now: Now) -> Option<Readiness> {
+    fn summary(&mut self, now: Now) -> Option<PlanSummary> {
         if self.summary.is_none() {
-            // `Ready` must fit the version that it is written on. An attempt may be under way, so this uses copies.
+            // A condition must fit the version that it is written on. An attempt may be under way, so this uses copies.
             self.plan_on(&mut self.document.clone(), &mut self.volatile.clone(), now);
         }
-        let (PlanSummary { health, message, is_routine }, base) = (self.summary.clone()?, &self.draft.base);
+        self.summary.clone()
+    }
+
+    fn pause(&mut self, now: Now) -> Pause {
+        let summary = self.view().is_paused().then(|| self.summary(now)).flatten();
+        let message = summary.filter(|summary| summary.health == Health::Paused).map(|summary| summary.message);
+        Pause { message, now: now.time }
+    }
+
+    /// `None` if `Ready` should stay as it is.
+    fn readiness(&mut self, now: Now) -> Option<Readiness> {
+        let PlanSummary { health, message, is_routine } =
+            self.summary(now).filter(|summary| summary.health != Health::Paused)?;
+        let base = &self.draft.base;
         let is_current = base["status"]["observedGeneration"] == base["metadata"]["generation"];
         let says = |type_, status: &str| {
             conditions::find(&base["status"]["conditions"], type_)
@@ -305,7 +319,7 @@ impl Transaction {
 
     /// Makes room on an object whose annotations are nearly full. Returns whether there was anything to give up.
     pub(in crate::writer) fn drop_old_values(&mut self) -> bool {
-        let baselines = self.document.handlers.values_mut().flat_map(|record| record.seen.values_mut());
+        let baselines = self.document.handlers.values_mut().flat_map(Record::baselines_mut);
         baselines.filter(|seen| seen.value.is_some() && !seen.private).map(|seen| seen.private = true).count() > 0
     }
 }

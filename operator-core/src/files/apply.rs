@@ -3,7 +3,7 @@
 use crate::{
     client::{connection::Connection, discovery, error::ApiError, objects::Objects},
     error::{OperatorError, fatal},
-    object::{cached::Key, json, kind::KindRef},
+    object::{cached::Object, json, kind::KindRef},
     text::listing,
 };
 use kube::core::{
@@ -11,13 +11,14 @@ use kube::core::{
     params::{Patch, PatchParams, PostParams},
 };
 use serde_json::Value;
+use std::sync::Arc;
 
 /// `namespace` is for an object that names none. A field that its kind does not have is an error.
 pub(crate) async fn apply(
     connection: &Connection,
     namespace: &str,
     mut object: Value,
-) -> Result<(KindRef, Key), OperatorError> {
+) -> Result<(KindRef, Arc<Object>), OperatorError> {
     let (api_version, name) = (json::text(&object["apiVersion"]), json::text(&object["kind"]));
     let listed = match discovery::resources(connection, api_version).await {
         Err(error) if error.is(404) => {
@@ -50,8 +51,8 @@ pub(crate) async fn apply(
         None => request.create(&PostParams::default(), object.to_string().into()),
     };
     let sent = async { objects.parse(connection.send(request.map_err(ApiError::from)?).await?.text()?) };
-    let key = sent.await.map_err(|error| OperatorError(refusal(&error, &kind)))?.key.clone();
-    Ok((kind, key))
+    let stored = sent.await.map_err(|error| OperatorError(refusal(&error, &kind)))?;
+    Ok((kind, stored))
 }
 
 /// The server reports a field that does not fit the schema as an internal error.
