@@ -127,7 +127,7 @@ impl KindRef {
     }
 }
 
-/// Whether `name` is fit for [`KindRef::unresolved`]. It is `const`, so that the macros can check a literal.
+/// Whether `name` is fit for `returns`. It is `const`, so that the macros can check a literal.
 pub const fn returns_problem(name: &str) -> Option<&'static str> {
     let (bytes, mut at, mut dots, mut is_valid) = (name.as_bytes(), 0, 0, !name.is_empty());
     while at < bytes.len() {

@@ -9,7 +9,6 @@ use operator_core::{Kopf, prelude::*};
 use operator_tests::{programs, proxy::Fault};
 use serde_json::{Value, json};
 use std::{
-    process::Stdio,
     sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
