@@ -59,7 +59,9 @@ async fn steps(programs: &Programs, count: u32) -> Result<f64> {
 }
 
 async fn set_data(maps: &Api<ConfigMap>, number: u32, size: u32) -> Result<()> {
-    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"size": size.to_string()}});
+    let metadata = json!({"name": objects::name(number)});
+    let map =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"size": size.to_string()}});
     maps.patch(&objects::name(number), &PatchParams::apply("driver").force(), &Patch::Apply(map)).await?;
     Ok(())
 }
