@@ -17,9 +17,11 @@ use crate::{
         lookup::Lookup,
         status::Status,
         step::Step,
+        wake::Wake,
     },
     handler::{
         any::AnyHandler,
+        external::ExternalHandler,
         global::GlobalHandler,
         index::IndexHandler,
         object::Handler,
@@ -49,6 +51,7 @@ opaque! {
     DiffEntry { path: path }
     Edit<K> {}
     Events {}
+    ExternalHandler<K, I> {}
     Global {}
     GlobalHandler { id: id }
     Handler<K> { id: erased.config.id }
@@ -65,6 +68,7 @@ opaque! {
     Status<K> {}
     Step<T> {}
     Trigger<K> {}
+    Wake<K> {}
 }
 
 #[cfg(feature = "webhooks")]

@@ -72,6 +72,10 @@ pub(crate) fn explain(kind_config: &Arc<KindConfig>, object: Value, states: &Val
             HandlerStatus::Due(job) | HandlerStatus::Stopped { job, .. } => unfinished(job.purpose, run.as_deref()),
         };
         let _ = writeln!(text, "  {:width$}  {verdict:14}  {why}", handler.id);
+        for (name, resource) in &record.external {
+            let id = resource.id.as_ref().map_or("its creation has begun".into(), Value::to_string);
+            let _ = writeln!(text, "  {:width$}  {:14}  {}: {id}", "", "", handler.external_label(name));
+        }
         for (id, step) in run.iter().flat_map(|run| run.steps.iter()) {
             let state = match step {
                 Step::Done(_) => "done".to_owned(),
@@ -83,6 +87,9 @@ pub(crate) fn explain(kind_config: &Arc<KindConfig>, object: Value, states: &Val
     }
     let unknown: Vec<_> =
         document.handlers.keys().filter(|id| kind_config.handlers.iter().all(|handler| handler.id != **id)).collect();
+    if let Some(problem) = &plan.removed_external {
+        let _ = writeln!(text, "  {problem}");
+    }
     if !unknown.is_empty() {
         let _ = writeln!(text, "  Records are kept of handlers that this build lacks: {}", listing(unknown));
     }

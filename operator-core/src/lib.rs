@@ -51,6 +51,8 @@ mod invoke;
 
 mod children;
 
+mod external;
+
 mod controller;
 
 mod extract;
@@ -100,6 +102,7 @@ pub use config::{
     needs::Needs,
 };
 pub use error::{Error, OperatorError, Result};
+pub use external::resource::External;
 pub use extract::{
     Extract, Invocation,
     cache::{Cache, Owner},
@@ -116,13 +119,14 @@ pub use extract::{
     state::{Memo, State},
     status::Status,
     stop::Stop,
+    wake::Wake,
 };
 pub use handler::any::AnyHandler;
 pub use object::kind::Kind;
 pub use operator::Operator;
 pub use operator_macros::{
-    child, convert, crd, daemon, index, mutate, on_cleanup, on_create, on_delete, on_event, on_field, on_reconcile,
-    on_resume, on_startup, on_update, probe, subhandler, timer, validate,
+    child, convert, crd, daemon, external, index, mutate, on_cleanup, on_create, on_delete, on_event, on_field,
+    on_reconcile, on_resume, on_startup, on_update, probe, subhandler, timer, validate,
 };
 pub use state::kopf::Kopf;
 #[cfg(feature = "webhooks")]
@@ -142,6 +146,7 @@ pub mod builder {
         },
         extract::step::Step,
         handler::{
+            external::ExternalHandler,
             global::GlobalHandler,
             index::IndexHandler,
             object::Handler,
@@ -158,13 +163,13 @@ pub mod prelude {
     #[cfg(feature = "webhooks")]
     pub use crate::{Admission, Operation};
     pub use crate::{
-        Cache, Cause, Change, Children, Context, Diff, Edit, Error, Events, Failure, Index, Latest, Lookup, Memo, Old,
-        Operator, Owner, Result, State, Status, Stop, WatchEvent, handlers,
+        Cache, Cause, Change, Children, Context, Diff, Edit, Error, Events, External, Failure, Index, Latest, Lookup,
+        Memo, Old, Operator, Owner, Result, State, Status, Stop, Wake, WatchEvent, handlers,
     };
     pub use kube::{Api, Client, CustomResource, ResourceExt};
     pub use operator_macros::{
-        child, convert, crd, daemon, index, mutate, on_cleanup, on_create, on_delete, on_event, on_field, on_reconcile,
-        on_resume, on_startup, on_update, probe, subhandler, timer, validate,
+        child, convert, crd, daemon, external, index, mutate, on_cleanup, on_create, on_delete, on_event, on_field,
+        on_reconcile, on_resume, on_startup, on_update, probe, subhandler, timer, validate,
     };
     pub use schemars::JsonSchema;
     pub use serde::{Deserialize, Serialize};

@@ -74,6 +74,7 @@ const ATTRIBUTES: &[Attribute] = &[
         options: &[&["ready", "adopt", "recreate", "leave", "returns", "rollout", "after", "concurrency"], FAILURE],
         ..plain("child", "child")
     },
+    Attribute { flags: &["keep"], options: &[USUAL, FAILURE, &["resync", "import"]], ..plain("external", "external") },
     Attribute {
         flags: &["sharp", "finalizer"],
         options: &[USUAL, FAILURE, &["interval", "cron", "time_zone", "catch_up", "idle", "initial_delay", "grace"]],

@@ -81,7 +81,9 @@ fn registration(function: &ItemFn, id: &TokenStream, body: &TokenStream) -> Toke
 
 /// The expression that builds the handler.
 fn describe(signature: &Signature<'_>, triggers: &[Trigger]) -> Result<TokenStream> {
-    let stands_alone = |trigger: &Trigger| trigger.name == "daemon" || trigger.attribute.subject != Subject::Object;
+    let stands_alone = |trigger: &Trigger| {
+        trigger.name == "daemon" || trigger.name == "external" || trigger.attribute.subject != Subject::Object
+    };
     let (first, is_child) = (&triggers[0], |trigger: &Trigger| trigger.name == "child");
     let second = triggers.get(1).filter(|_| triggers.iter().any(stands_alone));
     if let Some(other) = second.or(triggers.iter().find(|other| is_child(other) != is_child(first))) {

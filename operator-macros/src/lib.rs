@@ -54,6 +54,7 @@ handler_attributes! {
     on_reconcile: "result" "after" "concurrency" "filters" "limits" "hook" "id" "object" "rbac";
     on_event: "result" "filters" "id" "object" "rbac";
     child: "after" "concurrency" "filters" "limits" "hook" "id" "object" "rbac";
+    external: "after" "concurrency" "filters" "limits" "hook" "id" "object" "rbac";
     timer: "background" "result" "after" "concurrency" "filters" "limits" "hook" "id" "object" "rbac";
     daemon: "background" "result" "after" "filters" "limits" "hook" "id" "object" "rbac";
     index: "filters" "id";

@@ -8,7 +8,7 @@ use crate::{
 };
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
-use syn::{Error, Ident, Result, Type};
+use syn::{Error, Ident, Result, Type, spanned::Spanned};
 
 pub(crate) fn describe(signature: &Signature<'_>, triggers: &[Trigger]) -> Result<TokenStream> {
     check_extractors(signature, triggers)?;
@@ -19,6 +19,12 @@ pub(crate) fn describe(signature: &Signature<'_>, triggers: &[Trigger]) -> Resul
     let (at_name, at_output) = (signature.name.span(), signature.output);
     let handler = if triggers[0].name == "child" {
         quote_spanned!(at_output=> #local.converging(#id))
+    } else if triggers[0].name == "external" {
+        let import = shared(triggers, "import")?.map(|ids| quote_spanned!(ids.span()=> .import(#ids)));
+        let writer = shared(triggers, "result")?.map(|result| path::writer(result, kind)).transpose()?;
+        let result = writer.map(|writer| quote!(.result_in(#writer)));
+        let external = quote_spanned!(at_output=> #local.external(#id));
+        quote!(#external #import #result.into_handler())
     } else if let Some(result) = shared(triggers, "result")? {
         let writer = path::writer(result, kind)?;
         quote_spanned!(at_name=> #local.storing_in(#id, #writer))

@@ -47,7 +47,7 @@ impl Trigger {
         let mut calls = self.options.calls(|name, value| match &*name.to_string() {
             "interval" => values::interval(value, kind).map(Some),
             "backoff" | "timeout" | "deadline" | "idle" | "initial_delay" => values::period(value, kind).map(Some),
-            "grace" | "catch_up" => values::duration(value).map(Some),
+            "grace" | "catch_up" | "resync" => values::duration(value).map(Some),
             "existing" => values::choice(value, "Existing", "run skip").map(Some),
             "restored" => values::choice(value, "Restored", "run skip park").map(Some),
             "cron" if matches!(value, Expr::Closure(_)) => Ok(None),

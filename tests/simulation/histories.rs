@@ -1,8 +1,8 @@
-//! Random histories of one name, each checked against the promises, in three families: `handling`, `children` and
-//! `upgrades`.
+//! Random histories of one name, each checked against the promises, in four families: `handling`, `children`,
+//! `upgrades` and `external`.
 //!
 //! `SIMULATION_SEED=17` replays the history of a failure and prints it; `17:5` is the same with a crash at its fifth
-//! write boundary. The other families' seeds read `c17` and `u17`. `SIMULATION_HISTORIES` sets how many each one runs.
+//! boundary. The other families' seeds read `c17`, `u17` and `e17`. `SIMULATION_HISTORIES` sets how many each one runs.
 
 /// Fails the check with a message that names positions in the journal.
 macro_rules! ensure {
@@ -14,6 +14,7 @@ macro_rules! ensure {
 }
 
 mod children;
+mod external;
 mod family;
 mod handling;
 mod journal;

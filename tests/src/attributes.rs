@@ -8,6 +8,6 @@ macro_rules! pages {
 }
 
 pages! {
-    child convert crd daemon index mutate on_cleanup on_create on_delete on_event on_field on_reconcile on_resume
+    child convert crd daemon external index mutate on_cleanup on_create on_delete on_event on_field on_reconcile on_resume
     on_startup on_update probe subhandler timer validate
 }

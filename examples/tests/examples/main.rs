@@ -1,5 +1,6 @@
 //! The examples' real binaries on a real control plane, in one test binary so that they share it.
 
+mod access;
 mod commands;
 mod crd;
 mod database;

@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 pub(crate) const QUICKSTART: &str = env!("CARGO_BIN_EXE_quickstart");
 pub(crate) const DATABASE: &str = env!("CARGO_BIN_EXE_database");
+pub(crate) const ACCESS: &str = env!("CARGO_BIN_EXE_access");
 pub(crate) const STEPS: &str = env!("CARGO_BIN_EXE_steps");
 pub(crate) const SELF_HEALING: &str = env!("CARGO_BIN_EXE_self-healing");
 pub(crate) const LIVE_STATUS: &str = env!("CARGO_BIN_EXE_live-status");

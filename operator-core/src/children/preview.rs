@@ -23,7 +23,8 @@ use crate::{
 use serde_json::{Value, json};
 
 fn propose(set: &ChildSet, action: ChildAction, key: &Key, changes: Vec<FieldChange>) {
-    let proposal = Proposal { action, kind: set.kind().clone(), key: key.clone(), changes };
+    let (what, is_sensitive) = (set.kind().name().into(), set.attempt.context().cluster.is_sensitive(set.kind()));
+    let proposal = Proposal { action, what, key: key.clone(), changes, is_sensitive };
     if let Some(proposals) = &set.attempt.shared.proposals {
         proposals.lock().push(proposal);
     }

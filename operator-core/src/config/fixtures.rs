@@ -52,6 +52,7 @@ pub(crate) fn handler(id: &str, on: On) -> HandlerConfig {
         blocking: false,
         returns_children: matches!(on, On::Child(_)),
         child_kind: None,
+        external_type: matches!(on, On::External(_)).then_some("Bucket"),
         triggers: vec![TriggerConfig::new(on)],
         concurrency: None,
         needs: Default::default(),

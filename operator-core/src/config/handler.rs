@@ -2,6 +2,7 @@
 
 use super::{
     child::{Budget, ChildOptions},
+    external::ExternalOptions,
     needs::Needs,
     policy::{PerObject, Policy},
     resources::Resources,
@@ -40,7 +41,7 @@ pub enum Cause {
     Unmatched,
     /// The object was there when the operator started.
     Resume,
-    /// An `#[on_reconcile]` or a `#[child]` is due.
+    /// An `#[on_reconcile]`, a `#[child]` or an `#[external]` is due.
     Reconcile,
     /// A `#[timer]` is due.
     Timer,
@@ -109,6 +110,8 @@ pub(crate) struct HandlerConfig {
     pub(crate) returns_children: bool,
     /// The kind of those children, which is among its `needs` too.
     pub(crate) child_kind: Option<KindRef>,
+    /// The name of the Rust type of the outside resources that it returns.
+    pub(crate) external_type: Option<&'static str>,
 }
 
 #[derive(Clone)]
@@ -132,6 +135,7 @@ pub(crate) enum On {
     Resume { deleted: bool },
     Reconcile,
     Child(Box<ChildOptions>),
+    External(ExternalOptions),
     Event,
     Timer(Background),
     Daemon(Background),
@@ -205,6 +209,23 @@ impl HandlerConfig {
             .filter_map(|trigger| if let On::Child(options) = &trigger.on { Some(&**options) } else { None })
     }
 
+    pub(crate) fn external(&self) -> Option<ExternalOptions> {
+        self.triggers
+            .iter()
+            .find_map(|trigger| if let On::External(options) = trigger.on { Some(options) } else { None })
+    }
+
+    /// The type of its outside resources without the module, and the name of one if it has a name.
+    pub(crate) fn external_label(&self, name: &str) -> String {
+        let plain = self.external_type.and_then(|path| path.split('<').next()?.rsplit("::").next()).unwrap_or_default();
+        if name.is_empty() { plain.to_owned() } else { format!("{plain}[{}]", name.escape_debug()) }
+    }
+
+    /// Whether it returns what should exist, and leaves the writing to the SDK.
+    pub(crate) fn is_declarative(&self) -> bool {
+        self.returns_children || self.external_type.is_some()
+    }
+
     pub(crate) fn rollout(&self) -> Option<Budget> {
         self.child_options().find_map(|options| options.rollout)
     }
@@ -246,11 +267,11 @@ impl On {
     }
 
     pub(crate) fn is_level(&self) -> bool {
-        matches!(self, Self::Reconcile | Self::Child(_))
+        matches!(self, Self::Reconcile | Self::Child(_) | Self::External(_))
     }
 
     pub(crate) fn wants_finalizer(&self) -> bool {
-        matches!(self, Self::Delete { optional: false, .. })
+        matches!(self, Self::Delete { optional: false, .. } | Self::External(ExternalOptions { keep: false, .. }))
             || self.background().is_some_and(|background| background.finalizer)
     }
 
@@ -287,6 +308,7 @@ impl fmt::Display for On {
             Self::Resume { deleted } => ("on_resume", flags(&[(*deleted, "deleted")])),
             Self::Reconcile => ("on_reconcile", String::new()),
             Self::Child(options) => ("child", options.to_string()),
+            Self::External(options) => ("external", options.to_string()),
             Self::Event => ("on_event", String::new()),
             Self::Timer(timer) => ("timer", timer.timing.to_string()),
             Self::Daemon(daemon) => ("daemon", daemon.timing.to_string()),

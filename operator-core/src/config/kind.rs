@@ -75,7 +75,7 @@ impl KindConfig {
 
     /// Whether anything may be left to do when an object is gone.
     pub(crate) fn cleans_up(&self) -> bool {
-        let is_delete = |on: &On| matches!(on, On::Delete { .. });
+        let is_delete = |on: &On| matches!(on, On::Delete { .. } | On::External(_));
         self.handlers.iter().any(|handler| handler.has(is_delete) || !handler.needs.children.is_empty())
     }
 

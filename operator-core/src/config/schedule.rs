@@ -159,6 +159,16 @@ impl Schedule {
         Some(self.when_idle(missed.max(time::later(history.began, self.initial_delay)), history))
     }
 
+    /// The time of the cron schedule that a run which is `due` stands for. One that catches up stands for the last
+    /// time that it missed.
+    pub(crate) fn cron_time(&self, due: Timestamp, covered: Timestamp, now: Timestamp) -> Option<Timestamp> {
+        self.cron.as_ref()?;
+        let oldest = self.catch_up.map(|window| now.checked_sub(window).unwrap_or(Timestamp::MIN));
+        let first = oldest.and_then(|oldest| self.match_after(covered.max(oldest)));
+        let missed = std::iter::successors(first, |time| self.match_after(*time)).take_while(|time| *time <= now);
+        Some(missed.last().unwrap_or(due))
+    }
+
     fn match_after(&self, time: Timestamp) -> Option<Timestamp> {
         let (cron, zone) = self.cron.as_deref()?;
         let after = zoned::ZonedDateTime::new(zoned::Timestamp::from_second(time.as_second()).ok()?, zone.clone());
@@ -173,6 +183,17 @@ impl Schedule {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_run_that_catches_up_stands_for_the_last_missed_time_whenever_it_begins() {
+        let cron = Some(PerObject::Fixed(Some("0 * * * *".to_owned())));
+        let schedule =
+            Timing { cron, catch_up: Some(Duration::from_secs(6 * 3600)), ..Timing::default() }.resolve(&()).unwrap();
+        let at = |time: &str| format!("2030-01-01T{time}:00Z").parse::<Timestamp>().unwrap();
+        for (now, expected) in [("02:00", "02:00"), ("02:40", "02:00"), ("04:10", "04:00")] {
+            assert_eq!(schedule.cron_time(at(now), at("01:00"), at(now)), Some(at(expected)));
+        }
+    }
     use proptest::prelude::*;
 
     fn cron(text: &str, zone: &str) -> Result<Schedule> {

@@ -1,6 +1,7 @@
 //! One kind at run time: its configuration, its stores, and how to report on its objects.
 
 use super::{
+    claims::Claims,
     cluster::Cluster,
     report::Report,
     rollout::Rollout,
@@ -33,6 +34,7 @@ pub(crate) struct KindContext {
     pub(crate) shutdown: Shutdown,
     /// One for each `#[child]` function with `rollout`.
     pub(crate) rollouts: Vec<Rollout>,
+    pub(crate) claims: Claims,
     pub(crate) warnings: Warnings,
     /// The ids of the handlers that have set `Ready` on any object.
     pub(crate) ready_setters: Mutex<BTreeSet<String>>,
@@ -52,11 +54,11 @@ impl KindContext {
                 child_stores.push(store.clone());
             }
         }
-        let (warnings, ready_setters) = Default::default();
+        let (claims, warnings, ready_setters) = Default::default();
         let handlers = config.handlers.iter().enumerate();
         let rollouts =
             handlers.filter_map(|(at, handler)| Some(Rollout::new(at, &handler.id, handler.rollout()?))).collect();
-        Arc::new(Self { config, cluster, store, child_stores, shutdown, rollouts, warnings, ready_setters })
+        Arc::new(Self { config, cluster, store, child_stores, shutdown, rollouts, claims, warnings, ready_setters })
     }
 
     /// A wait, if a store that the handler needs for this object does not work.

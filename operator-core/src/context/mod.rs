@@ -1,5 +1,6 @@
 //! What the handlers of one operator, and of one kind, share at run time.
 
+pub(crate) mod claims;
 pub(crate) mod cluster;
 pub(crate) mod kind;
 pub(crate) mod report;

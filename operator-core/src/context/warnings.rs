@@ -17,6 +17,7 @@ pub(crate) enum WarnOnce {
     PausedDeletion,
     Pruned,
     RemovedChildFunction,
+    RemovedExternalFunction,
     Skipped,
     StatusAlone,
 }

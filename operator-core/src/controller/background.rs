@@ -61,6 +61,15 @@ impl BackgroundTasks {
         self.tasks.iter().filter_map(|task| Some((task.handler, task.covered()?))).collect()
     }
 
+    /// By handler and trigger, how many runs have used their idempotency key.
+    pub(super) fn counts(&self) -> Vec<(usize, usize, u64)> {
+        self.tasks
+            .iter()
+            .map(|task| (task.handler, task.trigger, task.count()))
+            .filter(|(.., count)| *count > 0)
+            .collect()
+    }
+
     /// Gives the handler one run at once. Returns whether it has a task for that.
     pub(super) fn fire(&self, handler: usize) -> bool {
         self.tasks.iter().any(|task| task.handler == handler && task.fire())

@@ -56,6 +56,8 @@ pub(super) enum Notification {
     Version(Arc<Object>),
     /// Something else than the object has changed.
     Recheck,
+    /// A `Wake` asks for the level-triggered handlers.
+    Wake,
     Queued(Queued),
 }
 
@@ -66,6 +68,7 @@ struct Inbox {
     dropped: Option<Arc<Object>>,
     /// The next worker must reconcile, and not only deliver events.
     is_stale: bool,
+    is_wake_requested: bool,
     is_closed: bool,
     health: Health,
     /// Set while a worker has the entry. The memories are with that worker then.
@@ -112,6 +115,17 @@ impl Entries {
         }
     }
 
+    /// Wakes one object, or all. Returns whether there was any.
+    pub(super) fn wake(&self, key: Option<&Key>) -> bool {
+        let (by_key, lane) = (self.by_key.lock(), if key.is_some() { Lane::Changed } else { Lane::Listed });
+        let woken: Vec<_> = key.map_or_else(|| by_key.values().collect(), |key| by_key.get(key).into_iter().collect());
+        for entry in &woken {
+            entry.inbox.lock().receive(Notification::Wake);
+            self.push(entry, lane);
+        }
+        !woken.is_empty()
+    }
+
     fn push(&self, entry: &Arc<ObjectEntry>, lane: Lane) {
         self.queue.upgrade().inspect(|queue| queue.push(entry, lane));
     }
@@ -155,6 +169,7 @@ impl Inbox {
                 return false;
             }
             (Notification::Version(_) | Notification::Recheck, _) => {}
+            (Notification::Wake, _) => self.is_wake_requested = true,
             (Notification::Queued(queued @ Queued::Event(..)), _) => {
                 self.queued.push_back(queued);
                 self.trim();
@@ -239,6 +254,12 @@ impl ObjectEntry {
             }
             let (interrupt, removed) = (interrupt.clone(), removed.clone());
             inbox.running = Some(Box::new(Running { interrupt, removed, ..Running::default() }));
+            let Inbox { memories: Memories { current, .. }, is_wake_requested, .. } = &mut *inbox;
+            if let Some(memory) = current
+                && take(is_wake_requested)
+            {
+                memory.extras().is_wake_requested = true;
+            }
             (inbox.queued.len(), take(&mut inbox.is_stale), inbox.dropped.take(), take(&mut inbox.memories))
         };
         let round = Mutex::new(Round::begin(memories.current.as_ref().and_then(|memory| memory.wake_at)));

@@ -86,6 +86,17 @@ pub(super) fn warn_of_removed_child_functions(writer: &ObjectWriter) {
     }
 }
 
+/// Says once for each `#[external]` function which this build lacks that nothing looks after its resources.
+pub(super) fn warn_of_removed_external_function(writer: &ObjectWriter, plan: &Plan) {
+    let context = writer.context();
+    let message = plan.removed_external.as_ref().map(ToString::to_string);
+    if let Some(message) =
+        message.filter(|message| context.warnings.is_first(WarnOnce::RemovedExternalFunction, message))
+    {
+        context.warn(&writer.object(), "ExternalKept", "", &message);
+    }
+}
+
 /// Says once why a plain `#[on_update]` did not run, as newcomers expect it to see the status.
 pub(super) fn hint_at_status_change(memory: &mut ObjectMemory, writer: &ObjectWriter) {
     let context = writer.context();

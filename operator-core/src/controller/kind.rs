@@ -6,6 +6,7 @@ use super::{
     memories::Queued,
     memory::ObjectMemory,
     queue::{Lane, Queue},
+    wakers::Wakers,
 };
 use crate::{
     cache::store::{Listener, Store, Update},
@@ -33,6 +34,9 @@ pub(crate) struct Controller {
 impl Controller {
     pub(crate) fn new(context: Arc<KindContext>, code: Vec<Code>, queue: &Arc<Queue<ObjectEntry>>) -> Arc<Self> {
         let entries = Entries::new(Handlers::new(context.clone(), code), queue);
+        if let Some(wakers) = context.cluster.states.get::<Wakers>() {
+            wakers.add(&context.config.kind, &entries);
+        }
         Arc::new(Self { observes: context.config.observes(), context, entries })
     }
 

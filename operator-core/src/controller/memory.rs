@@ -10,6 +10,7 @@ use crate::{
         kind::KindConfig,
     },
     context::kind::KindContext,
+    external::resync,
     invoke::attempt::ObjectShared,
     object::{cached::Object, conditions::Health},
     time,
@@ -54,6 +55,8 @@ pub(super) struct Extras {
     /// The timers and daemons that `retry` has asked for, until they have a task.
     pub(super) fired: Vec<usize>,
     pub(super) permits: PermitRequests,
+    /// A `Wake` has asked for the level-triggered handlers, and no plan has seen that.
+    pub(super) is_wake_requested: bool,
     /// Why handlers are parked, as last reported.
     pub(super) parked: Vec<String>,
     /// The event handlers whose filters the object last passed.
@@ -166,6 +169,17 @@ impl ObjectMemory {
         all.filter(|(_, subscriptions)| subscriptions.changes.is_raised()).map(|(handler, _)| *handler)
     }
 
+    /// The handlers that a `Wake` has asked for since the last call. Their outside resources are then due to be read.
+    pub(super) fn take_wake_request(&mut self, config: &KindConfig) -> Vec<usize> {
+        let Some(extras) = self.extras.as_mut().filter(|extras| extras.is_wake_requested) else { return Vec::new() };
+        extras.is_wake_requested = false;
+        for (index, _) in config.handlers.iter().enumerate().filter(|(_, handler)| handler.external().is_some()) {
+            extras.shared.memos.get_or_insert_default();
+            resync::make_due(&extras.shared, index);
+        }
+        (0..config.handlers.len()).filter(|index| config.handlers[*index].has(On::is_level)).collect()
+    }
+
     /// Whether anything has happened that no plan has seen, apart from changes of the object itself.
     pub(super) fn has_unseen_changes(&self) -> bool {
         let Some(extras) = &self.extras else { return false };
@@ -207,6 +221,7 @@ impl Extras {
             tasks,
             fired,
             permits,
+            is_wake_requested,
             parked,
             observed_by,
             missed_events,
@@ -220,6 +235,7 @@ impl Extras {
             && tasks.is_empty()
             && fired.is_empty()
             && permits.is_empty()
+            && !is_wake_requested
             && missed_events.is_empty()
             && subscriptions.len() + handler_locks.len() + parked.len() + observed_by.len() + own_versions.len() == 0
     }

@@ -16,4 +16,5 @@ pub(crate) mod queue;
 mod reconcile;
 mod shares;
 mod task;
+pub(crate) mod wakers;
 mod wipes;

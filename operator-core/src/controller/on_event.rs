@@ -81,6 +81,9 @@ async fn deliver_to(
         };
         let job = job_for(&mut memory.extras().observed_by, index, handler, matches, event);
         let Some(job) = job.filter(|_| !is_own_write) else { continue };
+        // A restart lists the version that was being handled, and that is the same occasion.
+        let is_end = matches!(job.cause, Cause::Event(WatchEvent::Deleted | WatchEvent::Unmatched));
+        let job = Job { occasion: format!("{} {is_end}", object.version), ..job };
         worker.call(memory, &writer, &job).await;
         if let Some(error) = writer.flush().await.err().filter(|error| !matches!(error, WriteError::Gone)) {
             let message = format!("the writes of {} are lost: {error}", handler.id);

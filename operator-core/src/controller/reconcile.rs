@@ -89,6 +89,7 @@ pub(super) async fn reconcile(
         }
         if !std::mem::replace(&mut memory.was_reconciled, true) {
             hints::warn_of_removed_child_functions(&writer);
+            hints::warn_of_removed_external_function(&writer, &plan);
         }
         let may_call = may_call(worker, memory, &writer);
         // The last write may have met a version that has lost the finalizer.
@@ -200,7 +201,8 @@ fn make_plan(memory: &mut ObjectMemory, writer: &ObjectWriter) -> Plan {
         installed_defaults: context.store.installed_defaults(),
         has_unrecorded_children,
         ready_setters: context.ready_setters.lock().clone(),
-        woken: memory.woken().collect(),
+        woken: memory.take_wake_request(&context.config).into_iter().chain(memory.woken()).collect(),
+        counts: memory.extras.as_ref().map(|extras| extras.tasks.counts()).unwrap_or_default(),
         covered: memory.extras.as_ref().map(|extras| extras.tasks.covered()).unwrap_or_default(),
         background: memory.extras.as_mut().map(|extras| extras.tasks.take_results()).unwrap_or_default(),
     });
@@ -285,6 +287,7 @@ fn start_tasks(worker: &Worker<'_>, memory: &mut ObjectMemory, object: &Object, 
                 handler: index,
                 trigger,
                 covered: wanted.covered,
+                count: wanted.count,
                 shared,
                 lock,
                 finished,
@@ -305,14 +308,15 @@ fn fire_tasks(memory: &mut ObjectMemory, plan: &Plan) {
 
 fn update_rollouts(writer: &ObjectWriter) {
     let context = writer.context();
+    if context.rollouts.is_empty() {
+        return;
+    }
+    // The name of an object that is gone may be another's by now.
+    let Snapshot { object, presence: Presence::Here, .. } = writer.snapshot() else { return };
     for rollout in &context.rollouts {
-        let Snapshot { object, presence, .. } = writer.snapshot();
         let id = &context.config.handlers[rollout.handler].id;
         let is_changing = writer.read_document(|document| Some(document.handlers.get(id)?.rollout.as_ref()?.changing));
-        // The name of an object that is gone may be another's by now.
-        if presence == Presence::Here {
-            rollout.update(&object.key, is_changing.filter(|_| !object.terminating));
-        }
+        rollout.update(&object.key, is_changing.filter(|_| !object.terminating));
     }
 }
 

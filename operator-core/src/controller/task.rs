@@ -31,7 +31,7 @@ use std::{
     mem::take,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Duration,
 };
@@ -62,6 +62,8 @@ pub(super) struct TaskConfig {
     pub(super) trigger: usize,
     /// The times up to this one have had their run, in an earlier task.
     pub(super) covered: Option<Timestamp>,
+    /// How many runs of the earlier tasks have used their idempotency key.
+    pub(super) count: u64,
     pub(super) shared: ObjectShared,
     pub(super) lock: Option<HandlerLock>,
     /// Raised when the task ends, or has a new result.
@@ -82,6 +84,7 @@ struct Control {
     waiter: ChangeWaiter,
     last_result: Mutex<Option<Option<Progress>>>,
     covered: Mutex<Option<Timestamp>>,
+    count: AtomicU64,
     is_retry_requested: AtomicBool,
     is_fired: AtomicBool,
     has_ended: AtomicBool,
@@ -92,7 +95,16 @@ impl Task {
         let shutdown = &config.context.shutdown;
         let (stop, waiter) = (shutdown.stopping.child_token(), ChangeWaiter::new());
         let (last_result, covered, is_retry_requested, is_fired, has_ended) = Default::default();
-        let control = Arc::new(Control { stop, waiter, last_result, covered, is_retry_requested, is_fired, has_ended });
+        let control = Arc::new(Control {
+            stop,
+            waiter,
+            last_result,
+            covered,
+            count: config.count.into(),
+            is_retry_requested,
+            is_fired,
+            has_ended,
+        });
         let task = Self { handler: config.handler, trigger: config.trigger, control: control.clone() };
         let runner = Runner { _work: shutdown.track(), config, control };
         tokio::spawn(async move { runner.run().await });
@@ -114,6 +126,10 @@ impl Task {
 
     pub(super) fn covered(&self) -> Option<Timestamp> {
         *self.control.covered.lock()
+    }
+
+    pub(super) fn count(&self) -> u64 {
+        self.control.count.load(Ordering::SeqCst)
     }
 
     /// Asks for a run. Returns false if the task is stopping.
@@ -155,6 +171,8 @@ struct RunnerState {
     is_over: bool,
     /// For `catch_up`: the times up to this one have had their run.
     covered: Option<Timestamp>,
+    /// The time of the cron schedule that the last run stands for. It tells the run from others with no stored count.
+    cron_time: Option<Timestamp>,
 }
 
 impl Drop for Runner {
@@ -216,8 +234,16 @@ impl Runner {
 
     async fn run_when_due(&self) {
         let (history, (schedule, essence, record, awaited, is_over)) = (History::new(time::now()), Default::default());
-        let mut state =
-            RunnerState { history, schedule, essence, record, awaited, is_over, covered: self.config.covered };
+        let mut state = RunnerState {
+            history,
+            schedule,
+            essence,
+            record,
+            awaited,
+            is_over,
+            covered: self.config.covered,
+            cron_time: None,
+        };
         while !self.control.stop.is_cancelled() {
             let due = self.next_due(&mut state);
             if let Some(due) = due.filter(|due| *due <= time::now()) {
@@ -312,9 +338,11 @@ impl Runner {
         let Some((object, _, matches)) = self.newest() else { return stop.cancel() };
         let mut document = Document::new(&object.uid);
         let writer = ObjectWriter::edits_only(context, object, Presence::Here);
-        self.control.is_fired.store(false, Ordering::SeqCst);
+        let is_fired = self.control.is_fired.swap(false, Ordering::SeqCst);
         if state.record.run.is_none() {
-            state.covered = Some(time::now());
+            let (now, schedule) = (time::now(), state.schedule.as_ref().filter(|_| !is_fired));
+            state.cron_time = schedule.and_then(|schedule| schedule.cron_time(due, state.covered.unwrap_or(now), now));
+            state.covered = Some(now);
         }
         // A retry belongs to the run that was due earlier.
         let due = state.history.last.filter(|_| state.record.run.is_some()).map_or(due, |(due, _)| due);
@@ -323,7 +351,10 @@ impl Runner {
         let record = || writer.read_document(|document| document.handlers.get(id).cloned().unwrap_or_default());
 
         let cause = if self.is_daemon() { Cause::Daemon } else { Cause::Timer };
-        let job = Job::new(self.config.handler, self.config.trigger, cause, Purpose::Background, matches);
+        let count = self.control.count.load(Ordering::SeqCst);
+        let occasion = format!("{} {}", self.config.trigger, state.cron_time.map_or(count.to_string(), time::rfc3339));
+        let job =
+            Job { occasion, ..Job::new(self.config.handler, self.config.trigger, cause, Purpose::Background, matches) };
         let awaited = ChangeWaiter::new();
         let outcome = tokio::select! {
             biased;
@@ -344,7 +375,13 @@ impl Runner {
         state.awaited = Some(awaited).filter(|_| outcome == Outcome::Waiting);
         let is_ignored = self.trigger().policy.errors == Errors::Ignore;
         // A timer's final failure ends only this run's retries. A daemon stays down until it is re-armed.
-        state.record.run.take_if(|run| run.progress.state == State::Failed && (is_ignored || !self.is_daemon()));
+        let failed =
+            state.record.run.take_if(|run| run.progress.state == State::Failed && (is_ignored || !self.is_daemon()));
+        let was_keyed = take(&mut state.record.runs) > 0 || failed.is_some_and(|run| run.keyed);
+        if was_keyed && state.cron_time.is_none() {
+            self.control.count.fetch_add(1, Ordering::SeqCst);
+            self.config.finished.raise();
+        }
         state.is_over = self.is_daemon() && state.record.run.is_none();
         if outcome != Outcome::Cancelled {
             if state.record.run.is_none()

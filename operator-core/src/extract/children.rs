@@ -46,7 +46,7 @@ impl<T: Kind + Serialize> Children<T> {
     /// Creates `child`, or returns the one that an earlier attempt created. It is not restored if someone deletes it.
     ///
     /// A `generateName` is completed from the idempotency key, so a retry finds that child too. In an `#[on_reconcile]`,
-    /// outside a step and after an [`Error::wait`], it is never a child that [`list`](Self::list) has just shown.
+    /// outside a step, and unless the last attempt failed or waited for that child, it is never a child that [`list`](Self::list) has just shown.
     pub async fn create(&self, child: T) -> Result<T> {
         let wanted = to_value(&child)?;
         let key = self.set.key_for(&wanted, |prefix| Some(self.next_suffix(prefix)))?;
@@ -59,13 +59,14 @@ impl<T: Kind + Serialize> Children<T> {
         // After a failure, or a wait for such a child, the same one is meant.
         let has_own_wait =
             *state == State::Waiting && !message.contains(&format!("waiting for {} ", self.set.kind().name()));
-        let wants_more = attempt.job.purpose == Purpose::Reconcile && step.is_empty() && has_own_wait;
+        let wants_more =
+            attempt.job.purpose == Purpose::Reconcile && step.is_empty() && (has_own_wait || *state == State::Running);
+        let key = attempt.use_key("");
         let state = &mut *attempt.state.lock();
         let count = state.generated.entry(format!("{step} {prefix}")).or_default();
         loop {
             *count += 1;
-            let suffix =
-                fingerprint(&[&attempt.run.key, &step, prefix, &count.to_string()])[..SUFFIX_LENGTH].to_owned();
+            let suffix = fingerprint(&[&key, &step, prefix, &count.to_string()])[..SUFFIX_LENGTH].to_owned();
             if !wants_more || !state.listed.contains(&suffix) {
                 return suffix;
             }

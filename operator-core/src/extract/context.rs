@@ -4,8 +4,8 @@ use super::{Extract, Invocation};
 use crate::{
     config::handler::{Cause, On},
     error::{Error, Result},
-    invoke::attempt::Attempt,
-    object::digest::fingerprint,
+    invoke::attempt::{Attempt, step_key},
+    plan::progress,
     state::{
         document::{Purpose, Skipped, Step},
         restore::is_restored,
@@ -41,15 +41,13 @@ impl Context {
         self.number
     }
 
-    /// 32 hex digits that stay the same over the retries of this run, and differ for each run and each step.
+    /// 32 hex digits that stay the same over the retries of this run and after a crash, and differ for each run and
+    /// each step.
     ///
-    /// Give it to an outside service, so that it can recognise a repeated request.
+    /// Give it to an outside service, so that it can recognise a repeated request. In a reconcile or resume handler, a
+    /// daemon or a timer without `cron`, each run that calls this costs a write.
     pub fn idempotency_key(&self) -> String {
-        if self.step.is_empty() {
-            self.attempt.run.key.clone()
-        } else {
-            fingerprint(&[&self.attempt.run.key, &self.step])
-        }
+        self.attempt.use_key(&self.step)
     }
 
     /// Whether the object came from a backup: it has Velero's label, the annotation `<operator>/restored`, or had the
@@ -85,7 +83,12 @@ impl Context {
                 listing(creators().map(|config| &config.id))
             )));
         }
-        Ok(Creation { is_finished, steps: run.map(|run| run.steps.clone()).unwrap_or_default() })
+        // A crash may have come before the run was stored, and its key comes out the same then.
+        let runs = record.map_or(0, |record| record.runs);
+        let unstored = config.filter(|_| record.is_none_or(|record| !record.created));
+        let unstored = unstored.map(|config| progress::key(&self.attempt.view, config, Purpose::Create, runs, ""));
+        let key = run.map(|run| run.key.clone()).or(unstored);
+        Ok(Creation { is_finished, key, steps: run.map(|run| run.steps.clone()).unwrap_or_default() })
     }
 }
 
@@ -101,6 +104,7 @@ impl<K> Extract<K> for Context {
 #[derive(Clone, Debug)]
 pub struct Creation {
     is_finished: bool,
+    key: Option<String>,
     steps: Steps<Step>,
 }
 
@@ -108,6 +112,17 @@ impl Creation {
     /// Whether it has completed. Its steps' records are gone then.
     pub fn is_finished(&self) -> bool {
         self.is_finished
+    }
+
+    /// What [`Context::idempotency_key`] gave the handler itself, if the creation is unfinished. It may or may not have
+    /// reached the outside service, so ask that.
+    pub fn idempotency_key(&self) -> Option<String> {
+        self.step_key("")
+    }
+
+    /// The same for a step, by an id like `claim`, `disk[a]` or `outer/inner`.
+    pub fn step_key(&self, id: &str) -> Option<String> {
+        self.key.as_ref().map(|key| step_key(key, id))
     }
 
     /// The result of a finished step of an unfinished creation, by an id like `claim`, `disk[a]` or `outer/inner`.

@@ -17,6 +17,7 @@ pub(crate) mod state;
 pub(crate) mod status;
 pub(crate) mod step;
 pub(crate) mod stop;
+pub(crate) mod wake;
 
 use crate::{
     config::needs::Needs,

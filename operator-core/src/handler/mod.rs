@@ -3,6 +3,7 @@
 pub(crate) mod any;
 pub(crate) mod calling;
 mod child;
+pub(crate) mod external;
 pub(crate) mod filters;
 pub(crate) mod global;
 pub(crate) mod id;

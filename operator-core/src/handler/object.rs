@@ -156,6 +156,7 @@ impl<K: Kind> Handler<K> {
             result_schema: None,
             returns_children: false,
             child_kind: None,
+            external_type: None,
         };
         Self {
             erased: ObjectHandler {
@@ -212,7 +213,7 @@ fn needs_of<K, A: Extract<K>>() -> Needs {
     needs
 }
 
-fn calling<K: Kind, A: Extract<K>, V: 'static, W>(
+pub(super) fn calling<K: Kind, A: Extract<K>, V: 'static, W>(
     function: impl Fn(Arc<K>, A) -> W + Send + Sync + 'static,
 ) -> Calling<K, V>
 where
@@ -226,9 +227,9 @@ where
 
 #[doc(hidden)]
 pub struct Calling<K, V> {
-    needs: Needs,
-    blocking: bool,
-    call: Arc<dyn Fn(Invocation<K>) -> BoxFuture<'static, Result<V>> + Send + Sync>,
+    pub(super) needs: Needs,
+    pub(super) blocking: bool,
+    pub(super) call: Arc<dyn Fn(Invocation<K>) -> BoxFuture<'static, Result<V>> + Send + Sync>,
 }
 
 #[doc(hidden)]

@@ -137,6 +137,18 @@ impl<K: Kind> Trigger<K> {
         self.special("finish_first", |on| on.watched().map(drop))
     }
 
+    /// For `child` and `external`: what it returns outlives the parent, and is never pruned.
+    pub fn keep(self) -> Self {
+        self.special("keep", |on| {
+            match on {
+                On::Child(options) => options.keep = true,
+                On::External(options) => options.keep = true,
+                _ => return None,
+            }
+            Some(())
+        })
+    }
+
     /// Sets an option that only some triggers have.
     pub(crate) fn special(mut self, option: &str, set: impl FnOnce(&mut On) -> Option<()>) -> Self {
         if set(&mut self.config.on).is_none() {
@@ -178,8 +190,6 @@ flags! {
     protect: On::Child(options) => options.protect;
     /// For `child`: the function runs only while a child is missing, and edits of the child are left alone.
     once: On::Child(options) => options.once;
-    /// For `child`: the child outlives its parent, and is never pruned.
-    keep: On::Child(options) => options.keep;
     /// For `child`: allows pruning and recreating claims, volumes, Namespaces and CRDs.
     delete_data: On::Child(options) => options.delete_data;
 }

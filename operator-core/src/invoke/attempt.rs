@@ -13,6 +13,7 @@ use crate::{
     },
     context::kind::KindContext,
     error::Result,
+    object::digest::fingerprint,
     object::{cached::Object, json::Difference, kind::Typed},
     plan::{job::Job, view::View},
     writer::{attempts::Begun, error::WriteError, object_writer::ObjectWriter},
@@ -49,7 +50,7 @@ pub(crate) struct ObjectShared {
     /// Raised when a timer, daemon or event handler is about to make a child that only we can remove. Those handlers
     /// cannot write the state, so the next reconcile records that, and keeps the finalizer on.
     pub(crate) new_children: Option<Arc<WakeFlag>>,
-    /// Set by `plan`. A `#[child]` then says here what it would write.
+    /// Set by `plan`. A `#[child]` or `#[external]` then says here what it would write.
     pub(crate) proposals: Option<Proposals>,
 }
 
@@ -76,6 +77,12 @@ impl Attempt {
 
     pub(crate) fn trigger(&self) -> &TriggerConfig {
         &self.handler().triggers[self.job.trigger]
+    }
+
+    /// The idempotency key of the run, or of this step in it.
+    pub(crate) fn use_key(&self, step: &str) -> String {
+        self.writer.use_key(self.run.id);
+        step_key(&self.run.key, step)
     }
 
     /// A handler's own text, fit for the log, an Event or the document.
@@ -117,4 +124,9 @@ impl Attempt {
         let again_after = &mut self.state.lock().again_after;
         *again_after = Some(again_after.map_or(delay, |earlier| earlier.min(delay)));
     }
+}
+
+/// `step` is empty for the run itself.
+pub(crate) fn step_key(run_key: &str, step: &str) -> String {
+    if step.is_empty() { run_key.to_owned() } else { fingerprint(&[run_key, step]) }
 }

@@ -12,7 +12,7 @@ use crate::{
         json,
         kind::{DecodeError, decode},
     },
-    state::document::{DEPTH_LIMIT, Progress, State, Step, depth},
+    state::document::{DEPTH_LIMIT, Progress, Purpose, State, Step, depth},
     text::shorten,
     time,
 };
@@ -86,6 +86,12 @@ impl StepCall<'_> {
             Some(Step::Tried(tried)) => tried,
             None => Progress::new(time::now()),
         };
+        // A cleanup can work out the key of a creation that was never stored, unless a watched value went into it.
+        let is_first = self.attempt.state.lock().steps_called.len() == 1;
+        if is_first && self.attempt.job.purpose == Purpose::Create && self.attempt.handler().watched().next().is_some()
+        {
+            self.attempt.flush().await?;
+        }
         let span = tracing::error_span!("step", step = self.label);
         // Boxed, as each wrapper doubles a future's size, and nested steps would overflow the stack.
         let work = CURRENT.scope(self.id.to_owned(), Box::pin(work(progress.failures.saturating_add(1))));

@@ -5,6 +5,7 @@ use crate::{
     client::{connection::Connection, events::EventRecorder},
     config::policy::Errors,
     context::cluster::Cluster,
+    controller::wakers::Wakers,
     crd,
     error::{OperatorError, fatal},
     extract::global::Global,
@@ -19,6 +20,7 @@ impl OperatorDefinition {
     /// With the builder's states and empty indexes. The start-up handlers add their states.
     pub(crate) fn global(&self, connection: Arc<Connection>) -> Global {
         let mut global = Global { states: self.options.states.clone(), connection, cluster: None, namespace: None };
+        global.states.insert(Arc::new(Wakers::default()));
         self.indexes.iter().for_each(|(index, _)| (index.add_table)(&mut global.states));
         global
     }

@@ -65,6 +65,11 @@ pub(super) fn check_handler(handler: &ObjectHandler) -> Result<(), OperatorError
             config.rollout().is_some() && config.child_options().any(|options| options.rollout != config.rollout()),
             "one function has one rollout, so give each of its `child` triggers the same",
         ),
+        (
+            (config.external_type.is_some() || config.external().is_some())
+                && (config.external_type.is_none() || config.external().is_none() || config.triggers.len() > 1),
+            "`external` goes with an `ExternalHandler`, as its only trigger",
+        ),
         (config.triggers.is_empty(), "it has no trigger; add one with `on`"),
         (config.triggers.len() > Matches::MAX_TRIGGERS, "it has more than 64 triggers; split it"),
         (config.needs.change.is_some() && !has_one_path, "`Change` needs exactly one path; take `Diff` instead"),
@@ -99,6 +104,7 @@ fn trigger_problem(trigger: &TriggerConfig) -> Option<&'static str> {
     let mismatch = match &trigger.on {
         On::Timer(timer) => timer.timing.problem(),
         On::Child(options) => options.problem(),
+        On::External(options) if options.resync.as_millis() == 0 => Some("`resync` is zero; make it longer"),
         On::Event if shapes_retries(&trigger.policy) || trigger.has_hook || !trigger.after.is_empty() => {
             Some("an event handler keeps no state, so it takes neither `after` nor a failure option but `timeout`")
         }
@@ -164,6 +170,10 @@ pub(super) fn check_kind(kind_config: &KindConfig) -> Result<(), OperatorError> 
                     config.source
                 ));
             }
+        }
+        if kind_config.in_memory && config.external().is_some() {
+            let problem = format!("a restart would forget its outside resources, so take `in_memory` off {kind}");
+            return Err(about(config, &problem));
         }
         if config.was.contains(&config.id) {
             return Err(about(config, "`was` names its own id"));

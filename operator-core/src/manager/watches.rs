@@ -33,7 +33,7 @@ pub(crate) fn server_selector(definition: &OperatorDefinition, kind_config: &Kin
         && !kind_config
             .handlers
             .iter()
-            .any(|handler| handler.returns_children || handler.has(|on| matches!(on, On::Delete { .. })));
+            .any(|handler| handler.is_declarative() || handler.has(|on| matches!(on, On::Delete { .. })));
     if is_safe { definition.options.share.and(&kind_config.select) } else { definition.options.share.clone() }
 }
 

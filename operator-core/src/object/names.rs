@@ -30,6 +30,8 @@ pub(crate) struct Names {
     pub(crate) once: String,
     /// On a child: an annotation with the digests of our last values for the fields that are left to others.
     pub(crate) left: String,
+    /// An annotation with the ids of the outside resources, for a backup that leaves out the status.
+    pub(crate) external: String,
     /// The UID of the object that the annotations of Kopf beside it were about.
     pub(crate) taken_over: String,
     /// On the Lease: annotations for its holder's priority, and for a higher one that asks for it.
@@ -61,6 +63,7 @@ impl Names {
             keep: key("keep"),
             once: key("once"),
             left: key("left"),
+            external: key("external"),
             taken_over: key("taken-over"),
             priority: key("priority"),
             claim: key("claim"),

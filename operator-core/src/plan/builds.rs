@@ -37,6 +37,14 @@ pub(super) fn unknown_creator(config: &KindConfig, document: &Document) -> Optio
     document.handlers.iter().find(|(id, record)| record.created && !is_known(config, id)).map(|(id, _)| id.clone())
 }
 
+/// The ids that have outside resources, and no `#[external]` function in this build.
+pub(super) fn unknown_externals(config: &KindConfig, document: &Document) -> Vec<String> {
+    let is_served =
+        |id: &String| config.handlers.iter().any(|handler| handler.id == *id && handler.external().is_some());
+    let records = document.handlers.iter().filter(|(_, record)| !record.external.is_empty());
+    records.map(|(id, _)| id).filter(|id| !is_served(id) && !config.retired.contains(id)).cloned().collect()
+}
+
 /// Notes this build's handlers in the document. None of this is the reason for a write.
 pub(super) fn describe_handlers(config: &KindConfig, matches: &[Matches], document: &mut Document) {
     let is_sure = unknown_creator(config, document).is_none();

@@ -11,11 +11,17 @@ pub(crate) enum PlanError {
     #[error("`from` or `to` {0}")]
     Condition(String),
     #[error(
-        "{id} has never run here, but a handler {unknown}, which this build lacks, has finished a creation. If it was \
+        "{id} has never run here, but a handler {unknown}, which this build lacks, has made something. If it was \
          renamed, add `was = \"{unknown}\"` to {id}; if it is gone for good, add `.retired([\"{unknown}\"])` to the \
          operator"
     )]
     MaybeRenamed { id: String, unknown: String },
+    #[error(
+        "this build lacks the #[external] function {0}, so nothing keeps up or deletes the outside resources that it \
+         made. If it was renamed, add `was = \"{0}\"`. To delete them, bring it back and have it return nothing. To \
+         leave them, add `.retired([\"{0}\"])` to the operator"
+    )]
+    ExternalRemoved(String),
     #[error(
         "the object came from a backup, so {0} may have run before. Decide with the operator's `retry` command: \
          `{0} --skip` counts it as done, and `{0} --again` runs it"

@@ -15,7 +15,7 @@ use crate::{
         handler::{Cause, HandlerConfig, On, Restored},
         policy::Errors,
     },
-    state::document::{Purpose, Record, State},
+    state::document::{Purpose, Record, Run, State},
     time,
 };
 
@@ -29,6 +29,8 @@ pub(super) struct HandlerPlanner<'a> {
     pub(super) owes_cleanup: bool,
     /// An unknown id whose creation has finished.
     pub(super) unknown_creator: Option<&'a str>,
+    /// An unknown id that has outside resources.
+    pub(super) unknown_external: Option<&'a str>,
 }
 
 impl HandlerPlanner<'_> {
@@ -61,7 +63,17 @@ impl HandlerPlanner<'_> {
         Job::new(self.index, trigger, cause, purpose, self.matches)
     }
 
+    fn has_external_to_delete(&self, record: &Record) -> bool {
+        self.handler.external().is_some_and(|options| !options.keep) && record.has_external_to_delete()
+    }
+
     fn cleanup(&self, record: &mut Record) -> Option<Job> {
+        if self.handler.external().is_some() {
+            let is_owed = !self.input.is_alive() && self.owes_cleanup && !record.cleaned;
+            // One that has begun goes on to its end, although it has deleted the last resource.
+            let has_work = self.has_external_to_delete(record) || record.cleanup.is_some();
+            return (is_owed && has_work).then(|| self.job(0, Cause::Delete, Purpose::Delete));
+        }
         let position = |is_sort: fn(&On) -> bool| self.handler.triggers.iter().position(|trigger| is_sort(&trigger.on));
         let is_delete = |on: &On| matches!(on, On::Delete { .. });
         let is_unmatched = |on: &On| matches!(on, On::Delete { unmatched: true, .. });
@@ -132,15 +144,22 @@ impl HandlerPlanner<'_> {
             Some(run) if run.purpose.outlives_process() => return Ok(None),
             _ => {}
         }
-        let pruning =
-            handler.triggers.iter().position(|trigger| matches!(trigger.on, On::Child(_)) && input.has_children);
+        let might_be_renamed = self.first(|on| matches!(on, On::External(_))).is_some() && record.external.is_empty();
+        if let Some(unknown) = self.unknown_external.filter(|_| might_be_renamed) {
+            return Err(PlanError::MaybeRenamed { id: handler.id.clone(), unknown: unknown.into() });
+        }
+        let pruning = handler.triggers.iter().position(|trigger| match trigger.on {
+            On::Child(_) => input.has_children,
+            _ => self.has_external_to_delete(record),
+        });
         let level = self
             .first(On::is_level)
             .or(pruning)
             .filter(|_| unfinished == Some(Purpose::Reconcile) || !is_explaining && self.has_new_input(memory));
         let job = resume(false).or(level.map(|trigger| self.job(trigger, Cause::Reconcile, Purpose::Reconcile)));
         if job.is_none() {
-            (record.run, record.again) = (None, false);
+            record.runs += u64::from(record.run.take().is_some_and(|run| run.keyed));
+            record.again = false;
         }
         Ok(job)
     }
@@ -148,8 +167,7 @@ impl HandlerPlanner<'_> {
     /// Whether a level-triggered handler has anything new to look at.
     fn has_new_input(&self, memory: &HandlerMemory) -> bool {
         if self.first(On::is_level).is_none() {
-            return self.handler.has(|on| matches!(on, On::Child(_)))
-                && (memory.woken || memory.level.as_deref() != Some(UNMATCHED));
+            return self.handler.is_declarative() && (memory.woken || memory.level.as_deref() != Some(UNMATCHED));
         }
         memory.woken
             || memory.again_at.is_some_and(|at| at <= self.input.now)
@@ -165,24 +183,31 @@ impl HandlerPlanner<'_> {
         is_explaining: bool,
     ) -> HandlerStatus {
         let PlanInput { view, now, backoff, .. } = *self.input;
-        let runs = record.runs;
-        let Some(run) = record.run_for(job.purpose) else { return HandlerStatus::Due(job) };
+        let Record { runs, run, cleanup, .. } = record;
+        let Some(run) = (if job.purpose == Purpose::Delete { cleanup } else { run }) else {
+            return HandlerStatus::Due(job);
+        };
         let is_lasting = job.purpose.outlives_process();
         let essence = view.essence(self.handler);
         let is_edited = run.essence != essence.digest;
         let is_inherited = memory.attempted.is_none() && !is_explaining;
-        if run.purpose != job.purpose
-            || progress::has_other_input(view, self.handler, run)
-            || is_inherited && job.purpose == Purpose::Resume
-        {
+        let is_same_sort = run.purpose == job.purpose || !is_lasting && !run.purpose.outlives_process();
+        if !is_same_sort || progress::has_other_input(view, self.handler, run) {
             let (interrupted, fired) = (run.purpose.outlives_process(), std::mem::take(&mut run.fired));
-            *run = progress::new_run(view, self.handler, job.purpose, runs + 1, now);
+            *runs += 1;
+            *run = progress::new_run(view, self.handler, job.purpose, *runs, now);
             (run.interrupted, run.fired) = (interrupted, fired);
-            record.runs += u64::from(is_lasting);
             return HandlerStatus::Due(job);
         }
+        // Its steps run again for the edit, and an outside service must not take them for repeats.
         if is_edited && !is_lasting {
+            *runs += u64::from(std::mem::take(&mut run.keyed));
+            run.key = progress::new_run(view, self.handler, job.purpose, *runs, now).key;
             run.steps.clear();
+        }
+        if run.purpose != job.purpose || is_inherited && job.purpose == Purpose::Resume {
+            let (key, keyed) = (std::mem::take(&mut run.key), run.keyed);
+            **run = Run { key, keyed, ..*progress::new_run(view, self.handler, job.purpose, *runs, now) };
         }
         if is_edited || is_inherited && (!is_lasting || run.progress.state == State::Waiting) {
             run.essence.clone_from(&essence.digest);

@@ -19,14 +19,25 @@ pub(crate) struct Job {
     pub(crate) fired: BTreeSet<String>,
     /// Call the `on_failure` hook in place of the handler.
     pub(crate) is_hook: bool,
+    /// What tells a run of a timer, daemon or event handler from its others. Its idempotency key is made from that.
+    pub(crate) occasion: String,
 }
 
 impl Job {
     pub(crate) fn new(handler: usize, trigger: usize, cause: Cause, purpose: Purpose, matches: Matches) -> Self {
-        Self { handler, trigger, cause, purpose, matches, fired: BTreeSet::new(), is_hook: false }
+        Self {
+            handler,
+            trigger,
+            cause,
+            purpose,
+            matches,
+            fired: BTreeSet::new(),
+            is_hook: false,
+            occasion: String::new(),
+        }
     }
 
-    /// A `#[child]` whose object has left its filters counts as returning nothing.
+    /// A `#[child]` or `#[external]` whose object has left its filters counts as returning nothing.
     pub(crate) fn prunes_all(&self) -> bool {
         self.purpose == Purpose::Reconcile && !self.matches.passes(self.trigger)
     }

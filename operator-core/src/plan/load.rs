@@ -146,6 +146,8 @@ fn account_for_undone(document: &mut Document, undone: &Document) {
     for (id, later) in &undone.handlers {
         let record = document.record(id);
         record.runs = record.runs.max(later.runs);
+        record.counts = later.counts.clone().max(std::mem::take(&mut record.counts));
+        record.external.extend(later.external.clone());
         let half_done = later.run.iter().flat_map(|run| &run.fired);
         let is_other =
             |path: &String, later: &Baseline| record.seen.get(path).map_or("", |seen| &seen.digest) != later.digest;

@@ -53,6 +53,10 @@ pub(crate) struct Plan {
     pub(crate) is_paused: bool,
     /// This is the first plan for an object that came from a backup.
     pub(crate) is_newly_restored: bool,
+    /// Outside resources have to go with the object, and this build lacks their function.
+    pub(crate) removed_external: Option<PlanError>,
+    /// That holds up the object's deletion.
+    is_blocked: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -65,6 +69,8 @@ pub(crate) struct Background {
     pub(crate) failure: Option<Box<Progress>>,
     /// The times up to this one have had their run.
     pub(crate) covered: Option<Timestamp>,
+    /// How many of its runs have used their idempotency key.
+    pub(crate) count: u64,
 }
 
 /// Also updates `document` and `volatile` wherever that needs no handler, as for a change that a filter rejects.
@@ -119,6 +125,7 @@ pub(crate) fn plan(input: &PlanInput<'_>, document: &mut Document, volatile: &mu
     }
 
     let (unknown_creator, is_claimed) = (builds::unknown_creator(config, document), !document.unclaimed);
+    let unknown_externals = builds::unknown_externals(config, document);
     let mut statuses = Vec::with_capacity(filtered.len());
     for (index, (handler, filtered)) in config.handlers.iter().zip(filtered).enumerate() {
         statuses.push(match filtered {
@@ -127,8 +134,16 @@ pub(crate) fn plan(input: &PlanInput<'_>, document: &mut Document, volatile: &mu
             Ok(matches) => {
                 let unknown_creator =
                     unknown_creator.as_deref().filter(|_| !handler.ids().any(|id| document.uncreated.0.contains(id)));
-                let planner =
-                    HandlerPlanner { input, index, handler, matches, is_claimed, owes_cleanup, unknown_creator };
+                let planner = HandlerPlanner {
+                    input,
+                    index,
+                    handler,
+                    matches,
+                    is_claimed,
+                    owes_cleanup,
+                    unknown_creator,
+                    unknown_external: unknown_externals.first().map(String::as_str),
+                };
                 let mut blank = Record::default();
                 let status = planner.status(document.handlers.get_mut(&handler.id).unwrap_or(&mut blank), volatile);
                 if blank != Record::default() {
@@ -151,10 +166,23 @@ pub(crate) fn plan(input: &PlanInput<'_>, document: &mut Document, volatile: &mu
         }
         _ => status.job().is_some_and(|job| handler.triggers[job.trigger].on.wants_finalizer()),
     });
-    let needs_finalizer = is_needed_now || input.is_alive() && any_matches(&On::wants_finalizer);
+    let is_undeleted = |id: &String| document.handlers.get(id).is_some_and(Record::has_external_to_delete);
+    let removed_external = unknown_externals.into_iter().find(is_undeleted).map(PlanError::ExternalRemoved);
+    let is_kept_held = removed_external.is_some() && is_held;
+    let needs_finalizer = is_needed_now || is_kept_held || input.is_alive() && any_matches(&On::wants_finalizer);
     let background = background(input, &statuses, &matches, document);
     let is_newly_restored = is_served && past == Past::Restored;
-    Plan { statuses, matches, needs_finalizer, background, retried, is_paused: false, is_newly_restored }
+    Plan {
+        statuses,
+        matches,
+        needs_finalizer,
+        background,
+        retried,
+        is_paused: false,
+        is_newly_restored,
+        removed_external,
+        is_blocked: is_kept_held && view.is_terminating(),
+    }
 }
 
 fn background(
@@ -177,7 +205,8 @@ fn background(
                     && order::awaited(config, statuses, trigger, Purpose::Background).is_none();
                 let failure = record.as_ref().and_then(|record| record.background.clone());
                 let covered = record.as_ref().and_then(|record| record.covered);
-                wanted.push(Background { handler: index, trigger: at, may_start, failure, covered });
+                let count = record.as_ref().and_then(|record| record.counts.get(at).copied()).unwrap_or_default();
+                wanted.push(Background { handler: index, trigger: at, may_start, failure, covered, count });
             }
         }
         if let Some(record) = record.filter(|_| wanted.len() == before) {
@@ -227,13 +256,19 @@ impl Plan {
             }
             HandlerStatus::Parked(error) => Some((Health::Parked, error.to_string())),
         });
-        failures.chain(statuses).max_by_key(|(health, _)| *health).unwrap_or_default()
+        let blocked = self.blocked().map(|error| (Health::Parked, error.to_string()));
+        failures.chain(statuses).chain(blocked).max_by_key(|(health, _)| *health).unwrap_or_default()
+    }
+
+    fn blocked(&self) -> Option<&PlanError> {
+        self.removed_external.as_ref().filter(|_| self.is_blocked)
     }
 
     pub(crate) fn parked(&self) -> impl Iterator<Item = &PlanError> {
         self.statuses
             .iter()
             .filter_map(|status| if let HandlerStatus::Parked(error) = status { Some(error) } else { None })
+            .chain(self.blocked())
     }
 }
 

@@ -31,18 +31,42 @@ pub(crate) fn has_other_input(view: &View, handler: &HandlerConfig, run: &Run) -
     run.input != input_of(view, handler, run.purpose) && !keeps_target(view, handler, run)
 }
 
-pub(super) fn new_run(view: &View, handler: &HandlerConfig, purpose: Purpose, runs: u64, now: Timestamp) -> Box<Run> {
-    let input = input_of(view, handler, purpose);
-    // The key must come out the same after a crash that stored nothing, so it holds nothing random.
+/// The idempotency key of a run that begins now. It holds nothing random, so that it is the same after a crash that
+/// stored nothing. `runs` and `occasion` keep it apart from the keys of the earlier runs.
+pub(crate) fn key(view: &View, handler: &HandlerConfig, purpose: Purpose, runs: u64, occasion: &str) -> String {
     let occasion = match purpose {
-        Purpose::Create | Purpose::Change | Purpose::Delete => input.values().map(String::as_str).collect(),
-        _ => format!("{now}{}", view.object["metadata"]["resourceVersion"]),
+        Purpose::Create | Purpose::Change | Purpose::Delete => input_of(view, handler, purpose).into_values().collect(),
+        Purpose::Resume | Purpose::Reconcile => view.essence(handler).digest.clone(),
+        Purpose::Background => occasion.to_owned(),
     };
-    let purpose_name = serde_json::to_string(&purpose).unwrap_or_default();
+    // After a crash, a function with both triggers goes on with its reconcile as a resume.
+    let purpose = if purpose == Purpose::Resume { Purpose::Reconcile } else { purpose };
+    let purpose = serde_json::to_string(&purpose).unwrap_or_default();
+    fingerprint(&[view.uid(), &handler.id, &purpose, &runs.to_string(), &occasion])
+}
+
+pub(super) fn new_run(view: &View, handler: &HandlerConfig, purpose: Purpose, runs: u64, now: Timestamp) -> Box<Run> {
+    run_on(view, handler, purpose, runs, "", now)
+}
+
+fn run_on(
+    view: &View,
+    handler: &HandlerConfig,
+    purpose: Purpose,
+    runs: u64,
+    occasion: &str,
+    now: Timestamp,
+) -> Box<Run> {
+    let mut key = key(view, handler, purpose, runs, occasion);
+    // A restart forgets the counts, and must not hand out the earlier keys again.
+    if view.kind_config.in_memory && !purpose.outlives_process() {
+        key = fingerprint(&[&key, &now.to_string()]);
+    }
     Box::new(Run {
         purpose,
-        key: fingerprint(&[view.uid(), &handler.id, &purpose_name, &runs.to_string(), &occasion]),
-        input,
+        key,
+        keyed: false,
+        input: input_of(view, handler, purpose),
         fired: Default::default(),
         target: Default::default(),
         essence: view.essence(handler).digest.clone(),
@@ -81,7 +105,8 @@ pub(crate) fn begin<'a>(
     }
     record.was.0.clone_from(&handler.was);
     let runs = record.runs;
-    let run = record.run_for(job.purpose).get_or_insert_with(|| new_run(view, handler, job.purpose, runs, now));
+    let run =
+        record.run_for(job.purpose).get_or_insert_with(|| run_on(view, handler, job.purpose, runs, &job.occasion, now));
     run.fired.extend(job.fired.iter().cloned());
     if job.purpose == Purpose::Change && handler.triggers[job.trigger].finish_first && run.target.is_empty() {
         for (watched, input) in
@@ -101,7 +126,8 @@ pub(crate) fn succeed(
     record: &mut Record,
     memory: &mut HandlerMemory,
 ) {
-    let mut target = record.run_for(job.purpose).take().map(|run| run.target).unwrap_or_default();
+    let (mut target, was_keyed) =
+        record.run_for(job.purpose).take().map(|run| (run.target, run.keyed)).unwrap_or_default();
     record.ignored.clear();
     memory.attempted = None;
     let passed = || {
@@ -123,7 +149,8 @@ pub(crate) fn succeed(
             record.runs += 1;
             return;
         }
-        _ => return,
+        // Counting every run would cost a write for each.
+        _ => return record.runs += u64::from(was_keyed),
     }
     for watched in followed(handler) {
         let is_trigger = handler.watched().any(|other| other.path == watched.path);

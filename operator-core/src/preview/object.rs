@@ -1,4 +1,5 @@
-//! What this build would do for one object. It makes the operator's own plan, and calls the `#[child]` functions.
+//! What this build would do for one object. It makes the operator's own plan, and calls the `#[child]` and
+//! `#[external]` functions.
 
 use super::report::{Action, Finding};
 use crate::{
@@ -80,10 +81,13 @@ impl Preview<'_> {
         for (id, kind) in removed_functions(context, &self.object.key, document.makers.0.clone()) {
             self.add(Action::Note, &id, format!("this build lacks {id}, so nothing keeps up the {kind} that it made"));
         }
+        if let Some(problem) = &plan.removed_external {
+            self.add(Action::Note, "", problem.to_string());
+        }
         self.note_handlers(&view, &plan, &stored, &document);
         for job in plan.statuses.iter().filter_map(HandlerStatus::job) {
-            if config.handlers[job.handler].returns_children && !job.is_hook {
-                self.call_child(&code[job.handler], job, &document).await;
+            if config.handlers[job.handler].is_declarative() && !job.is_hook {
+                self.call_function(&code[job.handler], job, &document).await;
             }
         }
     }
@@ -93,7 +97,7 @@ impl Preview<'_> {
             if let HandlerStatus::Parked(problem) = status {
                 self.park(view, &handler.id, problem.to_string());
             }
-            let Some(job) = status.job().filter(|_| !handler.returns_children) else { continue };
+            let Some(job) = status.job().filter(|_| !handler.is_declarative()) else { continue };
             let key_in = |document: &Document| {
                 let record = handler.ids().find_map(|id| document.handlers.get(id))?;
                 let run = if job.purpose == Purpose::Delete { &record.cleanup } else { &record.run };
@@ -124,7 +128,7 @@ impl Preview<'_> {
         }
     }
 
-    async fn call_child(&mut self, code: &Code, job: &Job, document: &Document) {
+    async fn call_function(&mut self, code: &Code, job: &Job, document: &Document) {
         let (context, handler) = (self.context, &self.context.config.handlers[job.handler]);
         let writer = &ObjectWriter::edits_only(context, self.object.clone(), Presence::Here);
         writer.set_document(document.clone());
@@ -147,7 +151,7 @@ impl Preview<'_> {
                 _ => self.add(Action::Fail, &handler.id, message),
             }
         }
-        for Proposal { action, kind, key, changes } in proposals.lock().drain(..) {
+        for Proposal { action, what, key, changes, is_sensitive } in proposals.lock().drain(..) {
             let budget = handler.rollout().filter(|_| action != ChildAction::Create);
             self.found.findings.push(Finding {
                 action: match action {
@@ -159,11 +163,11 @@ impl Preview<'_> {
                 },
                 kind: context.config.kind.name().into(),
                 handler: handler.id.clone(),
-                child: kind.name().into(),
+                child: what,
                 detail: budget.map(|budget| format!("rollout = {budget}")).unwrap_or_default(),
                 object: Some(key),
                 diff: changes,
-                is_sensitive: context.cluster.is_sensitive(&kind) || context.config.is_sensitive(),
+                is_sensitive: is_sensitive || context.config.is_sensitive(),
             });
         }
     }

@@ -113,6 +113,12 @@ pub(crate) struct Record {
     pub(crate) covered: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) rollout: Option<Rollout>,
+    /// By trigger, how many runs of a timer or daemon have ended that used their idempotency key.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) counts: Vec<u64>,
+    /// What an `#[external]` function has outside the cluster, by name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) external: BTreeMap<String, ExternalResource>,
     /// The handler's earlier ids, under which an older build looks for this record.
     #[serde(skip_serializing_if = "Uncompared::is_empty")]
     pub(crate) was: Uncompared<Vec<String>>,
@@ -136,6 +142,25 @@ pub(crate) struct Rollout {
     /// They count against the budget: they may have been changed, and have not been ready since.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) changing: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct ExternalResource {
+    /// What `create` was given, or will be. Empty for one that was imported.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) key: String,
+    /// `None` while it is not known whether `create` has made anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) id: Option<Value>,
+    /// Of the value that it was last known to have. Empty if it has to be read.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) digest: String,
+    /// It outlives its parent.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) kept: bool,
+    #[serde(flatten)]
+    pub(crate) unknown: Unknown,
 }
 
 /// The value that a handler last completed.
@@ -172,6 +197,9 @@ pub(crate) struct Run {
     pub(crate) purpose: Purpose,
     /// The idempotency key.
     pub(crate) key: String,
+    /// The handler has used the key, so the next run needs another.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) keyed: bool,
     /// The digests of the handler's paths. When one changes, the run starts over.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) input: BTreeMap<String, String>,
@@ -337,7 +365,10 @@ impl Document {
                 baseline.private = false;
             }
             record.run.take_if(|run| {
-                !run.purpose.outlives_process() && run.progress.state == State::Running && run.steps.is_empty()
+                !run.purpose.outlives_process()
+                    && run.progress.state == State::Running
+                    && run.steps.is_empty()
+                    && !run.keyed
             });
             // A wait that is renewed costs no write. After a restart the handler just looks again.
             for run in record.runs_mut().filter(|run| run.progress.state == State::Waiting) {
@@ -362,6 +393,11 @@ impl Record {
     /// The object came from a backup, and nobody has said to go ahead.
     pub(crate) fn waits_for_restore(&self) -> bool {
         self.restoring && !self.again
+    }
+
+    /// Whether there are outside resources that have to go with the object.
+    pub(crate) fn has_external_to_delete(&self) -> bool {
+        self.external.values().any(|resource| !resource.kept)
     }
 
     pub(crate) fn is_rolling_out(&self) -> bool {

@@ -29,7 +29,7 @@ use crate::{
         job::{Job, Outcome},
         view::View,
     },
-    state::document::{Document, Step},
+    state::document::{Document, ExternalResource, Step},
     time,
 };
 use jiff::Timestamp;
@@ -226,6 +226,14 @@ impl ObjectWriter {
 
     pub(crate) fn set_step(&self, id: AttemptId, step: &str, state: Step) -> Result<()> {
         self.with(|transaction| transaction.set_step(id, step, state))
+    }
+
+    pub(crate) fn use_key(&self, id: AttemptId) {
+        self.with(|transaction| transaction.use_key(id));
+    }
+
+    pub(crate) fn set_external(&self, id: AttemptId, name: &str, resource: Option<ExternalResource>) {
+        self.update(|transaction, _| transaction.set_external(id, name, resource));
     }
 
     pub(crate) fn begin_rollout(&self, id: AttemptId) {

@@ -112,6 +112,8 @@ pub(crate) struct PlanContext {
     pub(crate) background: Vec<(usize, Option<Progress>)>,
     /// By handler, the time up to which a timer with `catch_up` has had its runs.
     pub(crate) covered: Vec<(usize, Timestamp)>,
+    /// By handler and trigger, how many runs of a timer or daemon have used their idempotency key.
+    pub(crate) counts: Vec<(usize, usize, u64)>,
 }
 
 /// The transaction at one moment.
@@ -321,6 +323,11 @@ impl Transaction {
         for (handler, time) in plan_context.covered {
             let covered = &mut self.document.record(&self.config.handlers[handler].id).covered;
             *covered = Some(time).max(*covered);
+        }
+        for (handler, trigger, count) in plan_context.counts {
+            let counts = &mut self.document.record(&self.config.handlers[handler].id).counts;
+            counts.resize(counts.len().max(trigger + 1), 0);
+            counts[trigger] = count.max(counts[trigger]);
         }
         let (mut document, mut volatile) = (take(&mut self.document), take(&mut self.volatile));
         let plan = self.plan_on(&mut document, &mut volatile, now);

@@ -94,6 +94,16 @@ pub(super) enum Ending {
     StepError,
 }
 
+#[derive(Clone, Debug)]
+pub(super) struct Resource {
+    pub(super) key: String,
+    /// The UID of its Widget, and what it is to that.
+    pub(super) owner: (String, String),
+    pub(super) value: i32,
+    /// Until then, the service denies that it exists.
+    pub(super) shown_from: u64,
+}
+
 /// Attempts and writes go by the position of their `Began` or `Sent`.
 #[derive(Debug)]
 pub(super) enum Entry<A> {
@@ -138,6 +148,10 @@ pub(super) enum Entry<A> {
         before: Arc<Value>,
         after: Arc<Value>,
     },
+    /// A call of the outside service sets out.
+    Called(&'static str),
+    /// The outside resource with this id is like this from now on, or gone.
+    Outside(usize, Option<Resource>),
     Warned {
         uid: String,
         reason: String,
@@ -152,6 +166,7 @@ impl<A> Entry<A> {
             Self::Began(_) => Some("attempts"),
             Self::StepReturned { attempt, made_by, .. } if attempt != made_by => Some("replayed steps"),
             Self::Landed { .. } => Some("writes"),
+            Self::Called(method) => Some(method),
             Self::Fault(fault) => Some(fault),
             Self::Crashed => Some("crashes"),
             _ => None,

@@ -125,11 +125,7 @@ impl<F: Family> World<F> {
 
     async fn write(&self, key: &Key, write: &Write, fate: Fate) -> Reply {
         let sent = self.note(Entry::Sent { key: key.clone(), write: write.clone() });
-        let boundary = {
-            let mut state = self.state.lock();
-            state.writes += 1;
-            2 * (state.writes - 1)
-        };
+        let boundary = self.next_boundary();
         self.crash_at(boundary).await;
         if let Some(refusal) = self.set_out(fate).await {
             self.crash_at(boundary + 1).await;
@@ -148,7 +144,14 @@ impl<F: Family> World<F> {
         object_reply(&key.name, outcome)
     }
 
-    async fn crash_at(&self, boundary: usize) {
+    /// The boundary before a write or an outside call. The next number is the one after it.
+    pub(super) fn next_boundary(&self) -> usize {
+        let mut state = self.state.lock();
+        state.writes += 1;
+        2 * (state.writes - 1)
+    }
+
+    pub(super) async fn crash_at(&self, boundary: usize) {
         if self.goes_wrong(self.script.trouble().crashes) || self.seed.boundary == Some(boundary) {
             self.crash();
             pending().await

@@ -54,7 +54,7 @@ pub(super) fn check_promises<F: Family>() {
         let journal = run::history::<F>(seed);
         let verdict = F::check(&journal);
         tally.lock().add(seed, &journal, verdict);
-        journal.entries.iter().filter(|(_, entry)| matches!(entry, Entry::Sent { .. })).count()
+        journal.entries.iter().filter(|(_, entry)| matches!(entry, Entry::Sent { .. } | Entry::Called(_))).count()
     };
     let goes_on = || {
         let tally = tally.lock();

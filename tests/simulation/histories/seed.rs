@@ -7,7 +7,7 @@ pub(super) struct Seed {
     /// Says which family of histories it belongs to.
     pub(super) prefix: &'static str,
     pub(super) number: u64,
-    /// Where to crash: `2n` is before write `n` lands, and `2n + 1` after.
+    /// Where to crash: `2n` is before write or outside call `n` lands, and `2n + 1` after.
     pub(super) boundary: Option<usize>,
 }
 

@@ -79,11 +79,11 @@ prop_compose! {
             Purpose::Create, Purpose::Change, Purpose::Delete, Purpose::Resume, Purpose::Reconcile, Purpose::Background,
         ]),
         key in TEXT, input in btree_map(TEXT, TEXT, 0..2), fired in btree_set(TEXT, 0..2), essence in TEXT,
-        interrupted: bool, notified: bool, progress in any_progress(), steps in btree_map(TEXT, any_step(), 0..3),
+        [interrupted, notified, keyed]: [bool; 3], progress in any_progress(), steps in btree_map(TEXT, any_step(), 0..3),
         target in btree_map(TEXT, any_baseline(), 0..2),
     ) -> Box<Run> {
         let steps = steps.into_iter().collect();
-        Box::new(Run { purpose, key, input, fired, target, essence, interrupted, notified, progress, steps })
+        Box::new(Run { purpose, key, keyed, input, fired, target, essence, interrupted, notified, progress, steps })
     }
 }
 
@@ -97,8 +97,17 @@ prop_compose! {
 }
 
 prop_compose! {
+    fn any_external()(
+        key in TEXT, id in option::of(any_value()), digest in TEXT, kept: bool, unknown in any_unknown(),
+    ) -> ExternalResource {
+        ExternalResource { key, id, digest, kept, unknown }
+    }
+}
+
+prop_compose! {
     fn any_record()(
-        [created, armed, cleaned]: [bool; 3], runs: u64, seen in btree_map(TEXT, any_baseline(), 0..4),
+        [created, armed, cleaned]: [bool; 3], (runs, counts) in any::<(u64, Vec<u64>)>(),
+        external in btree_map(TEXT, any_external(), 0..2), seen in btree_map(TEXT, any_baseline(), 0..4),
         run in option::of(any_run()), cleanup in option::of(any_run()),
         background in option::of(any_progress().prop_map(Box::new)), ignored in TEXT,
         was in proptest::collection::vec(TEXT, 0..2), unknown in any_unknown(),
@@ -108,7 +117,7 @@ prop_compose! {
     ) -> Record {
         Record {
             created, armed, cleaned, runs, seen, run, cleanup, background, ignored, was: Uncompared(was), unknown,
-            again, known, skipped, restoring, covered, rollout,
+            again, known, skipped, restoring, covered, rollout, counts, external,
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::{
         progress, rollout,
         view::View,
     },
-    state::document::{Progress, Purpose, Run, State, Step},
+    state::document::{ExternalResource, Progress, Purpose, Run, State, Step},
     time,
     writer::{
         attempts::{AttemptId, AttemptRecord, Begun, Notice, Now, Stage, Undo, with_refusal},
@@ -72,6 +72,26 @@ impl Transaction {
     pub(in crate::writer) fn set_step(&mut self, id: AttemptId, step: &str, state: Step) -> Result<()> {
         self.run_of(id)?.steps.insert(step.to_owned(), state);
         Ok(())
+    }
+
+    /// Notes that the attempt has used its run's idempotency key.
+    pub(in crate::writer) fn use_key(&mut self, id: AttemptId) {
+        let (handler, purpose) = (self.handler_of(id), self.attempts[id.0].job.purpose);
+        if let Some(run) = self.document.record(&handler.id).run_for(purpose) {
+            run.keyed = !purpose.outlives_process();
+        }
+    }
+
+    /// Records an outside resource, or with `None` that it is gone. That holds whatever becomes of the attempt.
+    pub(in crate::writer) fn set_external(&mut self, id: AttemptId, name: &str, resource: Option<ExternalResource>) {
+        let handler = self.handler_of(id);
+        let record = self.document.record(&handler.id);
+        match resource {
+            Some(resource) => drop(record.external.insert(name.to_owned(), resource)),
+            // The count gives its successor a key of its own.
+            None => record.runs += u64::from(record.external.remove(name).is_some()),
+        }
+        self.is_dirty = true;
     }
 
     /// Notes that the attempt's children count against the budget of a rollout.

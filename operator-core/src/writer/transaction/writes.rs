@@ -306,6 +306,10 @@ impl Transaction {
             } else if mine.run.is_none() && mine.cleanup.is_none() {
                 mine.created |= record.created;
             }
+            let is_new = |name: &String| known.is_none_or(|known| !known.external.contains_key(name));
+            for (name, resource) in record.external.iter().filter(|(name, _)| is_new(name)) {
+                mine.external.entry(name.clone()).or_insert_with(|| resource.clone());
+            }
         }
         self.document.children |= theirs.children;
         self.document.kinds.extend(theirs.kinds.iter().cloned());
