@@ -39,6 +39,21 @@ async fn renamed(widget: &Widget) -> Option<Bucket> {
     bucket(widget).await
 }
 
+#[external(labels = "!off")]
+fn first(_: &Widget) -> Bucket {
+    Bucket::new("first", 0)
+}
+
+#[external(labels = "!off", after = first)]
+fn second(_: &Widget) -> Bucket {
+    Bucket::new("second", 0)
+}
+
+#[external(import = |widget| widget.spec.settings.clone())]
+fn by_name(widget: &Widget) -> BTreeMap<String, Bucket> {
+    widget.spec.items.iter().map(|name| (name.clone(), Bucket::new("same", 0))).collect()
+}
+
 #[on_delete]
 fn export(_: &Widget, journal: State<Journal>) -> Result<()> {
     journal.check("export")
@@ -256,4 +271,48 @@ async fn the_start_up_names_what_is_missing_or_unsafe() {
     let handler =
         ExternalHandler::new("bucket", async |_: Arc<Widget>, ()| Ok(Bucket::new("", 0))).on(Trigger::create());
     assert!(refusal(only![].handler(handler)).await.contains("`external` goes with an `ExternalHandler`"));
+}
+
+#[tokio::test]
+async fn a_resource_that_an_import_moves_to_another_name_is_not_deleted() {
+    let cloud = Cloud::default();
+    let (test, _, _proxy) = start_with(&cloud, only![by_name]).await;
+    test.apply(&widget("a", json!({"items": ["old"]}))).await;
+    test.wait_ready::<Widget>("a").await;
+    test.apply(&widget("a", json!({"items": ["new"], "settings": {"new": "1"}}))).await;
+    test.wait_ready::<Widget>("a").await;
+    assert_eq!(cloud.take_changes(), ["create same"]);
+    test.delete::<Widget>("a").await;
+    test.wait_gone::<Widget>("a").await;
+    assert_eq!(cloud.take_changes(), ["delete same"]);
+}
+
+#[tokio::test]
+async fn resources_that_depend_on_each_other_go_although_their_object_stays() {
+    let cloud = Cloud::default();
+    let (test, _, _proxy) = start_with(&cloud, only![bucket, folders, first, second]).await;
+    test.apply(&widget("a", json!({"size": 1, "items": ["inner"]}))).await;
+    test.wait_ready::<Widget>("a").await;
+    cloud.take_changes();
+    test.apply(&widget("a", json!({"items": []}))).await;
+    test.wait_ready::<Widget>("a").await;
+    assert_eq!(cloud.take_changes(), ["delete inner", "delete bucket"]);
+    test.patch::<Widget>("a", json!({"metadata": {"labels": {"off": ""}}})).await;
+    test.wait_until("all is deleted", async || cloud.names().is_empty()).await;
+    assert_eq!(cloud.take_changes(), ["delete second", "delete first"]);
+}
+
+#[tokio::test]
+async fn a_rename_onto_a_function_that_has_resources_forgets_none() {
+    let cloud = Cloud::default();
+    let own = ExternalHandler::new("renamed", async |_: Arc<Widget>, ()| Ok(Bucket::new("own", 1)));
+    let (mut test, _, _proxy) = start_with(&cloud, only![bucket].handler(own.on(Trigger::external()))).await;
+    test.apply(&widget("a", json!({"size": 1}))).await;
+    test.wait_ready::<Widget>("a").await;
+    test.stop().await;
+    test.set_operator(only![renamed].state(cloud.clone())).await;
+    test.run().await;
+    test.delete::<Widget>("a").await;
+    test.wait_gone::<Widget>("a").await;
+    assert_eq!(cloud.names(), [""; 0]);
 }

@@ -1,6 +1,7 @@
 //! Idempotency keys: the same after a crash, and another for each run.
 
 use crate::support::*;
+use k8s_openapi::api::apps::v1::Deployment;
 use operator_core::{prelude::*, testing::Harness};
 use serde_json::json;
 
@@ -103,5 +104,42 @@ async fn a_cleanup_learns_the_key_of_a_step_that_a_crash_cut_short() {
         test.delete::<Widget>("a").await;
         test.run().await;
         assert_eq!(next_key(&test, &journal).await, key);
+    }
+}
+
+#[timer(interval = "1h")]
+async fn lasts_until_the_stop(_: &Widget, cx: Context, stop: Stop, journal: State<Journal>) {
+    journal.note(cx.idempotency_key());
+    stop.requested().await;
+}
+
+#[tokio::test]
+async fn a_run_that_ends_during_an_orderly_stop_is_counted() {
+    let (mut test, journal) = start(only![lasts_until_the_stop]).await;
+    test.apply(&widget("a", json!({}))).await;
+    let key = next_key(&test, &journal).await;
+    test.restart().await;
+    assert_ne!(next_key(&test, &journal).await, key);
+}
+
+#[on_reconcile]
+fn deployed(_: &Deployment, cx: Context, journal: State<Journal>) {
+    journal.note(cx.idempotency_key());
+}
+
+#[tokio::test]
+async fn the_count_on_a_deployment_does_not_wake_its_own_handler() {
+    let (test, journal) = start(only![deployed]).await;
+    let (labels, containers) = (json!({"app": "a"}), json!([{"name": "a", "image": "a"}]));
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": containers}});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+    test.apply(&json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "a"}, "spec": spec})).await;
+    for _ in 0..2 {
+        test.settle().await;
+        // As the Deployment controller does.
+        let generation = test.get_json::<Deployment>("a").await.unwrap()["metadata"]["generation"].take();
+        test.patch::<Deployment>("a", json!({"status": {"observedGeneration": generation, "replicas": 1}})).await;
+        test.settle().await;
+        assert_eq!(journal.notes().len(), 2, "one run for the object, and one for its replica");
     }
 }

@@ -8,6 +8,8 @@ use std::{sync::Arc, task::Waker};
 #[derive(Default)]
 pub(super) struct BackgroundTasks {
     tasks: Vec<Task>,
+    /// The [`counts`](Self::take_counts) of tasks that have ended, until a plan has them.
+    ended: Vec<(usize, usize, u64)>,
     /// Raised when a task ends, or has a new result.
     finished: Option<Arc<WakeFlag>>,
 }
@@ -32,7 +34,10 @@ impl BackgroundTasks {
         if self.tasks.iter().all(|task| (task.handler, task.trigger) != (handler, trigger)) {
             let finished = self.finished.get_or_insert_with(|| WakeFlag::new(waker)).clone();
             self.tasks.reserve_exact(1);
-            self.tasks.push(Task::spawn(config(finished)));
+            let mut config = config(finished);
+            let earlier = self.ended.iter().filter(|ended| (ended.0, ended.1) == (handler, trigger));
+            config.count = earlier.fold(config.count, |count, ended| count.max(ended.2));
+            self.tasks.push(Task::spawn(config));
         }
     }
 
@@ -42,7 +47,8 @@ impl BackgroundTasks {
 
     /// Forgets the tasks that have ended.
     pub(super) fn reap(&mut self) {
-        self.tasks.retain(|task| !task.has_ended());
+        let ended = self.tasks.extract_if(.., |task| task.has_ended());
+        self.ended.extend(ended.filter_map(|task| count(&task)));
     }
 
     /// For each handler that has run, how it failed, if any of its triggers did.
@@ -62,12 +68,12 @@ impl BackgroundTasks {
     }
 
     /// By handler and trigger, how many runs have used their idempotency key.
-    pub(super) fn counts(&self) -> Vec<(usize, usize, u64)> {
-        self.tasks
-            .iter()
-            .map(|task| (task.handler, task.trigger, task.count()))
-            .filter(|(.., count)| *count > 0)
-            .collect()
+    pub(super) fn take_counts(&mut self) -> Vec<(usize, usize, u64)> {
+        std::mem::take(&mut self.ended).into_iter().chain(self.tasks.iter().filter_map(count)).collect()
+    }
+
+    pub(super) fn has_counts(&self) -> bool {
+        !self.ended.is_empty() || self.tasks.iter().any(|task| task.count() > 0)
     }
 
     /// Gives the handler one run at once. Returns whether it has a task for that.
@@ -85,4 +91,8 @@ impl BackgroundTasks {
             }
         }
     }
+}
+
+fn count(task: &Task) -> Option<(usize, usize, u64)> {
+    Some((task.handler, task.trigger, task.count())).filter(|(.., count)| *count > 0)
 }

@@ -236,7 +236,7 @@ impl ObjectEntry {
     /// A last try to store what is finished, as the operator stops. `None` if there is nothing.
     pub(crate) fn store_finished_work(self: Arc<Self>) -> Option<impl Future<Output = Option<Timestamp>>> {
         let mut inbox = self.inbox.lock();
-        inbox.memories.current.as_ref().filter(|memory| memory.has_unstored_work())?;
+        inbox.memories.current.as_ref().filter(|memory| memory.has_unstored_work() || memory.has_counts())?;
         inbox.is_stale = true;
         drop(inbox);
         Some(async move { self.process().await })

@@ -145,6 +145,11 @@ impl ObjectMemory {
         self.extras.as_ref().is_some_and(|extras| extras.unstored.is_some())
     }
 
+    /// Whether a timer or daemon has counted a run, which may not be stored yet.
+    pub(super) fn has_counts(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.tasks.has_counts())
+    }
+
     pub(super) fn take_unstored(&mut self) -> Option<Arc<ObjectWriter>> {
         self.extras.as_mut()?.unstored.take()
     }
@@ -233,6 +238,7 @@ impl Extras {
             && shared.memos.is_none()
             && shared.new_children.is_none()
             && tasks.is_empty()
+            && !tasks.has_counts()
             && fired.is_empty()
             && permits.is_empty()
             && !is_wake_requested

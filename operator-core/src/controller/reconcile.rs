@@ -202,9 +202,9 @@ fn make_plan(memory: &mut ObjectMemory, writer: &ObjectWriter) -> Plan {
         has_unrecorded_children,
         ready_setters: context.ready_setters.lock().clone(),
         woken: memory.take_wake_request(&context.config).into_iter().chain(memory.woken()).collect(),
-        counts: memory.extras.as_ref().map(|extras| extras.tasks.counts()).unwrap_or_default(),
         covered: memory.extras.as_ref().map(|extras| extras.tasks.covered()).unwrap_or_default(),
         background: memory.extras.as_mut().map(|extras| extras.tasks.take_results()).unwrap_or_default(),
+        counts: memory.extras.as_mut().map(|extras| extras.tasks.take_counts()).unwrap_or_default(),
     });
     plan.retried.fired.into_iter().for_each(|handler| memory.extras().fired.push(handler));
     memory.extras.iter().for_each(|extras| extras.tasks.follow(&plan));

@@ -3,7 +3,13 @@
 //! Whatever may exist outside has an entry in the stored state. So a key is stored before `create`, and an entry goes
 //! only after `delete`.
 
-use super::{ids, inherit::inherit, resource::External, resync, set::ExternalSet};
+use super::{
+    ids,
+    inherit::{inherit, taken_import},
+    resource::External,
+    resync,
+    set::ExternalSet,
+};
 use crate::{
     error::{Error, Next, Result},
     invoke::{attempt::Attempt, proposal::ChildAction},
@@ -31,6 +37,7 @@ pub(crate) async fn converge<T: External>(
 ) -> Result<()> {
     let set = &ExternalSet::<T>::new(attempt, service)?;
     if attempt.job.purpose == Purpose::Delete {
+        inherit(set, &BTreeMap::new()).await?;
         return prune(set, &BTreeMap::new()).await;
     }
     let result = if attempt.job.prunes_all() {
@@ -38,11 +45,13 @@ pub(crate) async fn converge<T: External>(
     } else {
         let imports = imports()?.into_iter().map(|(name, id)| Ok((name, ExternalSet::<T>::stored(&id)?)));
         let imports = imports.collect::<Result<_>>()?;
-        if set.read_record(|resources, _| resources.is_empty()) {
-            inherit(set, &imports).await?;
-        }
-        for (name, resource) in set.resources().into_iter().filter(|(_, resource)| resource.kept != set.options.keep) {
-            set.set(&name, &ExternalResource { kept: set.options.keep, ..resource });
+        inherit(set, &imports).await?;
+        for (name, resource) in set.resources() {
+            // The object may have come into scope since the claims were read.
+            resource.id.iter().for_each(|id| drop(set.claim(id)));
+            if resource.kept != set.options.keep || resource.going {
+                set.set(&name, &ExternalResource { kept: set.options.keep, going: false, ..resource });
+            }
         }
         async { keep_up(set, &returned.await?, &imports).await }.await
     };
@@ -127,7 +136,8 @@ async fn converge_one<T: External>(
             }
             Found::No if set.is_preview() => {}
             Found::No => {
-                let message = format!("{} {id} was deleted outside the cluster, so it is made anew", set.label(name));
+                let lost = format!("{} {id} was deleted outside the cluster, so it is made anew", set.label(name));
+                let message = set.attempt.redact_and_shorten(&lost);
                 set.attempt.warn("ExternalLost", &format!("{}[{name}]", set.attempt.handler().id), &message);
                 set.forget(name);
             }
@@ -243,7 +253,7 @@ async fn take_over<T: External>(set: &ExternalSet<'_, T>, name: &str, id: &Value
             )));
         }
     }
-    let taken = |holder| Error::retry(format_args!("`import` names {id}, which belongs to {holder}. Name another"));
+    let taken = |holder| taken_import(id, &holder);
     set.other_holder(id).map_or(Ok(()), |holder| Err(taken(holder)))?;
     set.read(id).await?.ok_or_else(|| missing_import(id))?;
     set.claim(id).map_err(taken)?;
@@ -273,16 +283,17 @@ async fn prune<T: External>(set: &ExternalSet<'_, T>, wanted: &BTreeMap<String, 
 }
 
 async fn delete<T: External>(set: &ExternalSet<'_, T>, name: &str) -> Result<()> {
-    if set.is_preview() {
+    if set.is_preview() && !set.get(name).and_then(|resource| resource.id).is_some_and(|id| set.is_shared(&id)) {
         set.propose(ChildAction::Prune, name, Vec::new());
         return Ok(());
     }
     if let Some(resource) = settle(set, name).await?
         && let Some(id) = &resource.id
+        && !set.is_shared(id)
     {
         if set.attempt.job.purpose != Purpose::Delete {
             // If it is returned again after a crash, it must not pass for being there.
-            set.set(name, &ExternalResource { digest: String::new(), ..resource.clone() });
+            set.set(name, &ExternalResource { digest: String::new(), going: true, ..resource.clone() });
             set.attempt.flush().await?;
         }
         set.delete(id).await?;

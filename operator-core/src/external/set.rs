@@ -64,10 +64,21 @@ impl<'a, T: External> ExternalSet<'a, T> {
     }
 
     pub(super) fn forget(&self, name: &str) {
-        if let Some(id) = self.get(name).and_then(|resource| resource.id) {
+        if let Some(id) = self.get(name).and_then(|resource| resource.id).filter(|id| !self.is_shared(id)) {
             self.attempt.context().claims.release(&ids::claim(self.attempt.handler(), &id));
         }
         self.attempt.writer.set_external(self.attempt.run.id, name, None);
+    }
+
+    /// Whether the object has the resource twice, as when `import` moves it to another name or function.
+    pub(super) fn is_shared(&self, id: &Value) -> bool {
+        let handlers = self.attempt.context().config.handlers.iter();
+        let alike = handlers.filter(|other| other.external_type == self.attempt.handler().external_type);
+        self.attempt.writer.read_document(|document| {
+            let resources =
+                alike.filter_map(|other| document.handlers.get(&other.id)).flat_map(|it| it.external.values());
+            resources.filter(|resource| resource.id.as_ref() == Some(id)).count() > 1
+        })
     }
 
     /// The other object that has this resource, if there is one.

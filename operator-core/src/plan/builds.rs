@@ -21,12 +21,21 @@ pub(super) fn follow_renames(config: &KindConfig, document: &mut Document) {
         let others: Vec<_> = handler.was.iter().chain(newer.map(|(id, _)| id)).cloned().collect();
         for other in others {
             document.makers.0.remove(&other);
-            if let Some(record) = document.handlers.remove(&other) {
+            // Of two resources with one name, neither may be forgotten. The old record stays, and is reported.
+            let names = |id: &String| document.handlers.get(id).into_iter().flat_map(|record| record.external.keys());
+            if names(&other).any(|name| names(&handler.id).any(|own| own == name)) {
+                continue;
+            }
+            if let Some(mut record) = document.handlers.remove(&other) {
                 // A parked handler may have a record already, but with nothing in it that a run made.
                 let current = document.record(&handler.id);
+                current.cleaned &= record.external.is_empty();
+                let mut external = std::mem::take(&mut current.external);
+                external.append(&mut record.external);
                 if !current.created && current.runs == 0 {
                     *current = record;
                 }
+                current.external = external;
             }
         }
     }

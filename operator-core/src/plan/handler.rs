@@ -46,7 +46,10 @@ impl HandlerPlanner<'_> {
                 None => self.work(record, memory, is_resumable, is_explaining)?,
             };
             Ok(match job {
-                Some(job) => self.schedule(job, record, memory, is_explaining),
+                Some(job) => {
+                    let only_deletes = record.external.values().any(|resource| resource.going);
+                    self.schedule(Job { only_deletes, ..job }, record, memory, is_explaining)
+                }
                 None => HandlerStatus::Idle {
                     again_at: memory.again_at.filter(|_| self.input.is_alive() && self.first(On::is_level).is_some()),
                 },
@@ -67,11 +70,19 @@ impl HandlerPlanner<'_> {
         self.handler.external().is_some_and(|options| !options.keep) && record.has_external_to_delete()
     }
 
+    /// Whether the object may have brought ids along from a backup that no run has looked at.
+    fn may_inherit(&self, record: &Record) -> bool {
+        let view = self.input.view;
+        self.handler.external().is_some_and(|options| !options.keep)
+            && record.external.is_empty()
+            && view.object["metadata"]["annotations"][&view.kind_config.names.external].is_string()
+    }
+
     fn cleanup(&self, record: &mut Record) -> Option<Job> {
         if self.handler.external().is_some() {
             let is_owed = !self.input.is_alive() && self.owes_cleanup && !record.cleaned;
             // One that has begun goes on to its end, although it has deleted the last resource.
-            let has_work = self.has_external_to_delete(record) || record.cleanup.is_some();
+            let has_work = self.has_external_to_delete(record) || record.cleanup.is_some() || self.may_inherit(record);
             return (is_owed && has_work).then(|| self.job(0, Cause::Delete, Purpose::Delete));
         }
         let position = |is_sort: fn(&On) -> bool| self.handler.triggers.iter().position(|trigger| is_sort(&trigger.on));
@@ -171,7 +182,7 @@ impl HandlerPlanner<'_> {
         }
         memory.woken
             || memory.again_at.is_some_and(|at| at <= self.input.now)
-            || memory.level.as_deref() != Some(self.input.view.whole())
+            || !memory.level.as_ref().is_some_and(|level| self.input.view.is_as(level, memory.is_counted))
     }
 
     /// Says when `job` may run, given how its earlier attempts went.

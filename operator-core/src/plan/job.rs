@@ -19,6 +19,8 @@ pub(crate) struct Job {
     pub(crate) fired: BTreeSet<String>,
     /// Call the `on_failure` hook in place of the handler.
     pub(crate) is_hook: bool,
+    /// All that its last attempt left undone is to delete outside resources.
+    pub(crate) only_deletes: bool,
     /// What tells a run of a timer, daemon or event handler from its others. Its idempotency key is made from that.
     pub(crate) occasion: String,
 }
@@ -33,6 +35,7 @@ impl Job {
             matches,
             fired: BTreeSet::new(),
             is_hook: false,
+            only_deletes: false,
             occasion: String::new(),
         }
     }

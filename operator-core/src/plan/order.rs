@@ -1,6 +1,6 @@
 //! Which handlers must wait for others: by `after`, updates for creation, and the deletion of outside resources.
 
-use super::status::HandlerStatus;
+use super::{job::Job, status::HandlerStatus};
 use crate::{
     config::{
         handler::{Cause, On, TriggerConfig},
@@ -18,6 +18,8 @@ pub(crate) fn awaited(
 ) -> Option<usize> {
     let is_unfinished = |index: &usize| match &statuses[*index] {
         HandlerStatus::Idle { .. } => false,
+        // The service may refuse the deletion until those that come after have let go of the resource.
+        HandlerStatus::Stopped { job, .. } if job.only_deletes => false,
         // An update waits for every creation, so no creation can wait for one.
         other => purpose != Purpose::Create || other.job().is_none_or(|other| other.cause != Cause::Update),
     };
@@ -35,6 +37,9 @@ pub(super) fn hold_back(config: &KindConfig, statuses: &mut [HandlerStatus]) {
         let HandlerStatus::Due(job) = &statuses[index] else { continue };
         let by = match config.handlers[index].external() {
             Some(_) if job.purpose == Purpose::Delete => before_external_cleanup(config, statuses, index),
+            Some(_) if job.prunes_all() => {
+                later_externals(config, index).find(|at| statuses[*at].job().is_some_and(Job::prunes_all))
+            }
             _ => awaited(config, statuses, &config.handlers[index].triggers[job.trigger], job.purpose),
         };
         if let Some(by) = by.or(creating.filter(|_| job.cause == Cause::Update)).filter(|_| !job.is_hook) {
@@ -49,31 +54,42 @@ fn before_external_cleanup(config: &KindConfig, statuses: &[HandlerStatus], inde
     let is_external = |at: usize| config.handlers[at].external().is_some();
     let holds_deletion = |at: &usize| {
         let is_delete = config.handlers[*at].has(|on| matches!(on, On::Delete { optional: false, .. }));
-        is_delete && !creation_order(config, [*at]).into_iter().any(is_external)
+        is_delete && !in_order(config, [*at], |on| matches!(on, On::Delete { .. })).into_iter().any(is_external)
     };
-    let order = creation_order(config, 0..statuses.len());
-    let later = order.into_iter().rev().take_while(|at| *at != index).filter(|at| is_external(*at));
     (0..statuses.len())
         .filter(holds_deletion)
-        .chain(later)
+        .chain(later_externals(config, index))
         .find(|at| !matches!(statuses[*at], HandlerStatus::Idle { .. }))
 }
 
-/// These handlers and all that they are `after`, each behind those that it is `after`.
-fn creation_order(config: &KindConfig, handlers: impl IntoIterator<Item = usize>) -> Vec<usize> {
-    fn visit(config: &KindConfig, index: usize, seen: &mut Vec<usize>, order: &mut Vec<usize>) {
+/// The `#[external]` functions that come after this one in creation.
+fn later_externals(config: &KindConfig, index: usize) -> impl Iterator<Item = usize> {
+    let order = in_order(config, 0..config.handlers.len(), |_| true).into_iter();
+    order.rev().take_while(move |at| *at != index).filter(|at| config.handlers[*at].external().is_some())
+}
+
+/// These handlers and all that their triggers of a sort are `after`, each behind those that it is `after`.
+fn in_order(config: &KindConfig, handlers: impl IntoIterator<Item = usize>, is_sort: fn(&On) -> bool) -> Vec<usize> {
+    fn visit(
+        config: &KindConfig,
+        index: usize,
+        is_sort: fn(&On) -> bool,
+        seen: &mut Vec<usize>,
+        order: &mut Vec<usize>,
+    ) {
         if seen.contains(&index) {
             return;
         }
         seen.push(index);
-        for id in config.handlers[index].triggers.iter().flat_map(|trigger| &trigger.after) {
+        let triggers = config.handlers[index].triggers.iter().filter(|trigger| is_sort(&trigger.on));
+        for id in triggers.flat_map(|trigger| &trigger.after) {
             if let Some(other) = config.handlers.iter().position(|handler| handler.id == *id) {
-                visit(config, other, seen, order);
+                visit(config, other, is_sort, seen, order);
             }
         }
         order.push(index);
     }
     let (mut seen, mut order) = (Vec::new(), Vec::new());
-    handlers.into_iter().for_each(|index| visit(config, index, &mut seen, &mut order));
+    handlers.into_iter().for_each(|index| visit(config, index, is_sort, &mut seen, &mut order));
     order
 }

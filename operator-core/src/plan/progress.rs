@@ -129,7 +129,7 @@ pub(crate) fn succeed(
     let (mut target, was_keyed) =
         record.run_for(job.purpose).take().map(|run| (run.target, run.keyed)).unwrap_or_default();
     record.ignored.clear();
-    memory.attempted = None;
+    (memory.attempted, memory.is_counted) = (None, was_keyed && job.purpose == Purpose::Reconcile);
     let passed = || {
         handler.triggers.iter().enumerate().filter(|(at, _)| job.matches.passes(*at)).map(|(_, trigger)| &trigger.on)
     };

@@ -233,8 +233,19 @@ impl View {
             let mut clean = self.without_bookkeeping(others.map(|(key, value)| (key, value.clone())).collect());
             // It only follows the spec, or on a Deployment our own annotation.
             json::set(&mut clean, &["metadata", "generation"], None);
-            digest(self.spec_digest(), &clean)
+            if !self.kind_config.kind.is("apps", "Deployment") {
+                return digest(self.spec_digest(), &clean);
+            }
+            let observed = clean["status"]["observedGeneration"].to_string();
+            json::set(&mut clean, &["status", "observedGeneration"], None);
+            format!("{}.{observed}", digest(self.spec_digest(), &clean))
         })
+    }
+
+    /// Whether the object is as it was when its [`whole`](Self::whole) was `earlier`. A handler whose runs are counted
+    /// raises a Deployment's generation with each, so the echo of that in the status is no news to it.
+    pub(crate) fn is_as(&self, earlier: &str, is_counted: bool) -> bool {
+        earlier == self.whole() || is_counted && earlier.split('.').next() == self.whole().split('.').next()
     }
 
     pub(crate) fn status_digest(&self) -> String {

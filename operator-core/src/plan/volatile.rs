@@ -18,6 +18,8 @@ pub(crate) struct HandlerMemory {
     pub(crate) resumed: bool,
     /// The digest of the object as a level-triggered handler last saw it.
     pub(crate) level: Option<String>,
+    /// Its last run used the idempotency key, and so cost a write.
+    pub(crate) is_counted: bool,
     pub(crate) again_at: Option<Timestamp>,
     /// Something that the handler read has changed.
     pub(crate) woken: bool,

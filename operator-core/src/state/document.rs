@@ -159,6 +159,9 @@ pub(crate) struct ExternalResource {
     /// It outlives its parent.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) kept: bool,
+    /// It is no longer returned, and all that is returned is in place.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) going: bool,
     #[serde(flatten)]
     pub(crate) unknown: Unknown,
 }

@@ -105,6 +105,12 @@ impl External for Bucket {
     }
 
     async fn delete(cloud: &Cloud, id: &String) -> Result<()> {
+        // The bucket holds the one named `inner`.
+        if cloud.contents.lock().buckets.get(id).is_some_and(|(_, bucket)| bucket.name == "bucket")
+            && cloud.names().contains(&"inner".into())
+        {
+            return Err("it is in use".into());
+        }
         let (_, bucket) = cloud.call().await?.buckets.remove(id).ok_or("not found")?;
         cloud.gates.note(format!("delete {}", bucket.name));
         Ok(())

@@ -97,3 +97,31 @@ async fn ids_that_may_be_someone_elses_wait_for_a_decision() {
     assert_eq!(id_of(&test, "a").await.unwrap(), "1");
     assert_eq!(cloud.buckets(), [Bucket::new("bucket", 2), Bucket::new("others", 9)]);
 }
+
+#[tokio::test]
+async fn a_copy_cannot_import_what_its_original_has_outside_the_scope() {
+    let cloud = Cloud::default();
+    let (mut test, _, _proxy) = start_with(&cloud, only![bucket]).await;
+    let mut copy = by_velero(copy(&backup(&test).await, "copy"));
+    test.stop().await;
+    test.set_operator(only![bucket].state(cloud.clone()).share("velero.io/restore-name")).await;
+    test.run().await;
+    copy["spec"]["color"] = "1".into();
+    test.apply(&copy).await;
+    reported(&test, "copy", "/a. Name another").await;
+    assert_eq!(cloud.take_changes(), ["create bucket"]);
+}
+
+#[tokio::test]
+async fn a_restored_object_that_is_deleted_before_the_operator_sees_it_takes_its_resource_along() {
+    let cloud = Cloud::default();
+    let (mut test, _, _proxy) = start_with(&cloud, only![bucket]).await;
+    let mut restored = by_velero(copy(&backup(&test).await, "a"));
+    lose(&mut test).await;
+    restored["metadata"]["finalizers"] = json!([FINALIZER]);
+    test.apply(&restored).await;
+    test.delete::<Widget>("a").await;
+    test.run().await;
+    test.wait_gone::<Widget>("a").await;
+    assert_eq!(cloud.take_changes(), ["create bucket", "delete bucket"]);
+}

@@ -100,7 +100,7 @@ prop_compose! {
     fn any_external()(
         key in TEXT, id in option::of(any_value()), digest in TEXT, kept: bool, unknown in any_unknown(),
     ) -> ExternalResource {
-        ExternalResource { key, id, digest, kept, unknown }
+        ExternalResource { key, id, digest, kept, going: !kept, unknown }
     }
 }
 
