@@ -11,7 +11,10 @@ use axum::{
 use serde::Serialize;
 use serde_json::Value;
 use std::{collections::BTreeMap, sync::Arc};
-use tokio::{net::TcpListener, sync::Mutex};
+use tokio::{
+    net::TcpListener,
+    sync::{Mutex, OnceCell},
+};
 
 #[derive(Clone, Serialize)]
 struct Thing {
@@ -31,16 +34,23 @@ type Shared = State<Arc<Mutex<Things>>>;
 type Place = Path<(String, String)>;
 type Reply<T> = Result<Json<T>, StatusCode>;
 
-/// Returns its URL.
+/// Returns its URL. It runs once in a process and on a thread of its own, so that it outlives the crashes of `check`.
 pub(crate) async fn start() -> std::io::Result<String> {
+    static URL: OnceCell<String> = OnceCell::const_new();
+    URL.get_or_try_init(async || spawn()).await.cloned()
+}
+
+fn spawn() -> std::io::Result<String> {
     let routes = Router::new()
         .route("/", get(async |things: Shared| Json(things.lock().await.by_id.clone())))
         .route("/{collection}/by-key/{key}", get(find).post(create))
         .route("/{collection}/{id}", get(read).put(update).delete(delete))
         .with_state(Arc::default());
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+    listener.set_nonblocking(true)?;
     let url = format!("http://{}", listener.local_addr()?);
-    tokio::spawn(axum::serve(listener, routes).into_future());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    std::thread::spawn(move || runtime.block_on(async { axum::serve(TcpListener::from_std(listener)?, routes).await }));
     Ok(url)
 }
 

@@ -25,12 +25,18 @@ const LABEL: &str = "database.example.com/name";
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "database.example.com", version = "v1", kind = "Database", namespaced, status = "DatabaseStatus")]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "quantity(self.storage).compareTo(quantity(oldSelf.storage)) >= 0", "message": "volumes cannot shrink"},
+    {"rule": "has(self.storageClass) == has(oldSelf.storageClass)", "message": "volumes cannot change their class"},
+]))]
 struct DatabaseSpec {
     /// How many servers there are, the primary included.
     #[schemars(range(min = 1, max = 9))]
     replicas: i32,
     /// The size of each server's volume. It can grow.
+    #[schemars(pattern("^[1-9][0-9]{0,5}[MGT]i?$"))]
     storage: String,
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "it cannot change"}]))]
     storage_class: Option<String>,
     /// Lines of `valkey.conf`.
     #[serde(default)]

@@ -1,4 +1,4 @@
-//! Reads the objects in the files that `dev --apply` and `plan -f` are given.
+//! Reads the objects in the files that `dev`, `check` and `plan` are given.
 //!
 //! No error quotes a file's content, which may be a Secret.
 
@@ -12,6 +12,7 @@ use serde_json::Value;
 use std::{fs, path::Path};
 
 /// An object with an `apiVersion`, a `kind`, and a name or a `generateName`.
+#[derive(Clone)]
 pub(crate) struct FileObject {
     pub(crate) value: Value,
     /// `file:line`. The items of a list share its line.

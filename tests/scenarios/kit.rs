@@ -1,7 +1,10 @@
 //! The test kit itself.
 
+mod check;
+mod conversions;
 mod harness;
 mod offline;
+mod workloads;
 
 use futures::FutureExt;
 use std::panic::AssertUnwindSafe;

@@ -13,6 +13,7 @@ pages! {
     architecture "docs/architecture.md"
     background "docs/background.md"
     backups "docs/backups.md"
+    check "docs/check.md"
     children "docs/children.md"
     deploying "docs/deploying.md"
     external "docs/external.md"

@@ -1,7 +1,7 @@
 //! The `dev` command. Each run has a control plane of its own.
 
 use crate::{
-    process::{Process, QUICKSTART, assert_line, offline},
+    process::{DATABASE, Process, QUICKSTART, assert_line, offline},
     world::{eventually, sample},
 };
 use std::{path::Path, process::Command};
@@ -20,6 +20,12 @@ async fn dev_with(text: &str) -> (String, crate::process::Ended) {
 async fn it_handles_the_sample_prints_the_status_and_exits() {
     let output = offline(QUICKSTART, &["dev", "--apply", &sample("quickstart"), "--exit-when-idle"]).await.success();
     assert_line(&output, &["message:", "Hello, World!"]);
+}
+
+#[tokio::test]
+async fn with_workloads_a_database_gets_ready() {
+    let arguments = ["dev", "--apply", &sample("database"), "--workloads", "--exit-when-idle"];
+    assert_line(&offline(DATABASE, &arguments).await.success(), &["reason: HandlersSucceeded"]);
 }
 
 #[tokio::test]

@@ -372,7 +372,9 @@ impl Watch {
                  kept. Grant the right to get its CustomResourceDefinition, or enable /openapi/v3"
             ),
             Failure::ClusterScoped => {
-                format!("{id} is cluster-scoped, so with -n `returns` cannot name it. Return a Rust type for the kind")
+                format!(
+                    "{id} is cluster-scoped, so with `Operator::namespaces` or -n, `returns` cannot name it. Return a Rust type for the kind"
+                )
             }
             _ if is_unserved && self.inspection == Inspection::StateField => {
                 format!("the CRD {id} ({version}) is not installed; waiting for it. To install it, {install}")

@@ -162,7 +162,7 @@ impl ChildSet {
         let key = key.map_err(Error::permanent)?;
         if !self.cluster().watches(&self.store, &key) {
             return Err(Error::permanent(format_args!(
-                "{} is in a namespace that this operator does not watch; add it with -n",
+                "{} is in a namespace that this operator does not watch; add it with `Operator::namespaces` or -n",
                 self.describe(&key)
             )));
         }

@@ -10,7 +10,10 @@ use crate::{
     files::{FileObject, apply::apply, read_objects},
     manager::{self, definition::OperatorDefinition, monitor::Monitor},
     object::{cached::Key, conditions::Health, json, kind::KindRef},
-    testing::ControlPlane,
+    testing::{
+        ControlPlane,
+        workloads::{Workloads, add_default_class},
+    },
 };
 use clap::Args;
 use serde_json::json;
@@ -36,6 +39,9 @@ pub(super) struct Dev {
     /// Exit when there is nothing left to do, with 1 if a handler has failed
     #[arg(long)]
     exit_when_idle: bool,
+    /// Have workloads get ready, Jobs complete and claims be bound, although no pod runs
+    #[arg(long)]
+    workloads: bool,
     #[command(flatten)]
     run: RunFlags,
 }
@@ -67,6 +73,10 @@ impl Dev {
             "The control plane is up. To reach it:\n\n  export KUBECONFIG={}\n\n",
             quoted(plane.kubeconfig())
         ))?;
+        if self.workloads {
+            add_default_class(&admin).await.map_err(|error| fatal!("cannot add a storage class: {error}"))?;
+        }
+        let workloads = Workloads { connection: admin.clone(), has_controller_manager: plane.has_controller_manager() };
         let apply_all = async |objects: Vec<FileObject>| {
             let mut applied = Vec::new();
             for FileObject { value, origin } in objects {
@@ -114,6 +124,7 @@ impl Dev {
             tokio::select! {
                 () = signal => {}
                 () = show_outcome => {}
+                () = workloads.run(None, |_| false), if self.workloads => {}
             }
         };
         manager::run(operator.definition()?, monitor.clone(), end).await?;

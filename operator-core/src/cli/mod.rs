@@ -1,5 +1,7 @@
 //! The commands that `Operator::main` gives every operator.
 
+#[cfg(feature = "testing")]
+mod check;
 mod cluster;
 mod crd;
 #[cfg(feature = "testing")]
@@ -58,6 +60,15 @@ enum Command {
     /// Not in this build: enable the cargo feature `testing` of operator-core
     #[cfg(not(feature = "testing"))]
     Dev {
+        #[arg(hide = true, allow_hyphen_values = true)]
+        ignored: Vec<String>,
+    },
+    /// Crash-test the operator on a local control plane. Exits with 1 if it finds a fault
+    #[cfg(feature = "testing")]
+    Check(check::CheckCommand),
+    /// Not in this build: enable the cargo feature `testing` of operator-core
+    #[cfg(not(feature = "testing"))]
+    Check {
         #[arg(hide = true, allow_hyphen_values = true)]
         ignored: Vec<String>,
     },
@@ -124,11 +135,11 @@ impl Operator {
             #[cfg(feature = "testing")]
             Command::Dev(dev) => return dev.run(self, auxiliary).await,
             #[cfg(not(feature = "testing"))]
-            Command::Dev { .. } => {
-                return Err(fatal!(
-                    "`dev` is not in this build. Add `features = [\"testing\"]` to operator-core in Cargo.toml"
-                ));
-            }
+            Command::Dev { .. } => return Err(needs_testing("dev")),
+            #[cfg(feature = "testing")]
+            Command::Check(check) => return check.run(self).await,
+            #[cfg(not(feature = "testing"))]
+            Command::Check { .. } => return Err(needs_testing("check")),
             Command::Crd(crd) => return crd.run(&self.definition()?),
             Command::Rbac(installation) => installation.print_rights(self)?,
             Command::Manifests(manifests) => manifests.run(self)?,
@@ -143,4 +154,9 @@ impl Operator {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+#[cfg(not(feature = "testing"))]
+fn needs_testing(command: &str) -> OperatorError {
+    fatal!("`{command}` is not in this build. Add `features = [\"testing\"]` to operator-core in Cargo.toml")
 }

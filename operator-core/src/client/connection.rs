@@ -233,16 +233,14 @@ impl Connection {
 
     /// A client for users' code. It obeys the write fence, is counted in the metrics, and retries after a 429.
     pub(crate) fn client(&self) -> Client {
-        self.client_with(|_| {})
+        self.client_with(|_, _| {})
     }
 
-    /// The same. `note_write` is called with the path of each request that may change something.
-    pub(crate) fn client_with(&self, note_write: impl Fn(&str) + Send + 'static) -> Client {
+    /// The same. `note` hears of each request: whether it may change something, and its path.
+    pub(crate) fn client_with(&self, note: impl Fn(bool, &str) + Send + 'static) -> Client {
         let (shared, write_fence) = (self.shared.clone(), self.write_fence.clone());
         let service = tower::service_fn(move |request: Request<Body>| {
-            if !request.method().is_safe() {
-                note_write(request.uri().path());
-            }
+            note(!request.method().is_safe(), request.uri().path());
             send_for_user(shared.clone(), write_fence.clone(), request)
         });
         Client::new(service, self.default_namespace())

@@ -1,6 +1,10 @@
 //! What the metrics and the test kit hear of each attempt.
 
-use crate::{config::handler::Cause, plan::job::Outcome};
+use crate::{
+    config::handler::Cause,
+    object::{cached::Key, kind::KindRef},
+    plan::job::Outcome,
+};
 use std::time::Duration;
 
 /// One finished attempt of a handler.
@@ -26,4 +30,10 @@ pub struct Report {
 
 pub(crate) trait Observer: Send + Sync {
     fn attempted(&self, report: &Report);
+
+    /// A handler has staged a change of this field of its object.
+    fn staged(&self, _handler: &str, _kind: &KindRef, _key: &Key, _field: &[String]) {}
+
+    /// A handler's own client sends a request.
+    fn requested(&self, _handler: &str, _is_write: bool, _path: &str) {}
 }

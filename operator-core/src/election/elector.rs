@@ -74,7 +74,7 @@ impl Elector {
             tracing::warn!(
                 "nobody held the Lease {}, so this process has replaced no other. If the operator also runs in the \
                  cluster, both are at work now: find its Lease with `kubectl get leases -A`, and pass \
-                 --lease-namespace and --lease-name",
+                 --lease-namespace and --lease-name, or call `Operator::lease_namespace` and `lease_name`",
                 self.election_status.lease
             );
         }
@@ -184,10 +184,13 @@ impl Elector {
         let cure = match error.code() {
             Some(403) => format!(
                 "Grant get, create and update on leases.coordination.k8s.io in namespace {}, choose another with \
-                 --lease-namespace, or run a single replica with --standalone",
+                 `Operator::lease_namespace` or --lease-namespace, or run a single replica with \
+                 `Operator::standalone` or --standalone",
                 lease.namespace
             ),
-            Some(404) => "Create its namespace, or choose another with --lease-namespace".into(),
+            Some(404) => {
+                "Create its namespace, or choose another with `Operator::lease_namespace` or --lease-namespace".into()
+            }
             _ => "Trying again".into(),
         };
         let problem = format!("cannot use the Lease {lease}: {error}. {cure}");

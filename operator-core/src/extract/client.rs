@@ -12,9 +12,16 @@ use std::sync::Arc;
 impl<K> Extract<K> for Client {
     fn extract(invocation: &Invocation<K>) -> Result<Self> {
         // The handler may keep the client for longer than its attempt.
-        let writer = Arc::downgrade(&invocation.attempt.writer);
-        let note = move |path: &str| {
-            writer.upgrade().iter().for_each(|writer| writer.note_target(Target::Request(path.into())))
+        let (writer, handler) = (Arc::downgrade(&invocation.attempt.writer), invocation.attempt.job.handler);
+        let note = move |is_write: bool, path: &str| {
+            let Some(writer) = writer.upgrade() else { return };
+            if is_write {
+                writer.note_target(Target::Request(path.into()));
+            }
+            let (context, observers) = (writer.context(), &writer.context().cluster.observers);
+            observers
+                .iter()
+                .for_each(|observer| observer.requested(&context.config.handlers[handler].id, is_write, path));
         };
         Ok(invocation.attempt.context().cluster.connection.client_with(note))
     }

@@ -49,7 +49,7 @@ impl Reader {
         let key = Key::new(Some(namespace).filter(|_| kind.namespaced), name);
         if kind.namespaced && !self.cluster.scope.admits_name(namespace) {
             return Err(Error::permanent(format_args!(
-                "this operator does not watch the namespace {namespace}; add it with -n"
+                "this operator does not watch the namespace {namespace}; add it with `Operator::namespaces` or -n"
             )));
         }
         Ok(key)

@@ -19,6 +19,25 @@ pub(crate) async fn apply(
     namespace: &str,
     mut object: Value,
 ) -> Result<(KindRef, Arc<Object>), OperatorError> {
+    let kind = kind_of(connection, &object).await?;
+    // An export names the object that it was taken from.
+    for field in ["uid", "resourceVersion", "managedFields", "creationTimestamp", "generation"] {
+        json::set(&mut object, &["metadata", field], None);
+    }
+    let objects = Objects { connection, kind: &kind };
+    let request = objects.request(object["metadata"]["namespace"].as_str().or(Some(namespace)));
+    let request = match object["metadata"]["name"].as_str() {
+        Some(name) => {
+            request.patch(name, &PatchParams::apply("kubectl").force().validation_strict(), &Patch::Apply(&object))
+        }
+        None => request.create(&PostParams::default(), object.to_string().into()),
+    };
+    let sent = async { objects.parse(connection.send(request.map_err(ApiError::from)?).await?.text()?) };
+    let stored = sent.await.map_err(|error| OperatorError(refusal(&error, &kind)))?;
+    Ok((kind, stored))
+}
+
+pub(crate) async fn kind_of(connection: &Connection, object: &Value) -> Result<KindRef, OperatorError> {
     let (api_version, name) = (json::text(&object["apiVersion"]), json::text(&object["kind"]));
     let listed = match discovery::resources(connection, api_version).await {
         Err(error) if error.is(404) => {
@@ -36,23 +55,7 @@ pub(crate) async fn apply(
     })?;
     let version = api_version.parse::<GroupVersion>().map_err(|error| fatal!("{error}"))?;
     let resource = ApiResource::from_gvk_with_plural(&version.with_kind(name), &found.name);
-    let kind = KindRef { resource, namespaced: found.namespaced, metadata_only: false };
-
-    // An export names the object that it was taken from.
-    for field in ["uid", "resourceVersion", "managedFields", "creationTimestamp", "generation"] {
-        json::set(&mut object, &["metadata", field], None);
-    }
-    let objects = Objects { connection, kind: &kind };
-    let request = objects.request(object["metadata"]["namespace"].as_str().or(Some(namespace)));
-    let request = match object["metadata"]["name"].as_str() {
-        Some(name) => {
-            request.patch(name, &PatchParams::apply("kubectl").force().validation_strict(), &Patch::Apply(&object))
-        }
-        None => request.create(&PostParams::default(), object.to_string().into()),
-    };
-    let sent = async { objects.parse(connection.send(request.map_err(ApiError::from)?).await?.text()?) };
-    let stored = sent.await.map_err(|error| OperatorError(refusal(&error, &kind)))?;
-    Ok((kind, stored))
+    Ok(KindRef { resource, namespaced: found.namespaced, metadata_only: false })
 }
 
 /// The server reports a field that does not fit the schema as an internal error.

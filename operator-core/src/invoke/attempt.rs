@@ -98,7 +98,15 @@ impl Attempt {
 
     /// Stages what `edit` makes of the newest draft. Its error fails the attempt.
     pub(crate) fn stage(&self, edit: impl FnOnce(&Value) -> Result<Vec<Difference>>) {
-        self.writer.stage(self.run.id, edit);
+        let (context, handler) = (self.context(), &self.handler().id);
+        let announce = |changes: &Vec<Difference>| {
+            for observer in &context.cluster.observers {
+                changes
+                    .iter()
+                    .for_each(|change| observer.staged(handler, &context.config.kind, &self.object.key, &change.path));
+            }
+        };
+        self.writer.stage(self.run.id, |draft| edit(draft).inspect(announce));
     }
 
     /// Stores all that is staged.

@@ -31,7 +31,7 @@ impl<'a> Retry<'a> {
         Some((request, text))
     }
 
-    #[cfg(feature = "cli")]
+    #[cfg(any(feature = "cli", feature = "testing"))]
     pub(crate) fn to_annotation(self) -> String {
         let nonce = format!("{:x}", fastrand::u64(..));
         match self {

@@ -33,8 +33,11 @@ impl Serving {
             return Ok(None);
         }
         let (connection, options, wanted) = (&global.connection, &catalog.options, catalog.options.address());
-        let unheard =
-            |error| fatal!("cannot listen for webhooks on {wanted}: {error}. Choose another with --webhook-listen");
+        let unheard = |error| {
+            fatal!(
+                "cannot listen for webhooks on {wanted}: {error}. Choose another with `Operator::webhook_listen` or --webhook-listen"
+            )
+        };
         let listener = TcpListener::bind(wanted).await.map_err(unheard)?;
         let address = listener.local_addr().map_err(unheard)?;
         let url = options.url.clone().or_else(|| options.local.as_ref().map(|_| format!("https://{address}")));

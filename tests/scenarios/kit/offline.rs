@@ -269,6 +269,40 @@ async fn what_needs_a_server_points_to_the_harness() {
 }
 
 #[tokio::test]
+async fn accepted_writes_create_change_and_delete_children() {
+    let mut test = Offline::new(&sized(1));
+    test.accept_writes();
+    test.insert_child(&map("old", ""));
+    test.insert(&map("foreign", ""));
+    let writes = async |_: &Widget, maps: Children<ConfigMap>| {
+        maps.create(map("made", "1")).await?;
+        maps.apply(map("kept", "1")).await?;
+        maps.apply(map("kept", "2")).await?;
+        maps.delete("old").await
+    };
+    for _ in 0..2 {
+        test.call(writes).await.unwrap();
+        let texts = test
+            .children::<ConfigMap>()
+            .into_iter()
+            .map(|map| format!("{} {}", map.name_any(), map.data.unwrap()["text"]));
+        assert_eq!(Vec::from_iter(texts), ["made 1", "kept 2"]);
+    }
+    let takes = async |_: &Widget, maps: Children<ConfigMap>| maps.apply(map("foreign", "x")).await;
+    assert_has(&test.call(takes).await.unwrap_err().to_string(), &["ConfigMap default/foreign", "adopt"]);
+}
+
+#[tokio::test]
+async fn a_lookup_finds_what_was_inserted_and_a_wake_reaches_nobody() {
+    let mut test = Offline::new(&sized(1));
+    let reads = async |_: &Widget, maps: Lookup<ConfigMap>| maps.wait_until("b", |_| true).await;
+    assert!(test.call(reads).await.unwrap_err().is_wait());
+    test.insert(&map("b", "text"));
+    assert_eq!(test.call(reads).await.unwrap().data.unwrap()["text"], "text");
+    assert!(!test.call(|_: &Widget, wake: Wake<Widget>| wake.wake("a")).await.unwrap());
+}
+
+#[tokio::test]
 async fn an_assertion_inside_the_function_fails_the_test() {
     let mut test = Offline::new(&sized(1));
     let asserts = |widget: &Widget| assert!(widget.spec.size.is_none(), "it has a size");

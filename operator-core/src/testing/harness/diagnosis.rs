@@ -11,7 +11,7 @@ use crate::{
         json,
         kind::{Kind, KindRef},
     },
-    testing::must::must,
+    testing::must::{for_caller, must},
 };
 use serde_json::{Value, json};
 use std::sync::Arc;
@@ -21,12 +21,15 @@ const MAX_SHOWN: usize = 5;
 
 impl Harness {
     /// What the `explain` command says about the object.
-    pub async fn explain<K: Kind<DynamicType = ()>>(&self, name: &str) -> String {
-        let kind = KindRef::of::<K>();
-        let Some(object) = self.get_json::<K>(name).await else {
-            return format!("{} {name} does not exist\n", kind.name());
-        };
-        self.explanation(&self.kind_configs().await, &kind, object)
+    #[track_caller]
+    pub fn explain<K: Kind<DynamicType = ()>>(&self, name: &str) -> impl Future<Output = String> {
+        for_caller(async move {
+            let kind = KindRef::of::<K>();
+            let Some(object) = self.get_json::<K>(name).await else {
+                return format!("{} {name} does not exist\n", kind.name());
+            };
+            self.explanation(&self.kind_configs().await, &kind, object)
+        })
     }
 
     /// Shows the awaited object, and then the handled ones: a child that does not come is its parent's to explain.
@@ -60,13 +63,13 @@ impl Harness {
         kind.is_secret() || self.operator.options.kinds.get(&kind.id()).is_some_and(|options| options.sensitive)
     }
 
-    async fn kind_configs(&self) -> Vec<Arc<KindConfig>> {
+    pub(in crate::testing) async fn kind_configs(&self) -> Vec<Arc<KindConfig>> {
         let definition = must("use this operator", self.operator.definition());
         let kinds = definition.discover(&self.admin).await.unwrap_or_else(|_| definition.kinds.clone());
         kinds.into_iter().map(|handled| handled.kind_config).collect()
     }
 
-    fn explanation(&self, handled: &[Arc<KindConfig>], kind: &KindRef, object: Value) -> String {
+    pub(in crate::testing) fn explanation(&self, handled: &[Arc<KindConfig>], kind: &KindRef, object: Value) -> String {
         match handled.iter().find(|kind_config| kind_config.kind.id() == kind.id()) {
             Some(kind_config) => explain::explain(kind_config, object, &self.operator.options.states),
             None => format!("{} have no handlers in this operator\n", kind.id()),

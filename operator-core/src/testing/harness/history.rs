@@ -3,7 +3,8 @@
 use super::Harness;
 use crate::{
     context::report::{Observer, Report},
-    testing::must::must,
+    testing::must::{fail, for_caller, must},
+    text::listing,
 };
 use k8s_openapi::api::core::v1::Event;
 use kube::{Api, api::ListParams};
@@ -22,8 +23,19 @@ impl Harness {
     }
 
     /// The ids of the handlers that ran for objects of this name, in order, once for each attempt, failed ones too.
-    /// `namespace/name` keeps to one namespace.
+    /// `namespace/name` keeps to one namespace. After [`fail_fast`](Self::fail_fast), an unknown name is a failure.
+    #[track_caller]
     pub fn ran(&self, name: &str) -> Vec<String> {
+        if self.fails_fast {
+            let mut known = self.applied.lock().clone();
+            known.extend(self.reports.lock().iter().map(|report| report.name.clone()));
+            if !known.contains(self.split(name).1) {
+                fail(format_args!(
+                    "the test has applied no object named {name}, and no handler has seen one. These are known: {}",
+                    listing(known)
+                ));
+            }
+        }
         let is_meant = |report: &&Report| match name.split_once('/') {
             Some((namespace, name)) => report.namespace.as_deref() == Some(namespace) && report.name == name,
             None => report.name == name,
@@ -37,9 +49,12 @@ impl Harness {
     }
 
     /// The Events about objects of this name.
-    pub async fn events(&self, name: &str) -> Vec<Event> {
-        let (namespace, name) = self.split(name);
-        let about = ListParams::default().fields(&format!("involvedObject.name={name}"));
-        must("list the Events", Api::namespaced(self.client(), namespace).list(&about).await).items
+    #[track_caller]
+    pub fn events(&self, name: &str) -> impl Future<Output = Vec<Event>> {
+        for_caller(async move {
+            let (namespace, name) = self.split(name);
+            let about = ListParams::default().fields(&format!("involvedObject.name={name}"));
+            must("list the Events", Api::namespaced(self.client(), namespace).list(&about).await).items
+        })
     }
 }

@@ -1,6 +1,6 @@
 //! The engine's own parts around one handler, with caches that are filled by hand and no server behind them.
 
-use super::{NAMESPACE, TestObject};
+use super::server::Server;
 use crate::{
     Operator,
     client::{
@@ -17,10 +17,7 @@ use crate::{
     manager::{indexing::Indexing, watches::Watches},
     object::cached::Scanned,
 };
-use kube::client::Body;
 use std::sync::Arc;
-
-const NO_SERVER: &str = "an `Offline` test has none, so test this with `Harness`";
 
 /// The `#[index]` functions behind the indexes that a handler takes.
 pub(super) fn indexes_for(needs: &Needs) -> impl Iterator<Item = AnyHandler> {
@@ -45,13 +42,12 @@ pub(super) fn creators() -> Vec<String> {
 /// Readies the kind of `operator`'s only handler. Its Events stay in the recorder.
 pub(super) async fn serve(
     operator: &Operator,
-    objects: &[TestObject],
+    server: &Arc<Server>,
     recorder: &Arc<EventRecorder>,
 ) -> Result<Arc<KindContext>, OperatorError> {
     let definition = operator.definition()?;
     let (options, watches) = (&definition.options, Watches::new(&definition));
-    let refuse = async |_: http::Request<Body>| Err::<http::Response<Body>, _>(NO_SERVER);
-    let access = Access::Client(kube::Client::new(tower::service_fn(refuse), NAMESPACE));
+    let (access, objects) = (Access::Client(server.client()), server.objects.lock().clone());
     let global = definition.global(Connection::new(access, definition.names.clone(), &options.settings).await?);
     let recorder = Some(recorder.clone());
     let _indexes = Indexing::start(&definition, &watches, &global, &recorder);

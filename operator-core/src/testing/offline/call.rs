@@ -1,6 +1,6 @@
 //! One call of a unit test, made as an attempt of the engine.
 
-use super::{Offline, assembly, callable::Callable};
+use super::{Offline, assembly, callable::Callable, server::Server};
 use crate::{
     Extract, Invocation, Old, Operator,
     cache::subscriptions::Subscriptions,
@@ -23,7 +23,7 @@ use crate::{
     },
     plan::{filters, input::Presence, job::Job, progress, view::View},
     state::document::{Baseline, Document, Purpose},
-    testing::must::must,
+    testing::must::{fail, for_caller, must},
     writer::object_writer::ObjectWriter,
 };
 use futures::FutureExt;
@@ -44,11 +44,19 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
     /// # Panics
     ///
     /// If the function takes a `Change` or a `State` that the test has not set, or if it panics.
-    pub async fn call<F, A, M>(&mut self, function: F) -> Result<F::Value>
+    #[track_caller]
+    pub fn call<F, A, M>(&mut self, function: F) -> impl Future<Output = Result<F::Value>>
     where
         F: Callable<K, A, M>,
         A: Extract<K>,
     {
+        for_caller(self.attempt(function))
+    }
+
+    async fn attempt<A: Extract<K>, M, F: Callable<K, A, M>>(&mut self, function: F) -> Result<F::Value> {
+        let mut needs = Needs::default();
+        A::declare(&mut needs);
+        let server = self.server(&needs);
         // The engine hands its attempt over to us, so that `function` may borrow from the test, and panic in it.
         let (handing, mut handed) = mpsc::unbounded_channel();
         let hand_over: Function = Arc::new(move |attempt| {
@@ -58,8 +66,8 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
         });
         let code = &Code { function: hand_over.clone(), hooks: vec![None], permits: None };
         let (operator, recorder) =
-            (self.operator_with::<A>(name_of::<F>(), hand_over), Arc::<EventRecorder>::default());
-        let context = must("call the function", assembly::serve(&operator, &self.objects, &recorder).await);
+            (self.operator_with(name_of::<F>(), needs, hand_over), Arc::<EventRecorder>::default());
+        let context = must("call the function", assembly::serve(&operator, &server, &recorder).await);
         let (writer, job) = must("call the function", self.open(&context));
 
         let (subscriptions, interrupt) = (Subscriptions::new(Waker::noop().clone()), &Default::default());
@@ -78,22 +86,29 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
         while let Some((_, event)) = recorder.next().await {
             self.events.push(must("read an Event", decode(&event).map_err(|mismatch| mismatch.describe(true))));
         }
+        self.objects = server.objects.lock().clone();
         self.objects[0].value = (*writer.view().object).clone();
         (self.document, self.again_after) = (writer.read_document(Document::clone), again_after);
         result
     }
 
+    fn server(&self, needs: &Needs) -> Arc<Server> {
+        let writable = if self.accepts_writes { needs.children.clone() } else { Vec::new() };
+        // A child is made only after a look at its parent.
+        let parent = self.accepts_writes.then(|| self.objects[0].kind.clone());
+        let readable = needs.lookups.iter().chain(&writable).cloned().chain(parent).collect();
+        Arc::new(Server { objects: self.objects.clone().into(), readable, writable })
+    }
+
     /// An operator with the one handler, and the indexes that it takes.
-    fn operator_with<A: Extract<K>>(&self, id: &str, function: Function) -> Operator {
-        let mut needs = Needs::default();
-        A::declare(&mut needs);
+    fn operator_with(&self, id: &str, needs: Needs, function: Function) -> Operator {
         // An `Err` would pass for the handler's own.
         if let Some((_, state)) = needs.states.iter().find(|(id, _)| !self.operator.options.states.contains(*id)) {
-            panic!("{id} takes a `State<{state}>`; give it one with `set_state`");
+            fail(format_args!("{id} takes a `State<{state}>`; give it one with `set_state`"));
         }
         let on = match self.change.clone() {
             _ if needs.change.is_none() => On::Create,
-            None => panic!("{id} takes a `Change`; give it one with `set_change`"),
+            None => fail(format_args!("{id} takes a `Change`; give it one with `set_change`")),
             Some((_, new)) => On::Field(Watched {
                 path: PATH.into(),
                 read: Some(Arc::new(move |_| Ok(Some(new.clone())))),

@@ -3,6 +3,7 @@
 mod assembly;
 mod call;
 mod callable;
+mod server;
 
 use super::must::must;
 use crate::{
@@ -14,6 +15,7 @@ use crate::{
         digest::{fingerprint, to_value},
         json,
         kind::{Kind, KindRef, decode},
+        metadata::parent_label,
         names::Names,
     },
     state::document::Document,
@@ -30,8 +32,8 @@ const NAMESPACE: &str = "default";
 /// Calls handlers and steps on one object of kind `K`, with their real extractors and no server.
 ///
 /// What a call stages is in [`object`](Self::object) afterwards. A call that follows an `Err` of the same function is
-/// its retry, and skips the finished steps. Whatever would send a request, such as creating a child, returns an error
-/// that points to [`Harness`](super::Harness).
+/// its retry, and skips the finished steps. Whatever would send a request returns an error that points to
+/// [`Harness`](super::Harness), except a `Lookup`, and `Children` after [`accept_writes`](Self::accept_writes).
 ///
 /// Only the function runs. Its attributes, and so its filters, failure options and `result`, play no part.
 ///
@@ -66,10 +68,12 @@ pub struct Offline<K> {
     stop_after: Option<Duration>,
     events: Vec<Event>,
     again_after: Option<Duration>,
+    accepts_writes: bool,
     kind: PhantomData<fn() -> K>,
 }
 
 /// An object for the caches.
+#[derive(Clone)]
 struct TestObject {
     kind: KindRef,
     key: Key,
@@ -113,6 +117,7 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
             stop_after: None,
             events: Vec::new(),
             again_after: None,
+            accepts_writes: false,
             kind: PhantomData,
         }
     }
@@ -151,7 +156,7 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
         self.stop_after = Some(delay);
     }
 
-    /// Puts an object where `Cache` and the `#[index]` functions find it. It replaces one of its name, which may be
+    /// Puts an object where `Cache`, `Lookup` and the `#[index]` functions find it. It replaces one of its name, which may be
     /// the handled object. The name and the namespace default to those of the handled object.
     #[track_caller]
     pub fn insert<T: Kind<DynamicType = ()> + Serialize>(&mut self, object: &T) {
@@ -175,6 +180,26 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
         let marks = owner.link(&self.objects[0]);
         self.objects[0].value["metadata"]["ownerReferences"] = marks["metadata"]["ownerReferences"].clone();
         self.keep(owner);
+    }
+
+    /// Lets the next calls `create`, `apply` and `delete` children. Nothing is validated, and no default is filled in.
+    pub fn accept_writes(&mut self) {
+        self.accepts_writes = true;
+    }
+
+    /// The handled object's children of kind `T`, those that were inserted too, in the order of their creation.
+    #[track_caller]
+    pub fn children<T: Kind<DynamicType = ()>>(&self) -> Vec<T> {
+        let (kind, names) = (KindRef::of::<T>(), must("name the operator", Names::new(OPERATOR)));
+        let label = parent_label(&self.objects[0].kind, &self.objects[0].key);
+        let is_child = |object: &&TestObject| {
+            object.kind.id() == kind.id() && object.value["metadata"]["labels"][&names.parent] == label
+        };
+        let decoded = self.objects.iter().filter(is_child).map(|child| decode(&child.value));
+        must(
+            "decode a child",
+            decoded.collect::<Result<_, _>>().map_err(|mismatch| mismatch.describe(kind.is_secret())),
+        )
     }
 
     /// The object, with all that the calls have staged.

@@ -34,6 +34,8 @@ pub struct Seen {
     pub body: String,
     /// What the API server or a fault answered, even if the reply was then lost. `None` while there is no answer.
     pub status: Option<u16>,
+    /// The body of a 201 or a 403, which names what was made or refused. Otherwise it is empty.
+    pub reply: String,
 }
 
 impl Seen {
@@ -223,6 +225,7 @@ impl Shared {
             query: head.uri.query().unwrap_or_default().to_owned(),
             body: String::from_utf8_lossy(&body).into_owned(),
             status: None,
+            reply: String::new(),
         };
         let rule = self.fault.lock().clone();
         let fault = rule.and_then(|rule| rule(&seen));
@@ -246,7 +249,12 @@ impl Shared {
                 head.uri = self.reveal(head.uri.to_string().into()).as_ref().try_into().map_err(io::Error::other)?;
                 let response = self.upstream.send(Request::from_parts(head, self.reveal(body).into())).await;
                 let response = response.map_err(io::Error::other)?;
-                let response = response.map(|body| self.disguise(body.map_err(io::Error::other).boxed_unsync()));
+                let mut response = response.map(|body| self.disguise(body.map_err(io::Error::other).boxed_unsync()));
+                if matches!(response.status(), StatusCode::CREATED | StatusCode::FORBIDDEN) {
+                    let whole = response.body_mut().collect().await?.to_bytes();
+                    record.lock().reply = String::from_utf8_lossy(&whole).into_owned();
+                    *response.body_mut() = Full::from(whole).map_err(|never| match never {}).boxed_unsync();
+                }
                 if is_watch && response.status().is_success() {
                     response.map(|body| self.relay_watch(body, silence))
                 } else if let Some(Fault::Slow { rate, cut_after }) = fault {
