@@ -97,6 +97,17 @@ async fn an_outside_call_without_its_key_is_found() {
     fault(with_shop(only![ship]).keep("fake"), &parts).await;
 }
 
+#[timer(interval = "20ms")]
+fn idle(_: &Order) {}
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn a_timer_hides_no_fault_and_the_report_shows_no_value_of_a_secret() {
+    let card = "{apiVersion: v1, kind: Secret, metadata: {name: card}, stringData: {number: tea}}";
+    let report = panic_of(with_shop(only![ship, idle]).apply_yaml(card).seed("plain").run()).await;
+    assert_has(&report, &["Handler: ship\n", "fake differs"]);
+}
+
 #[on_create]
 fn ship_once(order: &Order, cx: Context, shop: State<Shop>) {
     shop.send(Some(cx.idempotency_key()), &order.spec.item);
@@ -230,5 +241,7 @@ async fn a_mistake_in_the_check_itself_is_refused_before_anything_runs() {
 async fn a_scenario_that_checks_nothing_is_refused() {
     let idle = Check::new(only![confirm]).apply_yaml("{apiVersion: v1, kind: Secret, metadata: {name: idle}}");
     assert_has(&panic_of(idle.run()).await, &["no handler ran"]);
+    let refused = Check::new(only![confirm]).apply_yaml(&order("No_Name", "tea")).seed("late");
+    assert_has(&panic_of(refused.run()).await, &["apply_yaml:1", "No_Name"]);
     assert_has(&panic_of(check(only![confirm]).create_only("spec.itme").run()).await, &["has the field spec.itme"]);
 }

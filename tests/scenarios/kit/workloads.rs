@@ -51,8 +51,11 @@ fn pod(_: &Widget) -> Result<Pod> {
 }
 
 #[child(ready)]
-fn claim(_: &Widget) -> Result<Claim> {
-    Ok(from_value(json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}}))?)
+fn claim(widget: &Widget) -> Result<Claim> {
+    let resources = json!({"requests": {"storage": format!("{}Gi", widget.spec.size.unwrap_or(1))}});
+    Ok(from_value(
+        json!({"spec": {"accessModes": ["ReadWriteOnce"], "storageClassName": "emulated", "resources": resources}}),
+    )?)
 }
 
 #[tokio::test]
@@ -65,7 +68,7 @@ async fn every_workload_comes_up_by_itself_and_again_after_an_edit() {
     test.apply(&widget("a", json!({"size": 3}))).await;
     test.wait_ready::<Widget>("a").await;
     assert_eq!(test.get_json::<StatefulSet>("a").await.unwrap()["status"]["readyReplicas"], 3);
-    assert!(test.get::<Claim>("a").await.unwrap().spec.unwrap().volume_name.is_some());
+    test.wait_for_json::<Claim>("a", |claim| claim["status"]["capacity"]["storage"] == "3Gi").await;
 }
 
 #[tokio::test]

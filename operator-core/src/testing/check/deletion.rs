@@ -95,7 +95,7 @@ fn leftovers(trial: &Trial<'_>, mut stored: Stored, start: &Snapshot) -> Result<
     left.retain(|difference| {
         !difference.found.is_null() && (difference.path.len() <= 2 || is_fake(&difference.path[0]))
     });
-    Ok(Finding::of(Problem::Leftover, &left, &touches, setup.hides_values))
+    Ok(Finding::of(Problem::Leftover, &left, &touches, setup))
 }
 
 fn owners(object: &Value) -> &[Value] {

@@ -15,6 +15,8 @@ pub(super) struct Edit {
     /// Null where there is no value.
     pub(super) old: Value,
     pub(super) new: Value,
+    /// The place and the value of a default that the field is inside of.
+    default: Option<(Vec<String>, Value)>,
 }
 
 impl Edit {
@@ -24,11 +26,11 @@ impl Edit {
 
     pub(super) fn applied_to(&self, object: &Value) -> Value {
         let mut object = object.clone();
-        let field = self
-            .keys
-            .iter()
-            .fold(&mut object, |value, key| if value.is_array() { &mut value[0] } else { &mut value[key] });
-        field.clone_from(&self.new);
+        for (keys, new) in self.default.iter().map(|(keys, value)| (keys, value)).chain([(&self.keys, &self.new)]) {
+            keys.iter()
+                .fold(&mut object, |value, key| if value.is_array() { &mut value[0] } else { &mut value[key] })
+                .clone_from(new);
+        }
         json::without_nulls(object)
     }
 }
@@ -53,20 +55,27 @@ fn walk(schema: &Value, given: &Value, is_required: bool, keys: &mut Vec<String>
         number,
         old: old.clone(),
         new,
+        default: None,
     }));
+    let first = found.len();
     let mut descend = |key: &str, schema, given, is_required| {
         keys.push(key.into());
         walk(schema, given, is_required, keys, found);
         keys.pop();
     };
-    match given {
+    match old {
         Value::Object(_) => {
             for (key, member) in json::members(&schema["properties"]) {
-                descend(key, member, &given[key], json::items(&schema["required"]).contains(&json!(key)));
+                descend(key, member, &old[key], json::items(&schema["required"]).contains(&json!(key)));
             }
         }
-        Value::Array(items) => items.iter().take(1).for_each(|first| descend("0", &schema["items"], first, true)),
+        Value::Array(items) if !given.is_null() => {
+            items.iter().take(1).for_each(|first| descend("0", &schema["items"], first, true))
+        }
         _ => {}
+    }
+    if given.is_null() {
+        found[first..].iter_mut().for_each(|edit| edit.default = Some((keys.clone(), old.clone())));
     }
 }
 
@@ -158,6 +167,8 @@ mod tests {
             values(json!({"additionalProperties": text}), json!({"k": "1"})),
             json!([{"k": "1", "x": "x"}, {"k": "2"}, {}, null])
         );
+        let defaulted = json!({"default": {"b": true, "c": 1}, "required": ["b"], "properties": {"b": {}}});
+        assert_eq!(values(defaulted, Value::Null), json!([{"b": false, "c": 1}]));
         let nested = json!({"type": "object", "required": ["b"], "properties": {"b": text, "c": {"type": "integer"}}});
         assert_eq!(values(nested.clone(), Value::Null), json!([{"b": "x"}]));
         assert_eq!(values(nested, json!({"b": ""})), json!([null, {"b": "x"}, {"b": "", "c": 1}]));

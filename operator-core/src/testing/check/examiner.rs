@@ -46,12 +46,10 @@ impl<'a> Examiner<'a> {
     async fn undisturbed(&self, objects: &[Given]) -> Result<Vec<Finding>, OperatorError> {
         let script = Script { rests: true, ..self.script(objects) };
         let run = Arc::new(script.play(self.setup).await?);
-        if let Some(refusal) = &run.refusal {
-            return Err(refusal.clone());
-        }
+        run.check_accepted()?;
         let mut findings = judge::alone(&run);
         findings.extend(run.ends.last().filter(|_| run.halt.is_none()).and_then(|end| end.unfinished.clone()));
-        if findings.is_empty() && !run.has_attempts && !self.setup.has_webhooks {
+        if findings.is_empty() && !run.has_attempts && self.setup.has_object_handlers() {
             return Err(fatal!(
                 "no handler ran, so there is nothing to check. Apply an object that passes their filters"
             ));
@@ -65,6 +63,7 @@ impl<'a> Examiner<'a> {
     async fn disturbed(&self, objects: &[Given], disturbance: &Disturbance) -> Result<Vec<Finding>, OperatorError> {
         let plain = self.script(objects);
         let usual = self.references(&plain, 1).await?.remove(0);
+        usual.check_accepted()?;
         let mut script = Script { disturbance: disturbance.clone(), ..self.script(objects) };
         script.deletes = Some(!matches!(usual.deletion, Some(Deletion::Waits(_))));
         script
@@ -73,6 +72,10 @@ impl<'a> Examiner<'a> {
             .zip(&usual.ends)
             .for_each(|(stage, end)| stage.should_succeed = end.unfinished.is_none());
         let run = script.play(self.setup).await?;
+        // A validator may rightly refuse a later file whose predecessor has not been handled.
+        if !matches!(disturbance, Disturbance::Merged(_)) {
+            run.check_accepted()?;
+        }
         let Some(end) = run.ends.last().filter(|_| run.halt.is_none() && run.refusal.is_none()) else {
             return Ok(judge::alone(&run));
         };
@@ -105,6 +108,9 @@ impl<'a> Examiner<'a> {
         script.stages.push(Stage { objects: patched(&object, &changed), should_succeed: b_end.unfinished.is_none() });
         script.stages.push(Stage { objects: patched(&changed, &object), should_succeed: true });
         let run = script.play(self.setup).await?;
+        if run.ends.is_empty() {
+            run.check_accepted()?;
+        }
         if run.ends.first().is_some_and(|end| end.unfinished.is_some()) {
             return Ok(Vec::new());
         }

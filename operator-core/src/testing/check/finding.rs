@@ -1,6 +1,6 @@
 //! What a check has found, and the report of it.
 
-use super::{compare::Difference, trace::Touches};
+use super::{compare::Difference, setup::Setup, trace::Touches};
 use crate::text::listing;
 use std::{collections::BTreeSet, fmt::Write};
 
@@ -29,14 +29,10 @@ pub(super) struct Finding {
 
 impl Finding {
     /// `None` if there are no differences.
-    pub(super) fn of(
-        problem: Problem,
-        differences: &[Difference],
-        touches: &Touches,
-        hides_values: bool,
-    ) -> Option<Self> {
+    pub(super) fn of(problem: Problem, differences: &[Difference], touches: &Touches, setup: &Setup) -> Option<Self> {
         let handlers = differences.iter().flat_map(|difference| touches.handlers_of(&difference.path)).collect();
-        let details: Vec<_> = differences.iter().map(|difference| difference.describe(hides_values)).collect();
+        let details: Vec<_> =
+            differences.iter().map(|difference| difference.describe(setup.hides(difference))).collect();
         (!details.is_empty()).then_some(Self { problem, handlers, details })
     }
 

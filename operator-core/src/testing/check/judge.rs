@@ -60,7 +60,7 @@ pub(super) fn end(
         );
     }
     let states: Vec<_> = succeeded.iter().map(|snapshot| &snapshot.state).collect();
-    Finding::of(problem, &differences(&states, &found.snapshot.state, &masked), &touches, setup.hides_values)
+    Finding::of(problem, &differences(&states, &found.snapshot.state, &masked), &touches, setup)
 }
 
 /// Objects that were made and removed again, which the end state does not show.

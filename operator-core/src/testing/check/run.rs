@@ -55,6 +55,13 @@ pub(super) struct Run {
     pub(super) has_attempts: bool,
 }
 
+impl Run {
+    /// A run whose objects were refused has checked nothing.
+    pub(super) fn check_accepted(&self) -> Result<(), OperatorError> {
+        self.refusal.clone().map_or(Ok(()), Err)
+    }
+}
+
 impl Script {
     pub(super) async fn play(&self, setup: &Setup) -> Result<Run, OperatorError> {
         let (mut trial, mut run) = (Trial::open(setup).await?, Run::default());

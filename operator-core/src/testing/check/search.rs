@@ -42,6 +42,7 @@ pub(super) async fn search(
     }
     // The first one had a restart in it.
     let usual = quick.references(&quick.script(&setup.objects), 2).await?.remove(1);
+    usual.check_accepted()?;
     if let Some(Deletion::Waits(waiting)) = &usual.deletion {
         verdict
             .notes

@@ -1,7 +1,7 @@
 //! What all runs of a check share: the control plane, the operator and the scenario.
 
 use super::{
-    compare::Path,
+    compare::{Difference, Path},
     edits::{Edit, edits},
     fake::{Fake, is_fake},
     field::Field,
@@ -12,14 +12,13 @@ use crate::{
     client::connection::{Access, Connection},
     config::handler::{HandlerConfig, On},
     error::{OperatorError, fatal},
-    files::{
-        FileObject,
-        apply::{apply, kind_of},
-    },
+    files::{FileObject, apply::kind_of},
     manager::definition::OperatorDefinition,
     object::{cached::Key, json, kind::KindRef},
     testing::{ControlPlane, workloads::add_default_class},
 };
+use base64::{Engine, prelude::BASE64_STANDARD};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -86,7 +85,8 @@ pub(super) struct Setup {
     /// Runs cannot keep to a namespace each, so they take turns and clean up after them.
     pub(super) is_cluster_wide: bool,
     pub(super) hides_values: bool,
-    pub(super) has_webhooks: bool,
+    /// The values of all Secrets that a run has had, as JSON spells them inside a string.
+    secrets: Mutex<BTreeSet<String>>,
     handlers: Vec<HandlerConfig>,
     crds: Vec<Value>,
 }
@@ -124,15 +124,8 @@ impl Setup {
         let mut objects = Vec::new();
         for (number, (stage, FileObject { mut value, origin })) in files.into_iter().enumerate() {
             let kind = kind_of(&admin, &value).await.map_err(|error| fatal!("{origin}: {error}"))?;
-            match value["metadata"]["namespace"]
-                .as_str()
-                .filter(|name| kind.namespaced && !matches!(*name, "" | "default"))
-            {
-                Some(name) => {
-                    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-                    apply(&admin, name, namespace).await.map_err(|error| fatal!("{origin}: {error}"))?;
-                }
-                None => json::set(&mut value, &["metadata", "namespace"], None),
+            if !kind.namespaced || matches!(json::text(&value["metadata"]["namespace"]), "" | "default") {
+                json::set(&mut value, &["metadata", "namespace"], None);
             }
             objects.push(Given { number, stage, kind, value, origin, patch: None });
         }
@@ -156,7 +149,7 @@ impl Setup {
             kept,
             is_cluster_wide,
             hides_values,
-            has_webhooks: definition.has_webhooks(),
+            secrets: Mutex::default(),
             handlers,
             crds,
         };
@@ -210,6 +203,35 @@ impl Setup {
             handlers.any(|handler| handler.has(|on| on.is_background() || matches!(on, On::Resume { .. }) || is_id(on)))
         };
         touches.0.iter().filter(varies).map(|(path, _)| path.clone()).collect()
+    }
+
+    pub(super) fn has_object_handlers(&self) -> bool {
+        !self.handlers.is_empty()
+    }
+
+    /// The ids of the handlers that take a fake.
+    pub(super) fn users_of_fakes(&self) -> Vec<String> {
+        let takes_one =
+            |handler: &&HandlerConfig| self.fakes.iter().any(|fake| handler.needs.states.contains(&fake.state));
+        self.handlers.iter().filter(takes_one).map(|handler| handler.id.clone()).collect()
+    }
+
+    pub(super) fn note_secret(&self, secret: &Value) {
+        let encoded =
+            json::members(&secret["data"]).map(|(_, value)| json::text(value)).filter(|value| !value.is_empty());
+        for value in encoded {
+            let plain =
+                json!(String::from_utf8_lossy(&BASE64_STANDARD.decode(value).unwrap_or_default()).trim()).to_string();
+            self.secrets.lock().extend(
+                [value, &plain[1..plain.len() - 1]].into_iter().filter(|text| !text.is_empty()).map(Into::into),
+            );
+        }
+    }
+
+    /// Whether the values of a difference must stay out of the report.
+    pub(super) fn hides(&self, difference: &Difference) -> bool {
+        let shown = format!("{} {}", difference.expected, difference.found);
+        self.hides_values || self.secrets.lock().iter().any(|secret| shown.contains(secret))
     }
 
     /// Whether a handler of this id keeps its outside resources after a deletion.

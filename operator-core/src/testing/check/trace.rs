@@ -31,6 +31,8 @@ impl Touches {
 
 pub(super) struct Trace {
     pub(super) fakes: Fakes,
+    /// The ids of the handlers that take a fake.
+    users_of_fakes: Vec<String>,
     home: String,
     pub(super) touches: Mutex<Touches>,
     /// The path of each request of a handler's own client, with the handler.
@@ -40,9 +42,16 @@ pub(super) struct Trace {
 }
 
 impl Trace {
-    pub(super) fn new(fakes: Fakes, home: &str) -> Self {
+    pub(super) fn new(fakes: Fakes, users_of_fakes: Vec<String>, home: &str) -> Self {
         let contents = Mutex::new(fakes.contents().unwrap_or_default());
-        Self { fakes, home: home.into(), touches: Mutex::default(), requests: Mutex::default(), contents }
+        Self {
+            fakes,
+            users_of_fakes,
+            home: home.into(),
+            touches: Mutex::default(),
+            requests: Mutex::default(),
+            contents,
+        }
     }
 
     fn touch(&self, path: Path, handler: &str) {
@@ -51,8 +60,11 @@ impl Trace {
 }
 
 impl Observer for Trace {
-    /// Nobody sees the calls to a fake, so a change in it is put down to the next attempt that ends.
+    /// Nobody sees the calls to a fake, so a change in it is put down to the next of its users that ends an attempt.
     fn attempted(&self, report: &Report) {
+        if !self.users_of_fakes.contains(&report.handler) {
+            return;
+        }
         // The next snapshot reports an error.
         let Ok(now) = self.fakes.contents() else { return };
         let before = std::mem::replace(&mut *self.contents.lock(), now.clone());

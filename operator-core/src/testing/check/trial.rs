@@ -1,10 +1,10 @@
 //! An operator in a namespace of its own and behind a proxy, for one run.
 
 use super::{
-    activity::{Activity, object_id, written},
+    activity::{Activity, Created, object_id, written},
     case::Write,
     compare::{Path, differences},
-    fake::Fakes,
+    fake::{Fakes, is_fake},
     finding::{Finding, Problem},
     setup::{Given, Setup},
     snapshot::{Snapshot, Stored},
@@ -32,7 +32,7 @@ use crate::{
     text::listing,
     time,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{
@@ -91,12 +91,17 @@ impl<'a> Trial<'a> {
     pub(super) async fn open(setup: &'a Setup) -> Result<Self, OperatorError> {
         let mut test = Harness::open(setup.operator.clone(), Some(setup.plane.clone()), setup.plane.config()).await?;
         let home = if setup.is_cluster_wide { "default" } else { test.namespace() }.to_owned();
+        // Here, as a run that has one of them among its objects purges it.
+        for name in setup.objects.iter().filter_map(Given::namespace).collect::<BTreeSet<_>>() {
+            apply(&setup.admin, name, json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}))
+                .await?;
+        }
         let proxy = Proxy::start(test.config()).await;
         test.scale_delays(DELAY_SCALE);
         test.use_generated_rights();
         test.faked = setup.fakes.iter().map(|fake| fake.state.0).collect();
         let options = &mut test.operator.options;
-        let trace = Arc::new(Trace::new(Fakes::make(&setup.fakes, &mut options.states), &home));
+        let trace = Arc::new(Trace::new(Fakes::make(&setup.fakes, &mut options.states), setup.users_of_fakes(), &home));
         options.observers.push(trace.clone());
         options.access = Access::Config(Box::new(proxy.config()));
         Ok(Self { setup, test, proxy, trace, home, applied: BTreeMap::new(), crash: None, hung: Arc::default() })
@@ -159,7 +164,13 @@ impl<'a> Trial<'a> {
                 }
                 None => apply(connection, &self.home, value.clone()).await.map(drop),
             };
-            sent.map_err(|error| Halt::Refused(fatal!("{origin}: {error}")))?;
+            let refusal = |error| match self.setup.hides_values {
+                true => fatal!(
+                    "{origin}: the server refuses it. Its reason may quote a value, so try the file with kubectl"
+                ),
+                false => fatal!("{origin}: {error}"),
+            };
+            sent.map_err(|error| Halt::Refused(refusal(error)))?;
             let url = format!("{}/{}", kind.url(key.namespace()), key.name());
             self.applied.insert(object_id(&kind.id(), key.namespace(), key.name(), &self.home), url);
         }
@@ -277,6 +288,7 @@ impl<'a> Trial<'a> {
         for (id, url) in self.urls(&self.activity()) {
             stored.extend(self.read(&url).await?.map(|object| (id, object)));
         }
+        stored.iter().filter(|(id, _)| id[0] == "secrets").for_each(|(_, secret)| self.setup.note_secret(secret));
         Ok(stored)
     }
 
@@ -291,9 +303,15 @@ impl<'a> Trial<'a> {
 
     /// With the places spelt as a snapshot has them.
     pub(super) fn touches(&self) -> Touches {
-        let children = self.activity().created.into_iter().filter_map(|created| Some((created.id, created.handler?)));
+        let (mut touches, mut children) = (self.trace.touches.lock().0.clone(), Vec::new());
+        // A handler's own POST names only the resource.
+        let posts: Vec<_> = touches.extract_if(.., |(path, _)| path.len() == 1 && !is_fake(&path[0])).collect();
+        for Created { id, handler, .. } in self.activity().created {
+            let posters =
+                posts.iter().filter(|(path, _)| handler.is_none() && path[0] == id[0]).map(|(_, poster)| poster);
+            children.extend(handler.iter().chain(posters).map(|handler| (id.clone(), handler.clone())));
+        }
         let rename = |path: Path| path.iter().map(|key| key.replace(self.test.namespace(), "<namespace>")).collect();
-        let touches = self.trace.touches.lock().0.clone();
         Touches(touches.into_iter().chain(children).map(|(path, handler)| (rename(path), handler)).collect())
     }
 
@@ -301,7 +319,7 @@ impl<'a> Trial<'a> {
     pub(super) fn changes(&self, problem: Problem, before: &Snapshot, after: &Snapshot) -> Option<Finding> {
         let touches = self.touches();
         let changed = differences(&[&before.state], &after.state, &self.setup.masked(&touches));
-        Finding::of(problem, &changed, &touches, self.setup.hides_values)
+        Finding::of(problem, &changed, &touches, self.setup)
     }
 
     /// The handlers that have not succeeded, with what `explain` says.

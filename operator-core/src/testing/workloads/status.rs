@@ -14,6 +14,9 @@ pub(super) fn is_pending(kind: &KindRef, object: &Value) -> bool {
     let (spec, status) = (&object["spec"], &object["status"]);
     match kind.name() {
         "Job" => !has_finished(kind, object) && spec["suspend"] != true,
+        "PersistentVolumeClaim" if status["phase"] == "Bound" => {
+            status["capacity"]["storage"] != spec["resources"]["requests"]["storage"]
+        }
         "Pod" | "PersistentVolumeClaim" => status["phase"] == "Pending",
         _ => status["observedGeneration"] != object["metadata"]["generation"],
     }
