@@ -19,6 +19,7 @@ pub(crate) struct Metrics {
     watch_ages: Family<Labels<1>, Gauge<f64, AtomicU64>>,
     watches_up: Family<Labels<1>, Gauge>,
     leadership: Family<Labels<1>, Gauge>,
+    slots: Family<Labels<1>, Gauge>,
     objects: Family<Labels<2>, Gauge>,
     rollouts: Family<Labels<3>, Gauge>,
     pub(crate) queue: QueueMetrics,
@@ -49,6 +50,7 @@ impl Metrics {
             watch_ages: Family::default(),
             watches_up: Family::default(),
             leadership: Family::default(),
+            slots: Family::default(),
             objects: Family::default(),
             rollouts: Family::default(),
             queue: QueueMetrics { depth, active, adds, waits: seconds(), work_durations: seconds() },
@@ -66,6 +68,7 @@ impl Metrics {
         all.register("operator_watch_age_seconds", "Time since a watch heard from the server", self.watch_ages.clone());
         all.register("operator_watch_up", "Whether the watches of a kind work", self.watches_up.clone());
         all.register("leader_election_master_status", "Whether this replica leads", self.leadership.clone());
+        all.register("operator_shard_slot", "The slots that this replica has", self.slots.clone());
         all.register("operator_objects", "Objects by how their handlers stand", self.objects.clone());
         all.register("operator_rollout_objects", "Parents by how their rollout stands", self.rollouts.clone());
         let QueueMetrics { depth, active, adds, waits, work_durations } = self.queue.clone();
@@ -128,6 +131,13 @@ impl Metrics {
 
     pub(crate) fn set_leading(&self, lease: &str, leads: bool) {
         self.leadership.get_or_create(&[("name", lease.into())]).set(leads.into());
+    }
+
+    pub(crate) fn set_slots(&self, slots: impl Iterator<Item = u8>) {
+        self.slots.clear();
+        for slot in slots {
+            self.slots.get_or_create(&[("slot", slot.to_string())]).set(1);
+        }
     }
 
     /// Prometheus' text format, which every scraper reads. The library writes only OpenMetrics, which differs in the

@@ -1,6 +1,9 @@
 //! The operator that the scenarios run as a process, to kill, freeze and stop it.
 //!
-//! Its handlers log what they do as `note`. `BRISK` in the environment shortens the Lease to 6 s.
+//! Its handlers log what they do as `note`. `BRISK` in the environment shortens the Lease to 6 s, and
+//! `SHARED` chooses the handlers of the scenarios with shards.
+
+mod shared;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use operator_core::prelude::*;
@@ -82,6 +85,11 @@ fn main() -> ExitCode {
         std::process::exit(2)
     });
     let operator = Operator::new("replica.example.com");
+    let operator = match std::env::var("SHARED").as_deref() {
+        Ok("always") => operator.module("replica::shared").sharded(),
+        Ok(_) => operator.module("replica::shared"),
+        Err(_) => operator.only(handlers![create, busy, tick, hum, gated, stuck, blocking, failing]),
+    };
     if std::env::var_os("BRISK").is_none() {
         return operator.main();
     }

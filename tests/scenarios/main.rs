@@ -31,6 +31,7 @@ mod replica;
 mod restores;
 mod schemas;
 mod serving;
+mod shards;
 mod staging;
 mod state;
 mod steps;

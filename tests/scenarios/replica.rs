@@ -44,16 +44,35 @@ impl Replica {
     }
 
     pub(crate) fn start_behind(proxy: Proxy, timing: Timing, flags: &[&str]) -> Self {
+        Self::spawn(proxy, timing, None, &[&["run"], flags].concat())
+    }
+
+    /// With the handlers of `shared.rs`.
+    pub(crate) async fn start_shared(test: &Harness, timing: Timing, flags: &[&str]) -> Self {
+        let arguments = [&["run", "-n", test.namespace()], flags].concat();
+        Self::spawn(Proxy::start(test.config()).await, timing, Some("by flag"), &arguments)
+    }
+
+    /// Runs a command of a build that is always sharded, and returns its output.
+    pub(crate) async fn shared_command(test: &Harness, arguments: &[&str]) -> String {
+        let mut command = Self::spawn(Proxy::start(test.config()).await, Timing::Default, Some("always"), arguments);
+        command.exit(test).await;
+        std::fs::read_to_string(command.folder.path().join("output")).unwrap()
+    }
+
+    fn spawn(proxy: Proxy, timing: Timing, shared: Option<&str>, arguments: &[&str]) -> Self {
         let folder = TempDir::new().unwrap();
         let kubeconfig = folder.path().join("kubeconfig");
         proxy.write_kubeconfig(&kubeconfig);
         let process = Command::new(env!("CARGO_BIN_EXE_replica"))
-            .args(["run", "--log-format", "json"])
-            .args(flags)
+            .args(arguments)
+            .args(["--log-format", "json"])
             .env_clear()
             .env("KUBECONFIG", kubeconfig)
             .envs((timing == Timing::Brisk).then_some(("BRISK", "1")))
+            .envs(shared.map(|how| ("SHARED", how)))
             .stdin(Stdio::piped())
+            .stdout(File::create(folder.path().join("output")).unwrap())
             .stderr(File::create(folder.path().join("log")).unwrap())
             .spawn()
             .unwrap();
@@ -69,7 +88,12 @@ impl Replica {
         let says = |entry: &Value| {
             ["message", "note"].iter().any(|key| entry[key].as_str().is_some_and(|said| said.starts_with(text)))
         };
-        self.log().lines().filter_map(|line| serde_json::from_str(line).ok()).filter(says).collect()
+        self.log()
+            .lines()
+            .filter(|line| line.contains(text))
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .filter(says)
+            .collect()
     }
 
     pub(crate) fn times(&self, text: &str) -> Vec<Timestamp> {
@@ -132,7 +156,8 @@ impl Drop for Replica {
         let _ = self.process.wait();
         if std::thread::panicking() {
             let log = self.log();
-            let lines: Vec<_> = log.lines().filter(|line| !line.contains(r#""note":"busy"#)).collect();
+            let lines: Vec<_> =
+                log.lines().filter(|line| !line.contains(r#""note":"busy"#) && !line.contains(r#""of":"#)).collect();
             eprintln!("The log of replica {}:\n{}\n", self.process.id(), lines.join("\n"));
         }
     }

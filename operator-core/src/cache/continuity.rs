@@ -38,6 +38,7 @@ pub(super) async fn check(
     let (mut went_back, mut has_changed) = (false, false);
     let compare = |listed: Arc<Object>| match cached.remove(&listed.key) {
         Some(known) if known.version == listed.version => has_changed |= known.value() != listed.value(),
+        None if !store.keeps(&listed.key, || listed.parent) => {}
         // The watch will report only what is later than `version`.
         known => went_back |= listed.version <= version || known.is_some_and(|known| listed.is_older_than(&known)),
     };

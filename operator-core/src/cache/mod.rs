@@ -4,6 +4,7 @@ mod continuity;
 mod decoded;
 pub(crate) mod index_table;
 pub(crate) mod named;
+pub(crate) mod slot_filter;
 pub(crate) mod status;
 pub(crate) mod store;
 pub(crate) mod subscribers;

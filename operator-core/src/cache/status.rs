@@ -17,9 +17,17 @@ pub(crate) struct WatchStatus {
     /// How often the watch was asked to catch up with the server, and which of these requests it has last met.
     pub(crate) asked: u32,
     pub(crate) answered: u32,
+    /// How often the replica has gained slots, and which of these gains the last listing came after.
+    pub(crate) gains: u32,
+    pub(crate) listed_gains: u32,
 }
 
 impl WatchStatus {
+    /// Whether the store may lack objects of new slots, or have old versions. It stays usable for the other slots.
+    pub(crate) fn lacks_slots(&self) -> bool {
+        self.gains != self.listed_gains
+    }
+
     pub(crate) fn is_current(&self) -> bool {
         self.usable && self.answered == self.asked
     }

@@ -2,6 +2,7 @@
 
 use super::{
     decoded::Decoded,
+    slot_filter::SlotFilter,
     status::{Alteration, WatchActivity, WatchStatus},
     subscribers::{Subscribers, Topic},
 };
@@ -13,6 +14,7 @@ use crate::{
         kind::KindRef,
         metadata::Cascade,
         selector::Selector,
+        slot::Slots,
     },
 };
 use parking_lot::{Mutex, MutexGuard};
@@ -65,6 +67,9 @@ pub(crate) struct Store {
     /// Asks the watches to inspect the kind again.
     pub(crate) recheck: Notify,
     pub(crate) decoded: Decoded,
+    /// Set before the store is filled, unless it stays whole.
+    pub(crate) slot_filter: OnceLock<SlotFilter>,
+    slots: Mutex<Slots>,
     pub(super) subscribers: Arc<Mutex<Subscribers>>,
     inner: Mutex<Inner>,
 }
@@ -114,8 +119,21 @@ impl Store {
         let health = watch::Sender::new(vec![WatchStatus::default(); namespaces.len()]);
         let now = Instant::now();
         let activity = namespaces.iter().map(|_| Mutex::new(WatchActivity { active: now, heard: now })).collect();
-        let (resolved, recheck, decoded) = Default::default();
-        Arc::new(Self { kind, resolved, selector, namespaces, health, activity, recheck, decoded, subscribers, inner })
+        let (resolved, recheck, decoded, slot_filter, slots) = Default::default();
+        Arc::new(Self {
+            kind,
+            resolved,
+            selector,
+            namespaces,
+            health,
+            activity,
+            recheck,
+            decoded,
+            slot_filter,
+            slots,
+            subscribers,
+            inner,
+        })
     }
 
     pub(crate) fn resolved_kind(&self) -> &KindRef {
@@ -183,6 +201,49 @@ impl Store {
     /// Makes the store unusable until it holds all that the server has by now.
     pub(crate) fn require_catch_up(&self) {
         self.health.send_modify(|parts| parts.iter_mut().for_each(|part| part.asked = part.asked.wrapping_add(1)));
+    }
+
+    /// Whether the object belongs to one of this replica's slots, or the store is whole.
+    pub(crate) fn keeps(&self, key: &Key, parent: impl FnOnce() -> Option<ParentId>) -> bool {
+        self.slot_filter.get().is_none_or(|filter| filter.passes(&self.slots.lock(), &self.kind, key, parent))
+    }
+
+    /// Whether to take in what the server reports. What is here already is kept up, even if it gets another parent.
+    pub(crate) fn follows(&self, key: &Key, parent: impl FnOnce() -> Option<ParentId>) -> bool {
+        self.keeps(key, parent) || self.get(key).is_some()
+    }
+
+    /// Has the kind be listed again, also in a whole store, which may lack the last owner's writes.
+    pub(crate) fn gain_slots(&self, slots: &Slots) {
+        self.health.send_modify(|parts| {
+            self.slots.lock().extend(slots);
+            parts.iter_mut().for_each(|part| part.gains = part.gains.wrapping_add(1));
+        });
+    }
+
+    /// Whether it is usable, also for the newest slots.
+    pub(crate) fn has_listed_slots(&self, namespace: Option<&str>) -> bool {
+        self.parts(&self.health.borrow(), namespace).all(|part| part.is_current() && !part.lacks_slots())
+    }
+
+    /// Returns once it has been listed since the last gain, or must be before it is usable again.
+    pub(crate) async fn until_slots_are_listed(&self) {
+        self.until(None, |part| !part.lacks_slots() || !part.usable).await;
+    }
+
+    /// Drops their objects, and tells nobody: they are not gone.
+    pub(crate) fn lose_slots(&self, slots: &Slots) {
+        self.slots.lock().retain(|slot| !slots.contains(slot));
+        if self.slot_filter.get().is_none() {
+            return;
+        }
+        let mut inner = self.inner.lock();
+        let objects = inner.objects.values().map(|entry| &entry.object);
+        for object in Vec::from_iter(objects.filter(|object| !self.keeps(&object.key, || object.parent)).cloned()) {
+            inner.take(&object.key);
+            inner.alterations.remove(&object.uid);
+            inner.deleting.remove(&object.uid);
+        }
     }
 
     /// Whether a watch has reported all that a listing at `version` found, given as each object's version.
@@ -299,6 +360,11 @@ impl Store {
         inner.listeners.push(Arc::downgrade(listener) as _);
     }
 
+    /// No update comes in while `visit` runs.
+    pub(crate) fn with_objects(&self, visit: impl FnOnce(&mut dyn Iterator<Item = &Arc<Object>>)) {
+        visit(&mut self.inner.lock().objects.values().map(|entry| &entry.object));
+    }
+
     pub(crate) fn begin_listing(&self, part: usize) {
         self.inner.lock().parts[part].listing += 1;
     }
@@ -390,7 +456,9 @@ impl Store {
                     Some(entry) => !is_same(&entry.object) && object.is_newer_than(&entry.object),
                     // If the watch is past this version and the object is not here, it has gone since.
                     None => {
-                        (object.version == 0 || object.version > inner.parts[part].watermark) && self.selects(object)
+                        (object.version == 0 || object.version > inner.parts[part].watermark)
+                            && self.selects(object)
+                            && self.keeps(&object.key, || object.parent)
                     }
                 }
         });

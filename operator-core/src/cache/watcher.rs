@@ -88,11 +88,11 @@ impl Watch {
     pub(crate) async fn run(self) {
         let (mut version, mut failures, mut throttle) = (None, 0, LogThrottle::default());
         loop {
-            let (began, asked) = (Instant::now(), self.asked());
+            let (began, asked, gains) = (Instant::now(), self.asked(), self.gains());
             self.store.activity[self.part].lock().active = began;
             let round = self.round(&mut version, &mut throttle).await;
             // A stream that ends at once is a failure too, or a broken proxy would make this loop spin.
-            if began.elapsed() > Duration::from_secs(1) && round.is_ok() {
+            if round.is_ok() && (began.elapsed() > Duration::from_secs(1) || self.lacks_slots()) {
                 failures = 0;
                 continue;
             }
@@ -113,7 +113,7 @@ impl Watch {
             }
             // A new leader has just reached the server, so an outage is over.
             let pause = Backoff::REQUESTS.delay(failures, fastrand::f64());
-            let _ = timeout(pause, self.until(|health| health.asked != asked)).await;
+            let _ = timeout(pause, self.until(|health| (health.asked, health.gains) != (asked, gains))).await;
         }
     }
 
@@ -142,6 +142,14 @@ impl Watch {
         self.store.health.borrow()[self.part].asked
     }
 
+    fn gains(&self) -> u32 {
+        self.store.health.borrow()[self.part].gains
+    }
+
+    fn lacks_slots(&self) -> bool {
+        self.store.health.borrow()[self.part].lacks_slots()
+    }
+
     async fn until(&self, condition: impl Fn(&WatchStatus) -> bool) {
         // The sender lives in the store, so this cannot fail.
         let _ = self.store.health.subscribe().wait_for(|parts| condition(&parts[self.part])).await;
@@ -162,9 +170,11 @@ impl Watch {
         self.inspect().await?;
         let is_unbroken = ended.is_some_and(|ended| ended.elapsed() < SHORTEST_RESTORE);
         let mut missing = Vec::new();
-        resume_at.take_if(|_| !is_unbroken && self.named.is_some());
+        resume_at.take_if(|_| !is_unbroken && self.named.is_some() || self.lacks_slots());
         if let Some(version) = resume_at.as_ref().filter(|_| !is_unbroken).and_then(|at| at.version.parse().ok()) {
             match continuity::check(self.objects(), &self.store, self.part, version).await? {
+                // The objects of slots that came meanwhile would look as if the watch had missed them.
+                _ if self.lacks_slots() => *resume_at = None,
                 Continuity::Unbroken { missing: found } => missing = found,
                 Continuity::Changed => *resume_at = None,
                 Continuity::WentBack => self.store.set_gone_back(self.part),
@@ -193,7 +203,11 @@ impl Watch {
         let body =
             self.connection.within(self.connection.timeout.min(Duration::from_secs(15)), opening).await?.into_body();
         self.record_activity();
-        self.set_health(|health| (health.usable, health.problem, health.is_unserved) = (true, None, false));
+        self.set_health(|health| {
+            if health.usable || !health.lacks_slots() {
+                (health.usable, health.problem, health.is_unserved) = (true, None, false);
+            }
+        });
         if throttle.recover() {
             tracing::info!(kind = self.store.kind.name(), "the watch works again");
         }
@@ -201,6 +215,7 @@ impl Watch {
         tokio::select! {
             biased;
             () = self.store.recheck.notified() => Ok(()),
+            () = self.until(WatchStatus::lacks_slots) => Ok(()),
             is_clean = self.follow(body, version) => {
                 *ended = is_clean?.then(Instant::now);
                 Ok(())
@@ -277,7 +292,7 @@ impl Watch {
     }
 
     async fn list(&self) -> Result<String, ApiError> {
-        let asked = self.asked();
+        let (asked, gains) = (self.asked(), self.gains());
         if let Some(named) = &self.named {
             let version = self.objects().current_version(self.namespace()).await?;
             named.note_gap(self.part);
@@ -288,13 +303,15 @@ impl Watch {
         let mut listed = HashSet::new();
         let selector = self.store.selector.to_string();
         let each = |object: Arc<Object>| {
-            listed.insert(object.key.clone());
-            self.store.listed(self.part, object);
+            if self.store.follows(&object.key, || object.parent) {
+                listed.insert(object.key.clone());
+                self.store.listed(self.part, object);
+            }
             self.record_activity();
         };
         let version = self.objects().list(self.namespace(), &selector, each).await?;
         self.store.end_listing(self.part, version.parse().unwrap_or(0), |key| listed.contains(key));
-        self.set_health(|health| health.answered = asked);
+        self.set_health(|health| (health.answered, health.listed_gains) = (asked, gains));
         Ok(version)
     }
 
@@ -344,6 +361,9 @@ impl Watch {
             let key = scanned.key();
             if let Some(named) = &self.named {
                 named.note_change(&key, version.parse().ok().filter(|_| event != WatchEvent::Deleted));
+                return Ok(());
+            }
+            if !self.store.follows(&key, || scanned.parent(&self.connection.names)) {
                 return Ok(());
             }
             // The echo of our own write is in the store already.
@@ -398,7 +418,8 @@ impl Watch {
         // Through a plain outage the store stays usable: every write is guarded by the version that it saw.
         let is_paused = error.is_none() || is_unserved;
         self.set_health(|health| {
-            (health.usable, health.problem) = (health.usable && !is_paused, Some(problem));
+            // New slots must not wait for a listing that may never come, nor begin without one.
+            (health.usable, health.problem) = (health.usable && !is_paused && !health.lacks_slots(), Some(problem));
             // An outage says nothing new about the kind.
             health.is_unserved = is_unserved || health.is_unserved && error.is_some_and(ApiError::is_transient);
         });

@@ -7,7 +7,13 @@ use crate::{
         subscribers::Topic,
     },
     context::kind::KindContext,
-    object::{cached::Object, json, kind::KindRef, names::Names, readiness},
+    object::{
+        cached::{Key, Object},
+        json,
+        kind::KindRef,
+        names::Names,
+        readiness,
+    },
 };
 use serde_json::Value;
 use std::sync::Arc;
@@ -15,13 +21,20 @@ use std::sync::Arc;
 pub(crate) struct ChildDeletionWarner {
     context: Arc<KindContext>,
     kind: KindRef,
+    /// Whether this replica has the parent.
+    is_ours: Arc<dyn Fn(&Key) -> bool + Send + Sync>,
 }
 
 impl ChildDeletionWarner {
     /// One for each kind of children. They listen for as long as they are kept.
-    pub(crate) fn listen(context: &Arc<KindContext>) -> Vec<Arc<Self>> {
+    pub(crate) fn listen(
+        context: &Arc<KindContext>,
+        is_ours: impl Fn(&Key) -> bool + Send + Sync + 'static,
+    ) -> Vec<Arc<Self>> {
+        let is_ours = Arc::new(is_ours);
         let listen = |store: &Arc<Store>| {
-            let warner = Arc::new(Self { context: context.clone(), kind: store.kind.clone() });
+            let warner =
+                Arc::new(Self { context: context.clone(), kind: store.kind.clone(), is_ours: is_ours.clone() });
             store.listen(&warner, |_| {});
             warner
         };
@@ -33,7 +46,8 @@ impl ChildDeletionWarner {
         let origin = Origin::of(&value, &context.config.names).filter(|origin| origin.made_by == MadeBy::Create)?;
         // A Job with a time to live is meant to go.
         (!readiness::has_finished(&self.kind, &value)).then_some(())?;
-        let parent = live_parent(&context.store, &value, &context.config.names)?;
+        let parent =
+            live_parent(&context.store, &value, &context.config.names).filter(|parent| (self.is_ours)(&parent.key))?;
         // The parent's own deletion may not have reached its cache, and the child may only have lost its label.
         let on_server = context.cluster.objects(&context.store.kind).get(&parent.key).await.ok()?;
         on_server.filter(|live| live.uid == parent.uid && !live.terminating)?;

@@ -17,7 +17,7 @@ mod prune;
 pub(crate) mod removed;
 mod repair;
 pub(crate) mod returned;
-mod rollout;
+pub(crate) mod rollout;
 pub(crate) mod set;
 mod takeover;
 pub(crate) mod unlabelled;

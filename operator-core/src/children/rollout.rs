@@ -70,7 +70,9 @@ impl RolloutRequest {
             // A parent in any namespace may count.
             attempt.subscriptions.require(&context.store, None)?;
             let rollout = &context.rollouts[self.rollout];
-            if !rollout.admit(&attempt.object.key, wanted, &attempt.subscriptions, || read_parents(context, rollout)) {
+            if !rollout
+                .admit(&attempt.object.key, wanted, &attempt.subscriptions, || read_parents(context, rollout, |_| true))
+            {
                 self.wait(rollout);
                 return Ok(false);
             }
@@ -93,12 +95,16 @@ impl RolloutRequest {
 }
 
 /// The parents in scope, each with whether its stored state counts against the budget.
-fn read_parents(context: &KindContext, rollout: &Rollout) -> Vec<(Key, bool)> {
+pub(crate) fn read_parents(
+    context: &KindContext,
+    rollout: &Rollout,
+    is_wanted: impl Fn(&Key) -> bool,
+) -> Vec<(Key, bool)> {
     let (cluster, handler) = (&context.cluster, &context.config.handlers[rollout.handler]);
     let mut objects = context.store.read(&Topic::All);
     objects
         .retain(|object| !object.terminating && cluster.scope.admits(&object.key) && cluster.is_in_scope(&object.key));
-    let read = objects.iter().filter_map(|object| {
+    let read = objects.iter().filter(|object| is_wanted(&object.key)).filter_map(|object| {
         let document =
             load(&context.config, &object.value_within_limit().0, Default::default(), time::now()).ok()?.document;
         let stored = handler.ids().find_map(|id| document.handlers.get(id)?.rollout.as_ref())?;

@@ -3,12 +3,17 @@
 use super::{cluster::Connected, output::print};
 use crate::{
     config::{kind::KindConfig, values::Values},
+    election::{lease_ref::API, shards::table::Table},
     error::{OperatorError, fatal},
     explain::{explain, why_not_ready},
     manager::definition::OperatorDefinition,
-    object::cached::Object,
+    object::{
+        cached::{Key, Object},
+        json,
+    },
 };
 use clap::Args;
+use serde_json::Value;
 use std::sync::Arc;
 
 #[derive(Args)]
@@ -29,8 +34,8 @@ impl Explain {
         let (cluster, states) = (Connected::connect(definition).await?, &definition.options.states);
         let kinds = match &self.what {
             Some(what) if what.contains('/') => {
-                let (kind_config, _, object) = cluster.find(what, self.namespace.as_deref()).await?;
-                return print(&explain(&kind_config, object, states));
+                let (kind_config, key, object) = cluster.find(what, self.namespace.as_deref()).await?;
+                return print(&(explain(&kind_config, object, states) + &who_has(&cluster, &kind_config, &key).await));
             }
             Some(kind) => std::slice::from_ref(cluster.handled(kind).await?),
             None => &cluster.handled[..],
@@ -76,4 +81,30 @@ impl Explain {
             .collect();
         Ok(format!("{text}{kind}: {} of {total} not ready\n", lines.len()))
     }
+}
+
+/// A line for each Lease that shards hold. Without the right to list Leases, there is none.
+async fn who_has(cluster: &Connected, config: &KindConfig, key: &Key) -> String {
+    let (connection, slot) = (&cluster.connection, config.slot(key));
+    let namespaces = [key.namespace().map(str::to_owned), Some(connection.default_namespace())];
+    let places = namespaces.into_iter().flatten().map(|namespace| format!("/namespaces/{namespace}"));
+    for place in [String::new()].into_iter().chain(places) {
+        let Ok(leases) =
+            connection.get::<Value>(&format!("{API}{place}/leases?labelSelector={}", config.names.shards)).await
+        else {
+            continue;
+        };
+        let line = |lease: &Value| {
+            let owner = Table::read(lease, &config.names)?
+                .owner(slot)
+                .map_or("no replica".into(), |owner| format!("the replica {}", owner.escape_debug()));
+            let [namespace, name] = ["namespace", "name"].map(|field| json::text(&lease["metadata"][field]));
+            Some(format!("It is in slot {slot}, which {owner} has on the Lease {namespace}/{name}\n"))
+        };
+        let lines: String = json::items(&leases["items"]).iter().filter_map(line).collect();
+        if place.is_empty() || !lines.is_empty() {
+            return lines;
+        }
+    }
+    String::new()
 }

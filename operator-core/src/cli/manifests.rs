@@ -23,12 +23,17 @@ pub(super) struct Manifests {
     /// How many pods to run [default: 2, or 1 for a standalone operator]
     #[arg(long, value_name = "N")]
     replicas: Option<u16>,
+    /// Have every pod work, each on its share of the objects
+    #[arg(long)]
+    sharded: bool,
     #[command(flatten)]
     installation: Installation,
 }
 
 impl Manifests {
-    pub(super) fn run(&self, operator: Operator) -> Result<(), OperatorError> {
+    pub(super) fn run(&self, mut operator: Operator) -> Result<(), OperatorError> {
+        // As for `run`, asking for a Lease overrules the builder.
+        operator.options.election.standalone &= !self.sharded;
         let definition = self.installation.scope.apply(operator).definition()?;
         if definition.options.election.standalone && self.replicas > Some(1) {
             return Err(OperatorError(
@@ -49,8 +54,10 @@ impl Manifests {
     fn deployment(&self, definition: &OperatorDefinition, name: &str, labels: &BTreeMap<String, String>) -> Value {
         let is_alone = definition.options.election.standalone;
         let probe = |path: &str, failures: u32| json!({"httpGet": {"path": path, "port": "http"}, "timeoutSeconds": 5, "periodSeconds": 10, "failureThreshold": failures});
-        let args =
-            ["run".to_owned(), format!("--listen=0.0.0.0:{PORT}")].into_iter().chain(self.installation.scope.to_args());
+        let args = ["run".to_owned(), format!("--listen=0.0.0.0:{PORT}")]
+            .into_iter()
+            .chain(self.installation.scope.to_args())
+            .chain(self.sharded.then(|| "--sharded".into()));
         let container = json!({
             "name": "operator",
             "image": self.image,

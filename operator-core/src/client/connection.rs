@@ -5,7 +5,7 @@ use super::{
     error::ApiError,
     kubeconfig::{build, configure, infer},
     limiter::RequestLimiter,
-    write_fence::WriteFence,
+    write_fence::SlotFence,
 };
 use crate::{
     config::settings::Settings,
@@ -50,7 +50,7 @@ pub(crate) struct Connection {
     pub(crate) timeout: Duration,
     shared: Arc<SharedClient>,
     /// Without one, writes are always allowed.
-    write_fence: Option<Arc<WriteFence>>,
+    write_fence: Option<Arc<SlotFence>>,
 }
 
 /// What a connection shares with those made from it.
@@ -114,14 +114,14 @@ impl Drop for RequestTimer<'_> {
     }
 }
 
-fn is_fenced(method: &Method, write_fence: Option<&WriteFence>) -> bool {
+fn is_fenced(method: &Method, write_fence: Option<&SlotFence>) -> bool {
     !method.is_safe() && write_fence.is_some_and(|write_fence| !write_fence.is_valid())
 }
 
 /// A 429 means that nothing was done, so any request may be sent again.
 async fn send_for_user(
     shared: Arc<SharedClient>,
-    write_fence: Option<Arc<WriteFence>>,
+    write_fence: Option<Arc<SlotFence>>,
     request: Request<Body>,
 ) -> kube::Result<Response<Body>> {
     const TRIES: usize = 6;
@@ -184,7 +184,7 @@ impl Connection {
     }
 
     /// The connection for handlers. It sends no write while the write fence is closed, and neither does its client.
-    pub(crate) fn with_write_fence(&self, write_fence: Option<Arc<WriteFence>>) -> Arc<Self> {
+    pub(crate) fn with_write_fence(&self, write_fence: Option<Arc<SlotFence>>) -> Arc<Self> {
         Arc::new(Self { names: self.names.clone(), timeout: self.timeout, shared: self.shared.clone(), write_fence })
     }
 
@@ -353,7 +353,7 @@ pub(super) async fn collect(body: Body) -> Result<Bytes, ApiError> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::client::write_fence::Deadline;
+    use crate::client::write_fence::{Deadline, WriteFence};
 
     #[tokio::test(start_paused = true)]
     async fn behind_a_closed_fence_no_write_is_sent_by_us_or_by_a_handlers_client() {
@@ -368,7 +368,7 @@ mod tests {
         let connection = Connection::new(access, names, &Settings::default())
             .await
             .unwrap()
-            .with_write_fence(Some(write_fence.clone()));
+            .with_write_fence(Some(SlotFence::new(write_fence.clone())));
         write_fence.grant(Deadline::after(Duration::from_secs(10)));
         for expected in [&["GET", "GET", "PATCH", "PATCH"][..], &["GET", "GET"]] {
             for method in [Method::GET, Method::PATCH] {

@@ -3,11 +3,37 @@
 use crate::time;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 use tokio::time::Instant;
 
 /// It runs out by itself, so a process that was frozen knows before any of its tasks has run.
 pub(crate) struct WriteFence(Mutex<Option<Deadline>>);
+
+/// The right to act on the objects of one slot, or on all. It lasts while the replica's own does, and until it is closed.
+pub(crate) struct SlotFence {
+    write_fence: Arc<WriteFence>,
+    is_closed: AtomicBool,
+}
+
+impl SlotFence {
+    pub(crate) fn new(write_fence: Arc<WriteFence>) -> Arc<Self> {
+        Arc::new(Self { write_fence, is_closed: AtomicBool::new(false) })
+    }
+
+    pub(crate) fn is_valid(&self) -> bool {
+        !self.is_closed.load(Ordering::SeqCst) && self.write_fence.is_valid()
+    }
+
+    pub(crate) fn close(&self) {
+        self.is_closed.store(true, Ordering::SeqCst);
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Deadline {

@@ -112,6 +112,8 @@ pub(crate) struct HandlerConfig {
     pub(crate) child_kind: Option<KindRef>,
     /// The name of the Rust type of the outside resources that it returns.
     pub(crate) external_type: Option<&'static str>,
+    /// Whether it can take over outside resources that exist already.
+    pub(crate) imports: bool,
 }
 
 #[derive(Clone)]

@@ -2,7 +2,16 @@
 
 use super::handler::{HandlerConfig, On};
 use crate::{
-    object::{bookkeeping::OwnedStatus, defaults::Defaults, json, kind::KindRef, names::Names, selector::Selector},
+    object::{
+        bookkeeping::OwnedStatus,
+        cached::Key,
+        defaults::Defaults,
+        json,
+        kind::KindRef,
+        names::Names,
+        selector::Selector,
+        slot::{Slot, slot_of},
+    },
     state::kopf::Kopf,
 };
 use serde_json::Value;
@@ -19,6 +28,8 @@ pub(crate) struct KindConfig {
     pub(crate) in_memory: bool,
     /// Set by `.sensitive::<K>()`.
     pub(crate) marked_sensitive: bool,
+    /// With shards, one replica has all its objects.
+    pub(crate) is_pinned: bool,
     /// A filter on all of the kind's handlers.
     pub(crate) select: Selector,
     pub(crate) retired: Vec<String>,
@@ -40,6 +51,11 @@ impl KindConfig {
             (false, Some(_)) => StateLocation::Status,
             (false, None) => StateLocation::Annotation,
         }
+    }
+
+    /// All objects of a pinned kind are in one slot.
+    pub(crate) fn slot(&self, key: &Key) -> Slot {
+        if self.is_pinned { slot_of(&self.kind, &Key::first()) } else { slot_of(&self.kind, key) }
     }
 
     pub(crate) fn is_our_finalizer(&self, name: &Value) -> bool {

@@ -20,10 +20,13 @@ use crate::{
 use serde_json::Value;
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 
+#[derive(Clone)]
 pub(crate) struct Cluster {
     /// It sends no write unless this replica leads.
     pub(crate) connection: Arc<Connection>,
     pub(crate) stores: Stores,
+    /// Whether other replicas work too, on other objects.
+    pub(crate) is_sharded: bool,
     /// `None` with `.events(false)`.
     pub(crate) recorder: Option<Arc<EventRecorder>>,
     pub(crate) settings: Settings,
@@ -35,7 +38,7 @@ pub(crate) struct Cluster {
     pub(crate) owned: Vec<(KindRef, OwnedStatus)>,
     pub(crate) observers: Vec<Arc<dyn Observer>>,
     /// For those that belong to no handled kind.
-    pub(crate) warnings: Warnings,
+    pub(crate) warnings: Arc<Warnings>,
 }
 
 impl Cluster {

@@ -33,11 +33,11 @@ pub(crate) struct KindContext {
     pub(crate) child_stores: Vec<Arc<Store>>,
     pub(crate) shutdown: Shutdown,
     /// One for each `#[child]` function with `rollout`.
-    pub(crate) rollouts: Vec<Rollout>,
-    pub(crate) claims: Claims,
-    pub(crate) warnings: Warnings,
+    pub(crate) rollouts: Arc<[Rollout]>,
+    pub(crate) claims: Arc<Claims>,
+    pub(crate) warnings: Arc<Warnings>,
     /// The ids of the handlers that have set `Ready` on any object.
-    pub(crate) ready_setters: Mutex<BTreeSet<String>>,
+    pub(crate) ready_setters: Arc<Mutex<BTreeSet<String>>>,
 }
 
 impl KindContext {
@@ -55,10 +55,26 @@ impl KindContext {
             }
         }
         let (claims, warnings, ready_setters) = Default::default();
-        let handlers = config.handlers.iter().enumerate();
-        let rollouts =
-            handlers.filter_map(|(at, handler)| Some(Rollout::new(at, &handler.id, handler.rollout()?))).collect();
+        let (handlers, sharded) = (config.handlers.iter().enumerate(), cluster.is_sharded.then(|| config.clone()));
+        let rollouts = handlers
+            .filter_map(|(at, handler)| Some(Rollout::new(at, &handler.id, handler.rollout()?, sharded.clone())))
+            .collect();
         Arc::new(Self { config, cluster, store, child_stores, shutdown, rollouts, claims, warnings, ready_setters })
+    }
+
+    /// The same for the objects of one slot, whose work has its own write fence and can end by itself.
+    pub(crate) fn for_slot(&self, cluster: Arc<Cluster>) -> Arc<Self> {
+        Arc::new(Self {
+            config: self.config.clone(),
+            cluster,
+            store: self.store.clone(),
+            child_stores: self.child_stores.clone(),
+            shutdown: self.shutdown.child(),
+            rollouts: self.rollouts.clone(),
+            claims: self.claims.clone(),
+            warnings: self.warnings.clone(),
+            ready_setters: self.ready_setters.clone(),
+        })
     }
 
     /// A wait, if a store that the handler needs for this object does not work.

@@ -1,21 +1,26 @@
 //! The budget of one `#[child]` function's rollout: which parents count against it, and which wait.
 //!
-//! Each parent's own state says whether it counts. This is the sum of those, and the queue.
+//! Each parent's own state says whether it counts. This is the sum of those, and the queue. With shards, the room comes
+//! from the Lease, as permits for each slot.
 
 use crate::{
     cache::{
         subscribers::{Subscribers, Topic},
         subscriptions::Subscriptions,
     },
-    config::child::Budget,
-    object::cached::Key,
+    config::{child::Budget, kind::KindConfig},
+    election::shards::permits::{self, Demand},
+    object::{
+        cached::Key,
+        slot::{Slot, Slots},
+    },
     text::listing,
     time,
 };
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, HashSet},
     sync::Arc,
     time::Duration,
 };
@@ -28,6 +33,8 @@ pub(crate) struct Rollout {
     /// Like "the rollout of servers".
     name: String,
     budget: Budget,
+    /// The parents' kind, if replicas share them.
+    sharded: Option<Arc<KindConfig>>,
     subscribers: Arc<Mutex<Subscribers>>,
     state: Mutex<State>,
 }
@@ -37,9 +44,12 @@ struct State {
     /// Until then, `changing` may lack the parents that an earlier process changed.
     has_read_parents: bool,
     parents: HashSet<Key>,
-    changing: BTreeSet<Key>,
+    changing: BTreeMap<Key, Slot>,
     queued: BTreeMap<Key, Queued>,
     done: usize,
+    /// With shards: the slots whose parents have been read, and how many may be changing in each.
+    known: Slots,
+    permits: permits::Counts,
     /// Since when parents have had to wait with none getting ready, and whether that was reported as a stall.
     full_since: Option<(Timestamp, bool)>,
 }
@@ -47,7 +57,19 @@ struct State {
 struct Queued {
     /// The hash of the children that it waits to apply.
     wanted: u64,
-    is_woken: bool,
+    turn: Turn,
+    /// 0 without shards.
+    slot: Slot,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Turn {
+    Waiting,
+    Woken,
+    /// With shards: its function runs, and must still find the permit when it asks.
+    Running,
+    /// It was woken and did not ask, as when it is paused. Its permit goes to another.
+    Passed,
 }
 
 /// How many parents are in each state. `done` counts in this period of leadership.
@@ -59,9 +81,9 @@ pub(crate) struct Counts {
 }
 
 impl Rollout {
-    pub(crate) fn new(handler: usize, id: &str, budget: Budget) -> Self {
+    pub(crate) fn new(handler: usize, id: &str, budget: Budget, sharded: Option<Arc<KindConfig>>) -> Self {
         let (subscribers, state) = Default::default();
-        Self { handler, name: format!("the rollout of {id}"), budget, subscribers, state }
+        Self { handler, name: format!("the rollout of {id}"), budget, sharded, subscribers, state }
     }
 
     /// Returns whether `parent` may change now. If not, `subscriptions` is woken when there is room.
@@ -75,19 +97,18 @@ impl Rollout {
         read_parents: impl FnOnce() -> Vec<(Key, bool)>,
     ) -> bool {
         let state = &mut *self.state.lock();
-        if !std::mem::replace(&mut state.has_read_parents, true) {
-            for (key, is_changing) in read_parents() {
-                state.changing.extend(is_changing.then(|| key.clone()));
-                state.parents.insert(key);
-            }
+        if self.sharded.is_none() && !std::mem::replace(&mut state.has_read_parents, true) {
+            self.add(state, read_parents());
         }
-        if state.changing.contains(parent) || self.room(state) > 0 {
-            state.changing.insert(parent.clone());
+        let slot = self.slot(parent);
+        if state.changing.contains_key(parent) || self.room(state, slot) > 0 {
+            state.queued.remove(parent);
+            state.changing.insert(parent.clone(), slot);
             self.log(state, "changes this object");
             return true;
         }
         subscriptions.subscribe_among(&self.subscribers, Topic::Object(parent.clone()));
-        state.queued.insert(parent.clone(), Queued { wanted, is_woken: false });
+        state.queued.insert(parent.clone(), Queued { wanted, turn: Turn::Waiting, slot });
         false
     }
 
@@ -96,7 +117,12 @@ impl Rollout {
     pub(crate) fn report_wait(&self, patience: Duration, now: Timestamp) -> Option<(Key, String)> {
         let state = &mut *self.state.lock();
         let more = if state.changing.len() > MAX_NAMED { ", …" } else { "" };
-        let named = || listing(state.changing.iter().take(MAX_NAMED));
+        let named = || match self.sharded {
+            Some(_) => listing(
+                state.changing.keys().take(MAX_NAMED).map(Key::to_string).chain(["those of other replicas".into()]),
+            ),
+            None => listing(state.changing.keys().take(MAX_NAMED)),
+        };
         let awaited =
             || format!("at its budget of {}, and goes on when one of these is ready: {}{more}", self.budget, named());
         match state.full_since {
@@ -109,7 +135,7 @@ impl Rollout {
                 let message =
                     format!("{} has stopped {}. If the build is at fault, go back to the last", self.name, awaited());
                 state.full_since = Some((since, true));
-                Some((state.changing.first()?.clone(), message))
+                Some((state.changing.first_key_value()?.0.clone(), message))
             }
             Some(_) => None,
         }
@@ -117,7 +143,13 @@ impl Rollout {
 
     /// Takes `parent` out of the queue, and returns what it waited for.
     pub(crate) fn dequeue(&self, parent: &Key) -> Option<u64> {
-        self.state.lock().queued.remove(parent).map(|queued| queued.wanted)
+        let queued = &mut self.state.lock().queued;
+        if self.sharded.is_none() {
+            return queued.remove(parent).map(|queued| queued.wanted);
+        }
+        let queued = queued.get_mut(parent)?;
+        queued.turn = Turn::Running;
+        Some(queued.wanted)
     }
 
     /// Takes in whether `parent` counts against the budget, or with `None` that it is no parent any more.
@@ -131,15 +163,78 @@ impl Rollout {
             state.parents.remove(parent);
             state.queued.remove(parent);
         }
+        match state.queued.get_mut(parent) {
+            Some(queued) if queued.turn == Turn::Woken => queued.turn = Turn::Passed,
+            Some(queued) if queued.turn == Turn::Running => drop(state.queued.remove(parent)),
+            _ => {}
+        }
         if is_changing == Some(true) {
-            state.changing.insert(parent.clone());
-        } else if state.changing.remove(parent) {
+            state.changing.insert(parent.clone(), self.slot(parent));
+        } else if state.changing.remove(parent).is_some() {
             (state.done, state.full_since) = (state.done + usize::from(is_changing.is_some()), None);
             self.log(state, "is done with this object");
         }
-        let room = self.room(state);
-        let next = state.queued.iter_mut().filter(|(_, queued)| !queued.is_woken).take(room).map(|(key, queued)| {
-            queued.is_woken = true;
+        if !state.queued.is_empty() {
+            self.wake(state, self.slot(parent));
+        }
+    }
+
+    /// Takes in the parents of new slots. `read_parents` is as for [`admit`](Self::admit).
+    pub(crate) fn gain_slots(&self, slots: &Slots, read_parents: impl FnOnce(&Slots) -> Vec<(Key, bool)>) {
+        let state = &mut *self.state.lock();
+        let new: Slots = slots.difference(&state.known).copied().collect();
+        if !new.is_empty() {
+            self.add(state, read_parents(&new));
+            state.known.extend(new);
+        }
+    }
+
+    pub(crate) fn lose_slots(&self, slots: &Slots) {
+        let state = &mut *self.state.lock();
+        state.known.retain(|slot| !slots.contains(slot));
+        state.permits.retain(|slot, _| !slots.contains(slot));
+        state.parents.retain(|parent| !slots.contains(&self.slot(parent)));
+        state.changing.retain(|_, slot| !slots.contains(slot));
+        state.queued.retain(|_, queued| !slots.contains(&queued.slot));
+    }
+
+    /// What to ask of the Lease. The permits beyond that are given up first, as another replica may get them.
+    pub(crate) fn demand(&self, id: String) -> Demand {
+        fn count(slots: impl Iterator<Item = Slot>) -> permits::Counts {
+            let mut counts = permits::Counts::new();
+            slots.for_each(|slot| *counts.entry(slot).or_default() += 1);
+            counts
+        }
+        let state = &mut *self.state.lock();
+        let (changing, queued) = (
+            count(state.changing.values().copied()),
+            count(state.queued.values().filter(|queued| queued.turn != Turn::Passed).map(|queued| queued.slot)),
+        );
+        for (slot, permits) in &mut state.permits {
+            *permits = (*permits).min([&changing, &queued].iter().filter_map(|counts| counts.get(slot)).sum());
+        }
+        Demand { id, budget: self.budget, known: state.known.clone(), parents: state.parents.len(), changing, queued }
+    }
+
+    pub(crate) fn permit(&self, mut permits: permits::Counts) {
+        let state = &mut *self.state.lock();
+        permits.retain(|slot, _| state.known.contains(slot));
+        state.permits.clone_from(&permits);
+        permits.into_keys().for_each(|slot| self.wake(state, slot));
+    }
+
+    fn add(&self, state: &mut State, parents: Vec<(Key, bool)>) {
+        for (key, is_changing) in parents {
+            state.changing.extend(is_changing.then(|| (key.clone(), self.slot(&key))));
+            state.parents.insert(key);
+        }
+    }
+
+    fn wake(&self, state: &mut State, slot: Slot) {
+        let room = self.room(state, slot);
+        let waiting = state.queued.iter_mut().filter(|(_, queued)| queued.turn == Turn::Waiting && queued.slot == slot);
+        let next = waiting.take(room).map(|(key, queued)| {
+            queued.turn = Turn::Woken;
             Topic::Object(key.clone())
         });
         self.subscribers.lock().raise(next, &(Arc::default(), None));
@@ -150,8 +245,16 @@ impl Rollout {
         Counts { done: state.done, changing: state.changing.len(), queued: state.queued.len() }
     }
 
-    fn room(&self, state: &State) -> usize {
-        self.budget.among(state.parents.len()).saturating_sub(state.changing.len())
+    fn slot(&self, parent: &Key) -> Slot {
+        self.sharded.as_ref().map_or(0, |kind| kind.slot(parent))
+    }
+
+    fn room(&self, state: &State, slot: Slot) -> usize {
+        if self.sharded.is_none() {
+            return self.budget.among(state.parents.len()).saturating_sub(state.changing.len());
+        }
+        let changing = state.changing.values().filter(|other| **other == slot).count();
+        state.permits.get(&slot).map_or(0, |permits| permits.saturating_sub(changing))
     }
 
     fn log(&self, state: &State, what: &str) {
@@ -168,7 +271,7 @@ mod tests {
     #[test]
     fn earlier_changes_count_and_unused_room_is_passed_on() {
         let (rollout, key) =
-            (Rollout::new(0, "servers", Budget::Percent(25)), |at: usize| Key::new(None, &at.to_string()));
+            (Rollout::new(0, "servers", Budget::Percent(25), None), |at: usize| Key::new(None, &at.to_string()));
         let waits: Vec<_> = (0..9).map(|_| Subscriptions::new(Waker::noop().clone())).collect();
         let admit = |at| rollout.admit(&key(at), 7, &waits[at], || (0..9).map(|at| (key(at), at == 8)).collect());
         let woken = || Vec::from_iter((0..9).filter(|at| waits[*at].changes.is_raised()));
@@ -182,5 +285,22 @@ mod tests {
         assert_eq!(woken(), [1, 2]);
         assert_eq!((rollout.dequeue(&key(2)), admit(2), admit(4)), (Some(7), true, false));
         assert_eq!(rollout.counts(), Counts { done: 1, changing: 2, queued: 2 });
+    }
+
+    #[test]
+    fn with_shards_a_permit_is_kept_while_the_function_runs_and_not_for_a_parent_that_passes() {
+        let kind = crate::config::fixtures::kind_config(Vec::new());
+        let (parent, waits) = (Key::new(None, "a"), Subscriptions::new(Waker::noop().clone()));
+        let (rollout, slot) = (Rollout::new(0, "servers", Budget::Parents(1), Some(kind.clone())), kind.slot(&parent));
+        let (admit, wanted) =
+            (|| rollout.admit(&parent, 7, &waits, Vec::new), || rollout.demand(String::new()).queued.len());
+        rollout.gain_slots(&[slot].into(), |_| vec![(parent.clone(), false)]);
+        assert_eq!((admit(), wanted()), (false, 1));
+        rollout.permit([(slot, 1)].into());
+        rollout.update(&parent, Some(false));
+        assert_eq!((wanted(), admit()), (0, false));
+
+        rollout.permit([(slot, 1)].into());
+        assert_eq!((rollout.dequeue(&parent), wanted(), admit(), wanted()), (Some(7), 1, true, 0));
     }
 }

@@ -1,4 +1,4 @@
-//! Ending the work of one period of leadership, or of one kind within it.
+//! Ending the work of one period of leadership, of one kind within it, or of one slot of that kind.
 
 use tokio_util::{
     sync::CancellationToken,
@@ -12,19 +12,25 @@ pub(crate) struct Shutdown {
     /// Running attempts are cancelled.
     pub(crate) aborting: CancellationToken,
     work: TaskTracker,
-    parents_work: Option<TaskTracker>,
+    parents_work: Vec<TaskTracker>,
 }
 
 /// A shutdown waits until this is dropped.
 pub(crate) struct WorkGuard {
-    _tokens: (TaskTrackerToken, Option<TaskTrackerToken>),
+    /// For the period, the kind and the slot.
+    _tokens: [Option<TaskTrackerToken>; 3],
 }
 
 impl Shutdown {
     /// One that begins when this does, or earlier by itself.
     pub(crate) fn child(&self) -> Self {
         let (stopping, aborting) = (self.stopping.child_token(), self.aborting.child_token());
-        Self { stopping, aborting, work: TaskTracker::new(), parents_work: Some(self.work.clone()) }
+        Self {
+            stopping,
+            aborting,
+            work: TaskTracker::new(),
+            parents_work: self.parents_work.iter().chain([&self.work]).cloned().collect(),
+        }
     }
 
     pub(crate) fn is_stopping(&self) -> bool {
@@ -32,7 +38,8 @@ impl Shutdown {
     }
 
     pub(crate) fn track(&self) -> WorkGuard {
-        WorkGuard { _tokens: (self.work.token(), self.parents_work.as_ref().map(TaskTracker::token)) }
+        let mut tokens = self.parents_work.iter().chain([&self.work]).map(TaskTracker::token);
+        WorkGuard { _tokens: std::array::from_fn(|_| tokens.next()) }
     }
 
     /// Asks all work to stop, and waits until it has.

@@ -14,12 +14,13 @@ use crate::{
     object::{
         cached::{Key, Object},
         conditions::Health,
+        slot::Slot,
     },
 };
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
     mem::take,
     sync::{Arc, Weak},
     task::Wake,
@@ -36,13 +37,16 @@ const EVENT_TIME: Duration = Duration::from_secs(1);
 
 /// The entries of one kind.
 pub(super) struct Entries {
-    handlers: Arc<Handlers>,
+    pub(super) handlers: Arc<Handlers>,
+    /// With shards, only the objects of these slots get an entry, and each slot has its own handlers.
+    pub(super) slots: Mutex<BTreeMap<Slot, Arc<Handlers>>>,
     queue: Weak<Queue<ObjectEntry>>,
     by_key: Mutex<HashMap<Key, Arc<ObjectEntry>>>,
 }
 
 pub(crate) struct ObjectEntry {
     entries: Weak<Entries>,
+    handlers: Weak<Handlers>,
     key: Key,
     queue_state: QueueState,
     inbox: Mutex<Inbox>,
@@ -87,7 +91,7 @@ struct Running {
 
 impl Entries {
     pub(super) fn new(handlers: Arc<Handlers>, queue: &Arc<Queue<ObjectEntry>>) -> Arc<Self> {
-        Arc::new(Self { handlers, queue: Arc::downgrade(queue), by_key: Mutex::default() })
+        Arc::new(Self { handlers, slots: Mutex::default(), queue: Arc::downgrade(queue), by_key: Mutex::default() })
     }
 
     pub(super) fn notify(self: &Arc<Self>, key: &Key, lane: Lane, notification: Notification) {
@@ -95,17 +99,40 @@ impl Entries {
         let entry = match by_key.get(key) {
             Some(entry) => entry,
             None => {
+                let Some(handlers) = self.handlers_for(key) else { return };
                 // The object's own key lies amid memory that its next version frees, and would keep that in pieces.
                 let (key, inbox) = (Key::new(key.namespace(), key.name()), Default::default());
                 let queue_state =
                     QueueState::new(&self.handlers.context.config.kind.id(), key.namespace().unwrap_or_default());
-                let entry = ObjectEntry { entries: Arc::downgrade(self), key: key.clone(), queue_state, inbox };
+                let entry =
+                    ObjectEntry { entries: Arc::downgrade(self), handlers, key: key.clone(), queue_state, inbox };
                 by_key.entry(key).or_insert(Arc::new(entry))
             }
         };
         if entry.inbox.lock().receive(notification) {
             self.push(entry, lane);
         }
+    }
+
+    fn handlers_for(&self, key: &Key) -> Option<Weak<Handlers>> {
+        let context = &self.handlers.context;
+        match context.cluster.is_sharded {
+            true => self.slots.lock().get(&context.config.slot(key)).map(Arc::downgrade),
+            false => Some(Arc::downgrade(&self.handlers)),
+        }
+    }
+
+    /// The entries that a slot's `handlers` are for.
+    pub(super) fn of_slot(&self, handlers: &Arc<Handlers>) -> Vec<Arc<ObjectEntry>> {
+        self.by_key.lock().values().filter(|entry| entry.handlers.as_ptr() == Arc::as_ptr(handlers)).cloned().collect()
+    }
+
+    pub(super) fn close_slot(&self, slot: Slot) {
+        let mut by_key = self.by_key.lock();
+        let Some(handlers) = self.slots.lock().remove(&slot) else { return };
+        let closed: Vec<_> = by_key.extract_if(|_, entry| entry.handlers.as_ptr() == Arc::as_ptr(&handlers)).collect();
+        drop(by_key);
+        closed.iter().for_each(|(_, entry)| drop(entry.close()));
     }
 
     pub(super) fn recheck(&self, is_concerned: impl Fn(&Key) -> bool) {
@@ -141,15 +168,7 @@ impl Entries {
     /// Closes every entry, and returns the memories of the live objects that no worker has.
     pub(super) fn close(&self) -> HashMap<Key, ObjectMemory> {
         let entries = take(&mut *self.by_key.lock());
-        let close = |(key, entry): (Key, Arc<ObjectEntry>)| {
-            let mut inbox = entry.inbox.lock();
-            inbox.is_closed = true;
-            let memories = take(&mut inbox.memories);
-            // Dropping a memory ends subscriptions, whose lock comes before this one.
-            drop(inbox);
-            Some((key, memories.current?))
-        };
-        entries.into_iter().filter_map(close).collect()
+        entries.into_iter().filter_map(|(key, entry)| Some((key, entry.close().current?))).collect()
     }
 }
 
@@ -233,6 +252,20 @@ impl ObjectEntry {
         self.inbox.lock().health
     }
 
+    /// Dropping the memories ends subscriptions, whose lock comes before the inbox's.
+    fn close(&self) -> Memories {
+        let mut inbox = self.inbox.lock();
+        inbox.is_closed = true;
+        take(&mut inbox.memories)
+    }
+
+    /// A worker's turn. Whoever stops the work of a slot has the last one, so then this does nothing.
+    pub(crate) async fn work(self: &Arc<Self>) -> Option<Timestamp> {
+        let handlers = self.handlers.upgrade()?;
+        let (context, _work) = (&handlers.context, handlers.context.shutdown.track());
+        if context.cluster.is_sharded && context.shutdown.is_stopping() { None } else { self.process().await }
+    }
+
     /// A last try to store what is finished, as the operator stops. `None` if there is nothing.
     pub(crate) fn store_finished_work(self: Arc<Self>) -> Option<impl Future<Output = Option<Timestamp>>> {
         let mut inbox = self.inbox.lock();
@@ -243,9 +276,9 @@ impl ObjectEntry {
     }
 
     /// Does all that the entry calls for. Returns when it is due again, even if nothing changes.
-    pub(crate) async fn process(self: &Arc<Self>) -> Option<Timestamp> {
-        let entries = self.entries.upgrade()?;
-        let (context, removed) = (&entries.handlers.context, CancellationToken::new());
+    async fn process(self: &Arc<Self>) -> Option<Timestamp> {
+        let (entries, handlers) = (self.entries.upgrade()?, self.handlers.upgrade()?);
+        let (context, removed) = (&handlers.context, CancellationToken::new());
         let (_work, interrupt, found) = (context.shutdown.track(), removed.child_token(), context.store.get(&self.key));
         let (count, is_stale, dropped, mut memories) = {
             let mut inbox = Some(self.inbox.lock()).filter(|inbox| !inbox.is_closed)?;
@@ -263,7 +296,7 @@ impl ObjectEntry {
             (inbox.queued.len(), take(&mut inbox.is_stale), inbox.dropped.take(), take(&mut inbox.memories))
         };
         let round = Mutex::new(Round::begin(memories.current.as_ref().and_then(|memory| memory.wake_at)));
-        let worker = Worker { handlers: &entries.handlers, waker: self.clone().into(), interrupt, removed, round };
+        let worker = Worker { handlers: &handlers, waker: self.clone().into(), interrupt, removed, round };
         let work = async {
             dropped.iter().for_each(|object| on_event::warn_of_overflow(context, object));
             memories.process_departed(&worker, is_stale).await;
@@ -300,7 +333,7 @@ impl ObjectEntry {
         is_overtaken
     }
 
-    /// Call this if [`process`](Self::process) has panicked. The object's memory is lost, as in a crash.
+    /// Call this if [`work`](Self::work) has panicked. The object's memory is lost, as in a crash.
     pub(crate) fn recover(&self) {
         let mut inbox = self.inbox.lock();
         (inbox.running, inbox.is_stale) = (None, true);

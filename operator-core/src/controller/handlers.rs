@@ -4,7 +4,7 @@ use super::{loops::Round, memory::ObjectMemory, task::acquire};
 use crate::{
     cache::subscriptions::Subscriptions,
     children::unlabelled::UnlabelledChildren,
-    context::kind::KindContext,
+    context::{cluster::Cluster, kind::KindContext},
     invoke::{call::Call, code::Code},
     plan::job::{Job, Outcome},
     writer::object_writer::ObjectWriter,
@@ -17,12 +17,20 @@ pub(crate) struct Handlers {
     pub(crate) context: Arc<KindContext>,
     /// In the order of the kind's configuration.
     pub(super) code: Vec<Code>,
-    pub(super) unlabelled: UnlabelledChildren,
+    pub(super) unlabelled: Arc<UnlabelledChildren>,
 }
 
 impl Handlers {
     pub(crate) fn new(context: Arc<KindContext>, code: Vec<Code>) -> Arc<Self> {
-        Arc::new(Self { context, code, unlabelled: UnlabelledChildren::default() })
+        Arc::new(Self { context, code, unlabelled: Arc::default() })
+    }
+
+    pub(super) fn for_slot(&self, cluster: Arc<Cluster>) -> Arc<Self> {
+        Arc::new(Self {
+            context: self.context.for_slot(cluster),
+            code: self.code.clone(),
+            unlabelled: self.unlabelled.clone(),
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 use super::{
     entry::{Entries, Notification, ObjectEntry},
     handlers::Handlers,
+    held_slot::HeldSlots,
     memories::Queued,
     memory::ObjectMemory,
     queue::{Lane, Queue},
@@ -17,18 +18,32 @@ use crate::{
     object::{
         cached::{Key, Object},
         conditions::Health,
+        slot::Slots,
     },
 };
 use futures::future::join_all;
 use parking_lot::Mutex;
-use std::{collections::HashMap, sync::Arc};
-use tokio::time::timeout;
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+use tokio::{
+    sync::{Notify, watch},
+    time::timeout,
+};
+
+/// What cancelled handlers get to store their progress.
+pub(crate) const FINAL_FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Controller {
     pub(crate) context: Arc<KindContext>,
-    entries: Arc<Entries>,
+    pub(super) entries: Arc<Entries>,
     /// Whether any handler wants every watch event.
     observes: bool,
+    /// One for each namespace whose caches have been filled.
+    pub(super) listeners: Mutex<Vec<Weak<WatchListener>>>,
+    pub(super) has_new_listener: Notify,
 }
 
 impl Controller {
@@ -37,13 +52,24 @@ impl Controller {
         if let Some(wakers) = context.cluster.states.get::<Wakers>() {
             wakers.add(&context.config.kind, &entries);
         }
-        Arc::new(Self { observes: context.config.observes(), context, entries })
+        Arc::new(Self {
+            observes: context.config.observes(),
+            context,
+            entries,
+            listeners: Mutex::default(),
+            has_new_listener: Notify::new(),
+        })
     }
 
     /// Queues the objects of each namespace as its caches fill, and goes on until it is dropped.
     ///
     /// `memories` are from an earlier controller of this kind. `started` is called once all caches are full.
-    pub(crate) async fn run(self: Arc<Self>, memories: HashMap<Key, ObjectMemory>, started: impl FnOnce()) {
+    pub(crate) async fn run(
+        self: Arc<Self>,
+        memories: HashMap<Key, ObjectMemory>,
+        slots: watch::Receiver<HeldSlots>,
+        started: impl FnOnce(),
+    ) {
         let KindContext { config, cluster, store, .. } = &*self.context;
         if let Some(namespaces) = &cluster.stores.namespaces {
             namespaces.until_usable(None).await;
@@ -57,7 +83,9 @@ impl Controller {
         }
         let namespace_listener = Arc::new(NamespaceListener(self.entries.clone()));
         cluster.stores.namespaces.iter().for_each(|namespaces| namespaces.listen(&namespace_listener, |_| {}));
-        let _warners = ChildDeletionWarner::listen(&self.context);
+        let (kind, held) = (config.clone(), cluster.is_sharded.then(|| slots.clone()));
+        let is_ours = move |key: &Key| held.as_ref().is_none_or(|held| held.borrow().contains_key(&kind.slot(key)));
+        let _warners = ChildDeletionWarner::listen(&self.context, is_ours);
         let memories = Mutex::new(memories);
         let begin = store.namespaces.iter().map(|namespace| self.begin(namespace.as_deref(), &memories));
         let all_begun = async {
@@ -72,7 +100,7 @@ impl Controller {
         // A reconcile that found its own kind paused, or its children's cache empty, has not asked for another.
         let stores = self.context.child_stores.iter().chain([store]);
         let rechecks = join_all(stores.map(|store| self.recheck_when_usable_again(store)));
-        let _listeners = tokio::join!(all_begun, rechecks);
+        let _listeners = tokio::join!(self.follow_slots(slots), all_begun, rechecks);
     }
 
     fn needed(&self) -> Vec<&Arc<Store>> {
@@ -91,16 +119,23 @@ impl Controller {
             store.until_usable_or_failing().await;
         }
         self.context.store.until_usable(namespace).await;
-        let listener = Arc::new(WatchListener { controller: self.clone(), namespace: namespace.map(str::to_owned) });
+        let (controller, namespace) = (self.clone(), namespace.map(str::to_owned));
+        let listener = Arc::new(WatchListener { controller, namespace, slots: Mutex::default() });
         self.context.store.listen(&listener, |object| {
             if listener.covers(object) {
                 let memory = memories.lock().remove(&object.key);
-                let lane = if object.terminating { Lane::Deleted } else { Lane::Listed };
-                self.notify(object, lane, Notification::AtStart(object.clone(), memory));
-                self.notify_event_handlers(object, Lane::Listed, WatchEvent::Listed);
+                self.queue_existing(object, memory);
             }
         });
+        self.listeners.lock().push(Arc::downgrade(&listener));
+        self.has_new_listener.notify_one();
         listener
+    }
+
+    pub(super) fn queue_existing(&self, object: &Arc<Object>, memory: Option<ObjectMemory>) {
+        let lane = if object.terminating { Lane::Deleted } else { Lane::Listed };
+        self.notify(object, lane, Notification::AtStart(object.clone(), memory));
+        self.notify_event_handlers(object, Lane::Listed, WatchEvent::Listed);
     }
 
     async fn recheck_when_usable_again(&self, store: &Store) {
@@ -170,13 +205,20 @@ impl Controller {
 }
 
 /// Tells the controller about the objects of one watch.
-struct WatchListener {
+pub(super) struct WatchListener {
     controller: Arc<Controller>,
-    namespace: Option<String>,
+    pub(super) namespace: Option<String>,
+    /// With shards, it passes on only the objects of these.
+    pub(super) slots: Mutex<Slots>,
 }
 
 impl WatchListener {
     fn covers(&self, object: &Object) -> bool {
+        let KindContext { config, cluster, .. } = &*self.controller.context;
+        self.is_in_namespace(object) && (!cluster.is_sharded || self.slots.lock().contains(&config.slot(&object.key)))
+    }
+
+    pub(super) fn is_in_namespace(&self, object: &Object) -> bool {
         self.namespace.is_none() || self.namespace.as_deref() == object.key.namespace()
     }
 }

@@ -313,7 +313,7 @@ fn update_rollouts(writer: &ObjectWriter) {
     }
     // The name of an object that is gone may be another's by now.
     let Snapshot { object, presence: Presence::Here, .. } = writer.snapshot() else { return };
-    for rollout in &context.rollouts {
+    for rollout in context.rollouts.iter() {
         let id = &context.config.handlers[rollout.handler].id;
         let is_changing = writer.read_document(|document| Some(document.handlers.get(id)?.rollout.as_ref()?.changing));
         rollout.update(&object.key, is_changing.filter(|_| !object.terminating));

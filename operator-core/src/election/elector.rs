@@ -2,58 +2,35 @@
 
 use super::{
     Election, Timing,
-    lease_ref::{API, LeaseRef},
-    record::{Candidate, Record, Write},
+    lease_client::{ElectionStatus, LeaseClient, MAX_CONFLICTS},
+    lease_ref::LeaseRef,
+    record::{Record, Write},
     state::ElectionState,
 };
 use crate::{
-    client::{
-        connection::Connection,
-        error::ApiError,
-        log_throttle::LogThrottle,
-        write_fence::{Deadline, WriteFence},
-    },
+    client::{connection::Connection, error::ApiError, write_fence::Deadline},
     time::show,
 };
-use http::{Method, Request, header};
-use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::sync::Arc;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-const MAX_CONFLICTS: usize = 3;
-
 pub(crate) struct Elector {
-    connection: Arc<Connection>,
+    client: LeaseClient,
     pub(crate) timing: Timing,
     pub(crate) election_status: Arc<ElectionStatus>,
     state: ElectionState,
-    throttle: LogThrottle,
-    has_met_others: bool,
-}
-
-/// How this replica stands in the election, for the rest of the process to see.
-pub(crate) struct ElectionStatus {
-    pub(crate) lease: LeaseRef,
-    pub(crate) write_fence: Arc<WriteFence>,
     /// The other replica that was last seen to hold the Lease.
-    pub(crate) other_leader: Mutex<Option<String>>,
-    pub(crate) problem: Mutex<Option<String>>,
+    other_leader: Option<String>,
+    has_met_others: bool,
 }
 
 impl Elector {
     pub(crate) fn new(connection: Arc<Connection>, election: &Election, lease: LeaseRef) -> Self {
-        // A pod's name helps people. The rest keeps a restarted container from passing for its former self.
-        let host = std::env::var("HOSTNAME").or_else(|_| std::env::var("USER")).unwrap_or_else(|_| "replica".into());
-        let identity = format!("{host}_{:016x}", fastrand::u64(..));
-        let Election { priority, timing, .. } = *election;
-        tracing::info!(lease = %lease, identity, priority, "taking turns with the replicas that use this Lease");
-        let (other_leader, problem) = Default::default();
-        let election_status =
-            Arc::new(ElectionStatus { lease, write_fence: Arc::new(WriteFence::lapsed()), other_leader, problem });
-        let state = ElectionState::new(Candidate { identity, priority, duration: timing.duration });
-        Self { connection, timing, election_status, state, throttle: LogThrottle::default(), has_met_others: false }
+        let (client, me) = LeaseClient::new(connection, election, lease);
+        let (election_status, state) = (client.election_status.clone(), ElectionState::new(me));
+        Self { client, timing: election.timing, election_status, state, other_leader: None, has_met_others: false }
     }
 
     /// Stands by until the Lease is ours, and opens the write fence.
@@ -125,79 +102,34 @@ impl Elector {
 
     /// Reads the Lease and makes the write that `decide` asks for, if any. `None` after a failure, which is reported.
     async fn round(&mut self, decide: impl Fn(&ElectionState) -> Option<Write>) -> Option<Option<Write>> {
-        let (connection, limit) = (self.connection.clone(), self.timing.renew_deadline / 2);
+        let (connection, limit) = (self.client.connection.clone(), self.timing.renew_deadline / 2);
         let outcome = connection.within(limit, self.exchange(decide)).await;
-        *self.election_status.problem.lock() = outcome.as_ref().err().map(|error| self.report(error));
-        if outcome.is_ok() && self.throttle.recover() {
-            tracing::info!(lease = %self.election_status.lease, "the Lease can be reached again");
-        }
-        outcome.ok()
+        self.client.note(outcome)
     }
 
     async fn exchange(&mut self, decide: impl Fn(&ElectionState) -> Option<Write>) -> Result<Option<Write>, ApiError> {
-        let LeaseRef { namespace, name } = self.election_status.lease.clone();
-        let all = format!("{API}/namespaces/{namespace}/leases");
-        let one = format!("{all}/{name}");
         for _ in 0..MAX_CONFLICTS {
-            let found = match self.send(Method::GET, &one, None).await {
-                Err(error) if error.is(404) => None,
-                found => Some(found?),
-            };
+            let found = self.client.read().await?;
             self.observe(found.as_ref());
             let Some(write) = decide(&self.state) else { return Ok(None) };
-            let (method, url) = if found.is_some() { (Method::PUT, &one) } else { (Method::POST, &all) };
-            // The resourceVersion that was read goes back with it, so only one of several writers succeeds.
-            let mut lease = found.unwrap_or_else(
-                || json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name}}),
-            );
-            write.apply(&mut lease, &self.state.me, &self.connection.names);
-            match self.send(method, url, Some(&lease)).await {
-                Err(error) if error.is(409) => {}
-                written => {
-                    self.observe(Some(&written?));
-                    return Ok(Some(write));
-                }
+            let mut lease = found.unwrap_or_else(|| self.client.blank());
+            write.apply(&mut lease, &self.state.me, &self.client.connection.names);
+            if let Some(written) = self.client.write(&lease).await? {
+                self.observe(Some(&written));
+                return Ok(Some(write));
             }
         }
         Err(ApiError::Contended)
     }
 
-    async fn send(&self, method: Method, url: &str, lease: Option<&Value>) -> Result<Value, ApiError> {
-        let request = Request::builder().method(method).uri(url).header(header::CONTENT_TYPE, "application/json");
-        let request = request.body(lease.map(|lease| lease.to_string().into_bytes()).unwrap_or_default());
-        let reply = self.connection.send_at_once(request.map_err(kube::core::request::Error::BuildRequest)?).await?;
-        Ok(Value::Object(serde_json::from_slice(&reply.body)?))
-    }
-
     fn observe(&mut self, lease: Option<&Value>) {
-        self.state.observe(lease.map(|lease| Record::read(lease, &self.connection.names)), Instant::now());
+        self.state.observe(lease.map(|lease| Record::read(lease, &self.client.connection.names)), Instant::now());
         let other_leader = self.state.holder().filter(|holder| *holder != self.state.me.identity);
-        let known = std::mem::replace(&mut *self.election_status.other_leader.lock(), other_leader.map(str::to_owned));
+        let known = std::mem::replace(&mut self.other_leader, other_leader.map(str::to_owned));
         if let Some(leader) = other_leader.filter(|_| other_leader != known.as_deref()) {
             self.has_met_others = true;
             tracing::info!(lease = %self.election_status.lease, leader, "standing by");
         }
-    }
-
-    fn report(&mut self, error: &ApiError) -> String {
-        let lease = &self.election_status.lease;
-        let cure = match error.code() {
-            Some(403) => format!(
-                "Grant get, create and update on leases.coordination.k8s.io in namespace {}, choose another with \
-                 `Operator::lease_namespace` or --lease-namespace, or run a single replica with \
-                 `Operator::standalone` or --standalone",
-                lease.namespace
-            ),
-            Some(404) => {
-                "Create its namespace, or choose another with `Operator::lease_namespace` or --lease-namespace".into()
-            }
-            _ => "Trying again".into(),
-        };
-        let problem = format!("cannot use the Lease {lease}: {error}. {cure}");
-        if self.throttle.should_log(error.code()) {
-            tracing::error!("{problem}");
-        }
-        problem
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{
 use serde_json::Value;
 use std::fmt;
 
-pub(super) const API: &str = "/apis/coordination.k8s.io/v1";
+pub(crate) const API: &str = "/apis/coordination.k8s.io/v1";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct LeaseRef {

@@ -1,8 +1,10 @@
-//! Leader election on a Lease, by client-go's rules, and with priorities.
+//! Leader election on a Lease, by client-go's rules, with priorities, and with shards.
 
 pub(crate) mod elector;
+pub(crate) mod lease_client;
 pub(crate) mod lease_ref;
 mod record;
+pub(crate) mod shards;
 mod state;
 
 use crate::{object::names::is_dns_label, time::show};
@@ -14,6 +16,7 @@ pub(crate) struct Election {
     /// Where the Lease is kept, apart from handlers that may block their runtime. Without it, beside them.
     pub(crate) runtime: Option<tokio::runtime::Handle>,
     pub(crate) standalone: bool,
+    pub(crate) sharded: bool,
     pub(crate) name: Option<String>,
     pub(crate) namespace: Option<String>,
     pub(crate) priority: i32,

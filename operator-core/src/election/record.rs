@@ -77,6 +77,8 @@ impl Write {
                 set(&["spec", "acquireTime"], Some(json!(now)));
                 set(&["spec", "renewTime"], Some(json!(now)));
                 set(&priority_at, Some(json!(me.priority.to_string())));
+                set(&["metadata", "annotations", &names.shards], None);
+                set(&["metadata", "labels", &names.shards], None);
                 set(&claim_at, None);
             }
             Self::Renew => set(&["spec", "renewTime"], Some(json!(now))),

@@ -84,7 +84,9 @@ impl<'a, T: External> ExternalSet<'a, T> {
     /// The other object that has this resource, if there is one.
     pub(super) fn other_holder(&self, id: &Value) -> Option<Key> {
         let context = self.attempt.context();
-        context.claims.fill(&context.store, |object| ids::claims_of(&context.config, object));
+        context
+            .claims
+            .fill(&context.store, context.cluster.is_sharded, |object| ids::claims_of(&context.config, object));
         context.claims.other_holder(&context.store, &ids::claim(self.attempt.handler(), id), &self.attempt.object)
     }
 

@@ -121,7 +121,7 @@ impl<K: Kind, V: 'static> Calling<K, V> {
         let (id, source) = (id.to_owned(), Source::caller());
         let finish = move |options: IdOptions<K, V::Ids>| {
             needs.writes_status |= options.put.is_some();
-            let options = Arc::new(options);
+            let (imports, options) = (options.import.is_some(), Arc::new(options));
             let function = move |attempt: Arc<Attempt>| -> BoxFuture<'static, Result<()>> {
                 let (call, options) = (call.clone(), options.clone());
                 Box::pin(async move {
@@ -141,6 +141,7 @@ impl<K: Kind, V: 'static> Calling<K, V> {
             let mut handler = Handler::from_parts(&id, needs, blocking, Arc::new(function));
             let config = &mut handler.erased.config;
             (config.source, config.external_type) = (source, Some(std::any::type_name::<V::Resource>()));
+            config.imports = imports;
             handler
         };
         ExternalHandler { finish: Box::new(finish), options: IdOptions { import: None, put: None } }

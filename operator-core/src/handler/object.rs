@@ -157,6 +157,7 @@ impl<K: Kind> Handler<K> {
             returns_children: false,
             child_kind: None,
             external_type: None,
+            imports: false,
         };
         Self {
             erased: ObjectHandler {

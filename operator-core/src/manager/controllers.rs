@@ -7,7 +7,7 @@ use super::{
 use crate::{
     cache::store::Store,
     context::{cluster::Cluster, kind::KindContext, shutdown::Shutdown},
-    controller::{entry::ObjectEntry, kind::Controller, memory::ObjectMemory, queue::Queue},
+    controller::{entry::ObjectEntry, held_slot::HeldSlots, kind::Controller, memory::ObjectMemory, queue::Queue},
     object::cached::Key,
 };
 use parking_lot::Mutex;
@@ -18,6 +18,7 @@ use std::{
         atomic::{AtomicUsize, Ordering},
     },
 };
+use tokio::sync::watch;
 
 pub(super) struct ControllerSet {
     pub(super) definition: Arc<OperatorDefinition>,
@@ -25,6 +26,8 @@ pub(super) struct ControllerSet {
     pub(super) cluster: Arc<Cluster>,
     pub(super) shutdown: Shutdown,
     pub(super) queue: Arc<Queue<ObjectEntry>>,
+    /// Empty without shards.
+    pub(super) slots: watch::Sender<HeldSlots>,
     controllers: Mutex<Vec<Arc<Controller>>>,
     /// How many controllers still wait for their caches.
     starting: AtomicUsize,
@@ -45,12 +48,14 @@ impl ControllerSet {
             cluster.settings.concurrency,
             cluster.connection.metrics().map(|metrics| metrics.queue.clone()),
         ));
-        let (shutdown, controllers, starting) = Default::default();
-        Arc::new(Self { definition, watches, cluster, shutdown, queue, controllers, starting })
+        let (shutdown, slots, controllers, starting) = Default::default();
+        Arc::new(Self { definition, watches, cluster, shutdown, queue, slots, controllers, starting })
     }
 
     pub(super) fn has_started(&self) -> bool {
-        self.starting.load(Ordering::SeqCst) == 0
+        let held = self.slots.borrow().len();
+        let has_slots = || held > 0 && self.all().iter().all(|controller| controller.open_slot_count() == held);
+        self.starting.load(Ordering::SeqCst) == 0 && (!self.cluster.is_sharded || has_slots())
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -76,7 +81,7 @@ impl ControllerSet {
         let context = KindContext::new(kind.kind_config, self.cluster.clone(), store, self.shutdown.child());
         let (controller, starting) = (Controller::new(context, kind.code, &self.queue), self.starting());
         self.controllers.lock().push(controller.clone());
-        (controller.clone(), controller.run(memories, move || drop(starting)))
+        (controller.clone(), controller.run(memories, self.slots.subscribe(), move || drop(starting)))
     }
 
     pub(super) fn remove(&self, controller: &Arc<Controller>) {

@@ -52,6 +52,7 @@ pub(crate) struct KindOptions {
     pub(crate) in_memory: bool,
     pub(crate) sensitive: bool,
     pub(crate) foreign: bool,
+    pub(crate) pinned: bool,
 }
 
 pub(crate) struct OperatorDefinition {
@@ -224,6 +225,8 @@ impl OperatorDefinition {
             defaults: crd.map(Crd::defaults).unwrap_or_default(),
             in_memory: options.in_memory,
             marked_sensitive: options.sensitive,
+            // Two replicas could let two objects import the same resource at the same moment.
+            is_pinned: options.pinned || handlers.iter().any(|handler| handler.config.imports),
             select: options.select,
             retired: self.options.retired.clone(),
             kopf: self.options.kopf.clone(),

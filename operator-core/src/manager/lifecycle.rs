@@ -36,6 +36,7 @@ impl OperatorDefinition {
         Arc::new(Cluster {
             connection,
             stores: watches.stores.clone(),
+            is_sharded: watches.is_sharded,
             recorder,
             settings: options.settings.clone(),
             states: global.states.clone(),

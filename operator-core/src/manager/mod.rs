@@ -15,6 +15,7 @@ pub(crate) mod rbac;
 pub(crate) mod read_only;
 pub(crate) mod roles;
 mod serving;
+mod sharding;
 mod validation;
 pub(crate) mod watches;
 mod webhooks;
@@ -90,7 +91,10 @@ impl Manager {
         let recorder = definition.options.settings.events.then(Arc::<EventRecorder>::default);
         let posting =
             recorder.clone().map(|recorder| AbortOnDropHandle::new(tokio::spawn(recorder.deliver(connection.clone()))));
-        let (watches, has_led) = (Watches::new(&definition), CancellationToken::new());
+        let (mut watches, has_led) = (Watches::new(&definition), CancellationToken::new());
+        if leadership.is_sharded() {
+            sharding::filter_stores(&mut watches, &definition);
+        }
         let _indexes = Indexing::start(&definition, &watches, &global, &recorder);
         let _watching = watches.start(&definition, connection, has_led.clone());
 

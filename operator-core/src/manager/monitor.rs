@@ -75,6 +75,7 @@ impl Monitor {
                 }
             }
             listed.sort_by(|a, b| a.key.cmp(&b.key));
+            listed.retain(|object| store.follows(&object.key, || object.parent));
             if versions(listed) != *cached {
                 return false;
             }

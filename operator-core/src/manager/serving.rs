@@ -4,7 +4,7 @@ use super::{definition::OperatorDefinition, monitor::Monitor, watches::Watches};
 use crate::{
     config::settings::Backoff,
     context::rollout::Counts,
-    election::elector::ElectionStatus,
+    election::lease_client::ElectionStatus,
     error::OperatorError,
     extract::global::Global,
     handler::global::{GlobalHandler, Phase},
@@ -74,7 +74,7 @@ fn count_objects(monitor: &Monitor, metrics: &Metrics) {
             let count = healths.iter().filter(|other| **other == health).count();
             metrics.add_objects(config.kind.name(), &health.word(), count);
         }
-        for rollout in &controller.context.rollouts {
+        for rollout in controller.context.rollouts.iter() {
             let Counts { done, changing, queued } = rollout.counts();
             for (state, count) in [("done", done), ("changing", changing), ("queued", queued)] {
                 metrics.add_rollout(config.kind.name(), &config.handlers[rollout.handler].id, state, count);

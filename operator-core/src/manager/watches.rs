@@ -24,6 +24,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 #[derive(Clone)]
 pub(crate) struct Watches {
     pub(crate) stores: Stores,
+    pub(super) is_sharded: bool,
 }
 
 /// What the server may leave out of a handled kind's watch.
@@ -62,7 +63,7 @@ impl Watches {
         // The widest first, so that the narrower ones can share them.
         let mut wanted: Vec<_> = handled.chain(cached).chain(children).collect();
         wanted.sort_by_key(|(kind, selector)| (kind.metadata_only, !selector.is_empty()));
-        let mut watches = Self { stores: Stores::default() };
+        let mut watches = Self { stores: Stores::default(), is_sharded: false };
         for (kind, selector) in wanted {
             let is_shared = watches.find(&kind, &selector).is_some()
                 || selector == labelled && watches.find(&kind, &unselected).is_some();
@@ -88,7 +89,7 @@ impl Watches {
                 stores.lookups.push(NamedObjects::new(kind.clone(), &definition.scope.literal()));
             }
         }
-        Self { stores }
+        Self { stores, is_sharded: false }
     }
 
     /// A store of whole objects also serves those who want only the metadata.

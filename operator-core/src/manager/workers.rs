@@ -1,13 +1,14 @@
 //! The tasks of one period of leadership, and their orderly end.
 
 use super::{controllers::ControllerSet, discovery, watches::server_selector};
-use crate::{controller::entry::ObjectEntry, error::Error, time};
+use crate::{
+    controller::{entry::ObjectEntry, kind::FINAL_FLUSH_TIMEOUT},
+    error::Error,
+    time,
+};
 use futures::{FutureExt, future::join_all};
 use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 use tokio::{task::JoinSet, time::timeout};
-
-/// What cancelled handlers get to store their progress.
-const FINAL_FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Dropping this cancels all work at once.
 pub(super) struct Workers {
@@ -82,7 +83,7 @@ impl Drop for Workers {
 async fn work(controllers: Arc<ControllerSet>) {
     let ControllerSet { queue, shutdown, .. } = &*controllers;
     while let Some(entry) = shutdown.stopping.run_until_cancelled(queue.next()).await {
-        let wake_at = AssertUnwindSafe(entry.process()).catch_unwind().await.unwrap_or_else(|panic| {
+        let wake_at = AssertUnwindSafe(entry.work()).catch_unwind().await.unwrap_or_else(|panic| {
             tracing::error!(object = %entry.key(), "a bug in operator-core: it {}", Error::from_panic(&*panic));
             entry.recover();
             Some(time::later(time::now(), Duration::from_secs(60)))

@@ -57,7 +57,14 @@ pub(crate) struct ParentId(NonZeroU64);
 
 impl ParentId {
     pub(crate) fn of(label: &str) -> Self {
-        Self(NonZeroU64::MIN | BuildHasherDefault::<DefaultHasher>::default().hash_one(label))
+        let slot = label.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok()).unwrap_or_default();
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(label);
+        Self(NonZeroU64::MIN | (u64::from(slot) << 56) | (hash >> 8))
+    }
+
+    /// The parent's slot, which is the first byte of the fingerprint in the label.
+    pub(crate) fn slot(self) -> u8 {
+        self.0.get().to_be_bytes()[0]
     }
 }
 
@@ -173,13 +180,13 @@ impl<'a> Scanned<'a> {
         self.compact(kind, names, None).into_object()
     }
 
-    pub(crate) fn compact(self, kind: &KindRef, names: &Names, compressor: Option<&Compressor>) -> Compacted<'a> {
-        let metadata = &self.head.metadata;
-        let parent = metadata.labels.map(RawValue::get).filter(|labels| labels.contains(&names.parent));
-        let parent = parent.and_then(|labels| {
-            serde_json::from_str::<HashMap<&str, &str>>(labels).ok()?.get(&*names.parent).copied().map(ParentId::of)
-        });
+    pub(crate) fn parent(&self, names: &Names) -> Option<ParentId> {
+        let labels = self.head.metadata.labels.map(RawValue::get).filter(|labels| labels.contains(&names.parent))?;
+        serde_json::from_str::<HashMap<&str, &str>>(labels).ok()?.get(&*names.parent).copied().map(ParentId::of)
+    }
 
+    pub(crate) fn compact(self, kind: &KindRef, names: &Names, compressor: Option<&Compressor>) -> Compacted<'a> {
+        let (metadata, parent) = (&self.head.metadata, self.parent(names));
         // managedFields are often half of an object. Only our own entry on our own child is ever read.
         let (mut front, mut hole, mut back, mut applied) = (self.json, "", "", None);
         if let Some(managed) = metadata.managed_fields.map(RawValue::get) {

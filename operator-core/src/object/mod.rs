@@ -14,3 +14,4 @@ pub(crate) mod names;
 pub(crate) mod readiness;
 pub(crate) mod secrets;
 pub(crate) mod selector;
+pub(crate) mod slot;

@@ -37,6 +37,8 @@ pub(crate) struct Names {
     /// On the Lease: annotations for its holder's priority, and for a higher one that asks for it.
     pub(crate) priority: String,
     pub(crate) claim: String,
+    /// On the Lease: an annotation that says which replica has which slots, and a label to find that by.
+    pub(crate) shards: String,
 }
 
 impl Names {
@@ -67,6 +69,7 @@ impl Names {
             taken_over: key("taken-over"),
             priority: key("priority"),
             claim: key("claim"),
+            shards: key("shards"),
         })
     }
 }

@@ -1,7 +1,7 @@
 //! The builder's options for running as one of several replicas, and for being monitored.
 
 use super::Operator;
-use crate::election::Timing;
+use crate::{election::Timing, object::kind::Kind};
 use std::time::Duration;
 
 impl Operator {
@@ -9,6 +9,20 @@ impl Operator {
     pub fn standalone(mut self) -> Self {
         self.options.election.standalone = true;
         self
+    }
+
+    /// Has every replica work, each on its share of the objects. Without this, one works and the others stand by.
+    ///
+    /// It has no effect on a [`standalone`](Self::standalone) operator.
+    pub fn sharded(mut self) -> Self {
+        self.options.election.sharded = true;
+        self
+    }
+
+    /// Keeps all objects of a kind on one replica of a [`sharded`](Self::sharded) operator, for handlers that share
+    /// something in memory.
+    pub fn pin<K: Kind<DynamicType = ()>>(self) -> Self {
+        self.for_kind::<K>(|options| options.pinned = true)
     }
 
     /// Names the Lease. The default is the operator's name, with a suffix if it serves only some namespaces or a

@@ -3,7 +3,7 @@
 use crate::{
     cache::store::Store,
     client::log_throttle::LogThrottle,
-    election::elector::ElectionStatus,
+    election::lease_client::ElectionStatus,
     error::{Error, Result, catch_panic_async},
     metrics::Metrics,
     time::show,
@@ -69,7 +69,13 @@ pub(super) async fn check(
     };
     let role = match &sources.election_status {
         None => "standalone",
-        Some(election_status) if election_status.write_fence.is_valid() => "leader",
+        Some(election_status) if election_status.write_fence.is_valid() => {
+            if election_status.slots.is_some() {
+                "shard"
+            } else {
+                "leader"
+            }
+        }
         Some(_) => "standby",
     };
     (is_ok, json!({"ok": is_ok, "role": role, "problems": problems, "probes": probes}))

@@ -93,6 +93,7 @@ impl Routes {
             (sources.count_objects)(&self.metrics);
             if let Some(election_status) = &sources.election_status {
                 self.metrics.set_leading(&election_status.lease.name, election_status.write_fence.is_valid());
+                election_status.slots.iter().for_each(|slots| self.metrics.set_slots(slots.lock().iter().copied()));
             }
         }
         self.metrics.to_text()

@@ -86,6 +86,13 @@ async fn count_maps(widget: &Widget) -> i64 {
     widget.spec.size
 }
 
+/// Stands for a call to an outside service.
+#[on_field(spec.size, result = status.size)]
+async fn slow(widget: &Widget) -> i64 {
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    widget.spec.size
+}
+
 fn main() -> ExitCode {
     let operator = Operator::new("bench.example.com");
     match std::env::var("BENCH_VARIANT").as_deref() {
@@ -97,8 +104,9 @@ fn main() -> ExitCode {
         Ok("list") => operator.only(handlers![list]).main(),
         Ok("list-shared") => operator.only(handlers![list_shared]).main(),
         Ok("maps") => operator.only(handlers![maps, count_maps]).main(),
+        Ok("slow") => operator.only(handlers![slow]).main(),
         _ => {
-            eprintln!("set BENCH_VARIANT to waiting, timers, children, lookup, steps, list, list-shared or maps");
+            eprintln!("set BENCH_VARIANT to waiting, timers, children, lookup, steps, list, list-shared, maps or slow");
             ExitCode::FAILURE
         }
     }

@@ -10,7 +10,7 @@ use crate::{
 use anyhow::{Context, Result};
 use kube::Client;
 use operator_core::testing::ControlPlane;
-use std::{fs, path::PathBuf, time::Duration};
+use std::{fs, ops::Range, path::PathBuf, time::Duration};
 
 pub(crate) struct Cluster<'a> {
     pub(crate) plane: ControlPlane,
@@ -61,6 +61,15 @@ impl<'a> Cluster<'a> {
         let mut command = self.programs.operator(self.contender, self.workload);
         command.env("KUBECONFIG", &self.kubeconfig);
         Process::spawn(command, self.programs.folder.join(format!("{}.log", self.contender.name())))
+    }
+
+    pub(crate) fn start_shards(&self, numbers: Range<usize>) -> Result<Vec<Process>> {
+        let start = |number| {
+            let mut command = self.programs.operator(self.contender, self.workload);
+            command.arg("--sharded").env("KUBECONFIG", &self.kubeconfig);
+            Process::spawn(command, self.programs.folder.join(format!("shard-{number}.log")))
+        };
+        numbers.map(start).collect()
     }
 
     pub(crate) fn server_cpu(&self) -> Result<Duration> {

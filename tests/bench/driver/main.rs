@@ -11,6 +11,7 @@ mod figures;
 mod growth;
 mod objects;
 mod process;
+mod shards;
 mod strain;
 mod workload;
 
@@ -69,6 +70,8 @@ enum Part {
     Lookup,
     /// Ten times the steps, readers and children
     Growth,
+    /// One replica against four that share the work
+    Shards,
     /// Rebuild time and binary size with 50 handlers
     Build,
 }
@@ -117,6 +120,7 @@ async fn main() -> Result<()> {
             Part::Children => strain::children(&programs).await?,
             Part::Lookup => strain::lookup(&programs).await?,
             Part::Growth => growth::measure(&programs).await?,
+            Part::Shards => shards::measure(&programs).await?,
             Part::Build => build_cost::measure(&programs)?,
         };
         // Part by part, so that a later failure loses nothing.

@@ -2,8 +2,10 @@
 
 use super::*;
 use crate::{client::connection::Access, object::names::Names};
-use http::Response;
+use http::{Method, Request, Response};
 use kube::client::Body;
+use parking_lot::Mutex;
+use serde_json::json;
 use std::{convert::Infallible, future::pending, time::Duration};
 use tokio::time::timeout;
 
