@@ -80,8 +80,11 @@ async fn the_dashboard_and_the_manual_name_the_metrics_that_are_served() {
     let declared = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
     let section = MANUAL.split("\n## ").find(|section| section.starts_with("Metrics")).unwrap();
     let documented = section.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
-    // This operator has no rollout. The tests of the `database` example read that metric.
-    assert_eq!(BTreeSet::from_iter(declared.chain(["operator_rollout_objects"])), documented.collect());
+    // This operator has no rollout and no shards. The tests of those read their metrics.
+    assert_eq!(
+        BTreeSet::from_iter(declared.chain(["operator_rollout_objects", "operator_shard_slot"])),
+        documented.collect()
+    );
 }
 
 #[tokio::test]

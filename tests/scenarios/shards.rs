@@ -1,4 +1,4 @@
-//! Replicas that share the objects.
+//! Replicas that share the objects. Most of these tests wait for Leases, so `.ci/run` runs them apart from the rest.
 
 #![cfg(unix)]
 

@@ -85,5 +85,6 @@ async fn assert_refused_for_a_reader(world: &World) {
     };
     let refused = eventually("the role holds", look).await.error();
     assert_line(&refused, &["patch buckets.webhooks.example.com", "patch customresourcedefinitions"]);
-    assert!(!world.requests("/buckets").iter().any(|seen| seen.is_write()));
+    // With the last slash, as the name of the operator's Lease begins alike.
+    assert!(!world.requests("/buckets/").iter().any(|seen| seen.is_write()));
 }

@@ -93,7 +93,8 @@ pub(super) fn warn_of_removed_external_function(writer: &ObjectWriter, plan: &Pl
     if let Some(message) =
         message.filter(|message| context.warnings.is_first(WarnOnce::RemovedExternalFunction, message))
     {
-        context.warn(&writer.object(), "ExternalKept", "", &message);
+        let object = writer.object();
+        context.warn(&object, "ExternalKept", "", &message);
     }
 }
 

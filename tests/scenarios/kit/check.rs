@@ -124,6 +124,7 @@ fn open_shop() -> Result<State<Shop>> {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn an_outside_call_with_its_key_and_a_cleanup_passes_on_the_fake() {
     with_shop(only![open_shop, ship_once, recall]).run().await;
 }

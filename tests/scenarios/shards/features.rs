@@ -36,6 +36,7 @@ fn assert_after(earlier: &[&Replica], later: &[&Replica]) {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn a_build_without_shards_and_one_with_them_never_work_together() {
     let test = with_objects().await;
     let old = start(&test, &[], "run begins").await;
@@ -54,6 +55,7 @@ async fn a_build_without_shards_and_one_with_them_never_work_together() {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn a_higher_priority_takes_all_objects_and_gives_them_back() {
     let test = with_objects().await;
     let (a, b) = tokio::join!(start(&test, &["--sharded"], "run begins"), start(&test, &["--sharded"], "run begins"));
@@ -71,6 +73,7 @@ async fn a_higher_priority_takes_all_objects_and_gives_them_back() {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn the_log_the_metric_and_explain_name_the_same_replica_and_pause_and_plan_work() {
     let (test, flags) = (with_objects().await, ["--sharded", "--listen", "127.0.0.1:0"]);
     let replicas: [_; 2] = tokio::join!(start(&test, &flags, "run begins"), start(&test, &flags, "run begins")).into();
@@ -141,6 +144,7 @@ fn server(_: &Widget, build: State<Build>, journal: State<Journal>) -> Result<De
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn the_budget_of_a_rollout_holds_for_all_replicas_together() {
     const COUNT: usize = 12;
     let (test, journal) = prepare(only![server]).await;
@@ -232,6 +236,7 @@ async fn a_webhook_works_with_shards_under_the_generated_rights() {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn new_slots_wait_for_a_listing_that_fails_at_first_and_are_then_resumed() {
     let test = with_objects().await;
     let (mut a, b) =

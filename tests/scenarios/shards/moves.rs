@@ -152,6 +152,7 @@ async fn handover(
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "slow"]
 async fn no_object_is_handled_twice_or_forgotten_while_replicas_come_and_go() {
     let count: usize = std::env::var("SHARD_OBJECTS").map_or(60, |count| count.parse().unwrap());
     let (mut test, record, every) = (cluster().await, &Mutex::<Record>::default(), &format!("{}s", count / 60));

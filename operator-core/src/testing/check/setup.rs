@@ -15,7 +15,7 @@ use crate::{
     files::{FileObject, apply::kind_of},
     manager::definition::OperatorDefinition,
     object::{cached::Key, json, kind::KindRef},
-    testing::{ControlPlane, workloads::add_default_class},
+    testing::{plane::ControlPlane, workloads::add_default_class},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use parking_lot::Mutex;

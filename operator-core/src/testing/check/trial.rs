@@ -24,7 +24,7 @@ use crate::{
     },
     plan::job::Outcome,
     testing::{
-        Harness,
+        harness::Harness,
         polling::Polling,
         proxy::{Fault, Proxy},
         workloads,
@@ -203,7 +203,8 @@ impl<'a> Trial<'a> {
                 && calm_since.get_or_insert_with(Instant::now).elapsed() >= patience.at_rest
                 && (!may_heal || progressed.elapsed() >= patience.unfinished)
             {
-                return Ok(());
+                let is_running = unhealthy.iter().any(|(_, _, health)| *health == Health::Running);
+                return if is_running { self.check_for_slowed_loop().await } else { Ok(()) };
             }
             if !problems.is_empty() && progressed.elapsed() > LONGEST_PROBLEM {
                 return Err(fatal!("{}", listing(problems)).into());
@@ -248,6 +249,14 @@ impl<'a> Trial<'a> {
             *watch = LoopWatch { counted_from: reports.len(), earlier: Some(now) };
         }
         Ok(())
+    }
+
+    /// The SDK slows a loop to one round a second, and between those it looks like unfinished work.
+    async fn check_for_slowed_loop(&self) -> Result<(), Halt> {
+        let before = self.snapshot().await?;
+        sleep(Duration::from_secs(3)).await;
+        self.changes(Problem::NoRest, &before, &self.snapshot().await?)
+            .map_or(Ok(()), |finding| Err(Halt::Found(finding)))
     }
 
     async fn advance_workloads(&self, activity: &Activity) -> Result<bool, OperatorError> {

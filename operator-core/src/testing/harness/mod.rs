@@ -37,6 +37,7 @@ use running::Running;
 use serde_json::{Value, json};
 use std::{any::TypeId, collections::BTreeSet, fmt, sync::Arc, time::Duration};
 use tokio::sync::OnceCell;
+use tokio_util::task::AbortOnDropHandle;
 
 /// One test's own namespace on a real control plane, with the operator's CRDs installed and the operator running.
 ///
@@ -86,7 +87,9 @@ pub struct Harness {
     fails_fast: bool,
     /// The names of the objects that the test has applied.
     applied: Mutex<BTreeSet<String>>,
-    workloads: workloads::Emulation,
+    /// Brings up the workloads, but for the kinds with these ids.
+    emulation: Option<AbortOnDropHandle<()>>,
+    held_kinds: Arc<Mutex<Vec<String>>>,
 }
 
 impl Harness {
@@ -163,7 +166,8 @@ impl Harness {
             granted: Vec::new(),
             fails_fast: false,
             applied: Mutex::default(),
-            workloads: Default::default(),
+            emulation: None,
+            held_kinds: Arc::default(),
         };
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": test.namespace}});
         apply(&test.admin, &test.namespace, namespace).await.map_err(cannot("make the test's namespace"))?;

@@ -10,17 +10,8 @@ use crate::{
     },
     text::listing,
 };
-use parking_lot::Mutex;
-use std::sync::Arc;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::instrument::WithSubscriber;
-
-#[derive(Default)]
-pub(super) struct Emulation {
-    task: Option<AbortOnDropHandle<()>>,
-    /// The ids of the kinds that wait for the test's word.
-    held: Arc<Mutex<Vec<String>>>,
-}
 
 impl Harness {
     /// From now on, the workloads of the test's namespace get ready by themselves, Jobs complete and claims are bound.
@@ -28,9 +19,9 @@ impl Harness {
     /// Only their status says so: no pod is made, and none runs. On an existing cluster this does nothing.
     pub fn run_workloads(&mut self) {
         if self.plane.is_some() {
-            let (workloads, namespace, held) = (self.emulator(), self.namespace.clone(), self.workloads.held.clone());
+            let (workloads, namespace, held) = (self.emulator(), self.namespace.clone(), self.held_kinds.clone());
             let run = async move { workloads.run(Some(&namespace), |kind| held.lock().contains(&kind.id())).await };
-            self.workloads.task = Some(AbortOnDropHandle::new(tokio::spawn(run.with_subscriber(self.log.dispatch()))));
+            self.emulation = Some(AbortOnDropHandle::new(tokio::spawn(run.with_subscriber(self.log.dispatch()))));
         }
     }
 
@@ -38,7 +29,7 @@ impl Harness {
     /// [`bring_up`](Self::bring_up) or [`fail`](Self::fail).
     #[track_caller]
     pub fn hold_workloads<K: Kind<DynamicType = ()>>(&self) {
-        self.workloads.held.lock().push(workload::<K>().id());
+        self.held_kinds.lock().push(workload::<K>().id());
     }
 
     /// Waits until the workload or the claim exists, and has it get ready, complete or be bound.

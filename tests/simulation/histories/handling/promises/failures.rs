@@ -5,7 +5,7 @@ use crate::{
     cluster::uid,
     histories::{
         family::Home,
-        handling::script::HANDLERS,
+        handling::script::{Action, HANDLERS, Handler},
         journal::{Ending, Entry},
     },
 };
@@ -16,7 +16,13 @@ pub(super) fn check(facts: &Facts) -> Verdict {
         if let Some(previous) =
             previous.filter(|previous| previous.key == attempt.key && previous.process == attempt.process)
         {
+            // A timer that leaves its filters starts over. Its run has not ended, so the key stays.
+            let leaves = |(at, entry): (usize, &Entry<_>)| {
+                (previous.at..attempt.at).contains(&at)
+                    && matches!(entry, Entry::Acted { action: Action::Match(false), .. })
+            };
             let expected = match previous.ending {
+                _ if attempt.handler == Handler::Tick && attempt.number == 1 && facts.entries().any(leaves) => 1,
                 Some(Ending::Wait) => previous.number,
                 Some(Ending::Retry) => previous.number + 1,
                 _ => attempt.number,
