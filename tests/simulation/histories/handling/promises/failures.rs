@@ -5,8 +5,8 @@ use crate::{
     cluster::uid,
     histories::{
         family::Home,
-        handling::script::{Action, HANDLERS, Handler},
-        journal::{Ending, Entry},
+        handling::script::{Action, HANDLERS},
+        journal::{Ending, Entry, Handler},
     },
 };
 
