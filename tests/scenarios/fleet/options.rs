@@ -115,12 +115,13 @@ async fn objects_beyond_a_handlers_concurrency_wait_in_line_and_hold_no_worker()
         test.apply(&labelled(widget(name, json!({})), json!({"slow": ""}))).await;
         reported(&test, name, "copy is at work").await;
     }
+    // The next in line goes, and must not take the permit with it.
+    test.delete::<Widget>("c").await;
+    // The watch keeps the order, so once this one is ready, the operator knows of the deletion too.
     test.apply(&widget("quick", json!({"size": 1}))).await;
     test.wait_ready::<Widget>("quick").await;
     assert_eq!(journal.count("in"), 2);
 
-    // The next in line goes, and must not take the permit with it.
-    test.delete::<Widget>("c").await;
     for (done, name) in ["a", "b", "d", "e", "f", "g"].into_iter().enumerate() {
         test.wait_until("the next is in", async || journal.count("in") == (done + 2).min(6)).await;
         journal.open(name);
