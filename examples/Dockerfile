@@ -3,7 +3,7 @@
 #   docker build -f examples/Dockerfile --build-arg BIN=quickstart -t example.com/quickstart:1 .
 #
 # For an operator of your own, docs/tutorial.md has one.
-FROM rust:1.95-bookworm AS build
+FROM rust:1.95-trixie AS build
 ARG BIN=quickstart
 WORKDIR /src
 COPY . .
@@ -11,7 +11,7 @@ RUN cargo build --release --locked --no-default-features --package operator-exam
     && cp "target/release/$BIN" /operator
 
 # It has the C library, CA certificates and time zones, and no shell.
-FROM gcr.io/distroless/cc-debian12:nonroot
+FROM gcr.io/distroless/cc-debian13:nonroot
 COPY --from=build /operator /operator
 USER 65532:65532
 ENTRYPOINT ["/operator"]

@@ -158,7 +158,8 @@ pub mod builder {
     };
 }
 
-/// What nearly every operator needs: the macros, the extractors, the derives and `ResourceExt`.
+/// What nearly every operator needs: the macros, the extractors, the derives, `ObjectMeta`, and the methods of
+/// `Resource` and `ResourceExt`.
 pub mod prelude {
     #[cfg(feature = "webhooks")]
     pub use crate::{Admission, Operation};
@@ -166,7 +167,8 @@ pub mod prelude {
         Cache, Cause, Change, Children, Context, Diff, Edit, Error, Events, External, Failure, Index, Latest, Lookup,
         Memo, Old, Operator, Owner, Result, State, Status, Stop, Wake, WatchEvent, handlers,
     };
-    pub use kube::{Api, Client, CustomResource, ResourceExt};
+    // `Resource` comes without its name, which a kind of the user's may have.
+    pub use kube::{Api, Client, CustomResource, Resource as _, ResourceExt, core::ObjectMeta};
     pub use operator_macros::{
         child, convert, crd, daemon, external, index, mutate, on_cleanup, on_create, on_delete, on_event, on_field,
         on_reconcile, on_resume, on_startup, on_update, probe, subhandler, timer, validate,

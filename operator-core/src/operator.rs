@@ -37,7 +37,15 @@ pub struct Operator {
     handlers: Vec<AnyHandler>,
     crds: Vec<Crd>,
     problems: Vec<String>,
+    #[cfg(feature = "cli")]
+    pub(crate) version: Option<String>,
+    /// A layer cannot be cloned, so the first copy of the operator that runs takes it.
+    #[cfg(feature = "cli")]
+    pub(crate) tracing_layers: Vec<Arc<parking_lot::Mutex<Option<TracingLayer>>>>,
 }
+
+#[cfg(feature = "cli")]
+pub(crate) type TracingLayer = Box<dyn tracing_subscriber::Layer<tracing_subscriber::Registry> + Send + Sync>;
 
 impl Operator {
     /// `name` is like `databases.example.com`. It prefixes the finalizer, annotations, labels, field manager and
@@ -50,6 +58,10 @@ impl Operator {
             handlers: Vec::new(),
             crds: Vec::new(),
             problems: Vec::new(),
+            #[cfg(feature = "cli")]
+            version: None,
+            #[cfg(feature = "cli")]
+            tracing_layers: Vec::new(),
         }
     }
 

@@ -74,6 +74,8 @@ fn registration(function: &ItemFn, id: &TokenStream, body: &TokenStream) -> Toke
             static HANDLER: __sdk::Registered = __sdk::Registered {
                 module: ::core::module_path!(),
                 handler: __sdk::declared::<#name>,
+                version: ::core::option_env!("CARGO_PKG_VERSION"),
+                is_in_binary: ::core::option_env!("CARGO_BIN_NAME").is_some(),
             };
         };
     }

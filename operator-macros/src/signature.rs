@@ -112,10 +112,16 @@ impl<'a> Signature<'a> {
 }
 
 /// A typed pattern of nested pairs, which holds any number of extractors, and the names that it binds.
-pub(crate) fn extractors(types: &[&Type]) -> (TokenStream, Vec<Ident>) {
+///
+/// `check` names the trait whose message explains a type that does not fit.
+pub(crate) fn extractors(types: &[&Type], check: &str) -> (TokenStream, Vec<Ident>) {
     let names: Vec<_> = (0..types.len()).map(|at| format_ident!("__argument{at}")).collect();
     let pattern = names.iter().rfold(quote!(()), |rest, name| quote!((#name, #rest)));
-    let tuple = types.iter().rfold(quote!(()), |rest, type_| quote!((#type_, #rest)));
+    let tuple = types.iter().rfold(quote!(()), |rest, type_| {
+        let check = Ident::new(check, type_.span());
+        let checked = quote_spanned!(type_.span()=> <#type_ as ::operator_core::__private::#check>::Checked);
+        quote!((#checked, #rest))
+    });
     (quote!(#pattern: #tuple), names)
 }
 

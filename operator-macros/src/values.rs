@@ -174,9 +174,11 @@ pub(crate) fn schedule_text(is_cron: bool, value: &Expr, kind: &Type) -> Result<
     }
     // A time zone is checked at start-up, as the machine that builds may know other ones.
     if let Some(text) = string(value).ok().filter(|_| is_cron) {
-        let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
+        let parser =
+            CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true).build();
+        // What a CronJob takes must pass. The start-up gives it its exact meaning.
         parser
-            .parse(&text.value())
+            .parse(&text.value().replace("@midnight", "@daily").replace("?/", "*/"))
             .map_err(|_| Error::new(text.span(), "bad cron schedule: write five fields, like \"30 2 * * 1-5\""))?;
     }
     Ok(quote!(#value))

@@ -5,7 +5,15 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use operator_core::prelude::*;
 use serde_json::{Value, from_value, json};
-use std::{env, fmt::Display, fs::File, io::Write, process::ExitCode, sync::LazyLock};
+use std::{
+    env,
+    fmt::Display,
+    fs::{self, File},
+    io::{ErrorKind, Write},
+    path::PathBuf,
+    process::ExitCode,
+    sync::LazyLock,
+};
 
 #[crd]
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -20,6 +28,7 @@ struct MachineStatus {
     serial: Option<String>,
     resized: Option<i64>,
     updated: Option<i64>,
+    disk: Option<String>,
 }
 
 fn note(machine: &Machine, what: impl Display) {
@@ -94,8 +103,62 @@ fn parts(machine: &Machine) -> Result<Vec<ConfigMap>> {
     Ok(from_value((0..machine.spec.parts).map(part).collect())?)
 }
 
+/// An edit of what it reads reaches all Machines, a quarter of them at a time.
+#[child(ready, rollout = "25%")]
+async fn settings(machine: &Machine, maps: Lookup<ConfigMap>) -> Result<ConfigMap> {
+    let shared = maps.wait_until("shared", |_| true).await?;
+    let metadata = ObjectMeta { name: Some(format!("{}-settings", machine.name_any())), ..ObjectMeta::default() };
+    Ok(ConfigMap { metadata, data: shared.data, ..ConfigMap::default() })
+}
+
+/// An outside service: the folder `CHAOS_DISKS`, with a link `<key>.<random>` to `<uid> <size>` for each disk.
+struct Disks(PathBuf);
+
+#[derive(PartialEq, Serialize)]
+struct Disk(String);
+
+impl External for Disk {
+    type Service = Disks;
+    type Id = String;
+
+    async fn find(disks: &Disks, key: &str) -> Result<Option<String>> {
+        let mut names = fs::read_dir(&disks.0)?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+        Ok(names.find(|name| name.starts_with(key)))
+    }
+
+    async fn read(disks: &Disks, id: &String) -> Result<Option<Self>> {
+        match fs::read_link(disks.0.join(id)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            content => Ok(Some(Self(content?.display().to_string()))),
+        }
+    }
+
+    async fn create(&self, disks: &Disks, key: &str) -> Result<String> {
+        let id = format!("{key}.{:x}", fastrand::u64(..));
+        self.update(disks, &id).await?;
+        if fastrand::u8(..5) == 0 { Err(Error::retry("the answer is lost")) } else { Ok(id) }
+    }
+
+    /// By a rename, so that a kill leaves no half of it.
+    async fn update(&self, disks: &Disks, id: &String) -> Result<()> {
+        let new = disks.0.with_file_name(format!("new-{:x}", fastrand::u64(..)));
+        std::os::unix::fs::symlink(&self.0, &new)?;
+        Ok(fs::rename(new, disks.0.join(id))?)
+    }
+
+    async fn delete(disks: &Disks, id: &String) -> Result<()> {
+        Ok(fs::remove_file(disks.0.join(id))?)
+    }
+}
+
+#[external(result = status.disk)]
+fn disk(machine: &Machine) -> Disk {
+    Disk(format!("{} {}", machine.uid().unwrap(), machine.spec.size))
+}
+
 fn main() -> ExitCode {
-    let operator = Operator::new("chaos.example.com");
+    let disks = Disks(env::var_os("CHAOS_DISKS").unwrap_or_default().into());
+    let operator = Operator::new("chaos.example.com").state(disks);
     let is_foreign = env::var("CHAOS_HOME").is_ok_and(|home| home == "annotation");
     if is_foreign { operator.foreign::<Machine>() } else { operator }.main()
 }

@@ -61,4 +61,9 @@ fn converts_with_a_cache(job: &Job, _: Cache<Secret>) -> Job {
     job.clone()
 }
 
+#[child]
+fn without_returns_in_a_result(_: &Job) -> Result<Vec<kube::api::DynamicObject>> {
+    Ok(Vec::new())
+}
+
 fn main() {}

@@ -30,4 +30,10 @@ fn answers_with_a_bool(_: &Job) -> bool {
     false
 }
 
+#[validate]
+fn takes_what_only_handlers_can(_: &Job, _: Client, _: Status<Job>) {}
+
+#[on_startup]
+async fn takes_what_needs_an_object(_: Events) {}
+
 fn main() {}

@@ -3,7 +3,7 @@
 //! The long form is the same test:
 //!
 //! ```sh
-//! CHAOS_OBJECTS=500 CHAOS_ROUNDS=3 cargo test -p operator-tests --test scenarios chaos:: -- --nocapture
+//! CHAOS_OBJECTS=500 CHAOS_REPLICAS=2 CHAOS_MINUTES=30 cargo test --workspace --test scenarios chaos:: -- --nocapture
 //! ```
 //!
 //! `CHAOS_HOME=annotation` keeps the state in the annotation, and `CHAOS_SEED` sets the dice, though not the timing.
@@ -30,7 +30,14 @@ const FAULTS: [(Fault, u32); 6] = [
 ];
 /// These hit watches alone.
 const EXPIRIES: [(Fault, u32); 2] = [(Fault::Expired, 150), (Fault::Status(410), 150)];
-const ACTS: [&str; 4] = ["users: edits", "users: deletions", "users: re-creations", "users: children deleted"];
+const ACTS: [&str; 6] = [
+    "users: pauses",
+    "users: rollouts",
+    "users: edits",
+    "users: deletions",
+    "users: re-creations",
+    "users: children deleted",
+];
 /// How long the operator may go without getting any further.
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -69,14 +76,14 @@ fn inject_faults(proxy: &Proxy, seed: u64, tally: &Tally) {
 
 /// Each blow lands on an operator that is at work. It goes on until every sort of fault and act has happened.
 async fn torment(plane: &ControlPlane, proxy: &Proxy, operator: &mut Supervisor, objects: u64, tally: &Tally) {
-    let (rounds, lines) = (setting("CHAOS_ROUNDS", 2), objects * 2);
+    let (end, lines) = (Instant::now() + Duration::from_secs(setting("CHAOS_MINUTES", 0) * 60), objects * 2);
     let faults = || FAULTS.iter().chain(&EXPIRIES).map(|(fault, _)| fault_name(*fault));
     for round in 0.. {
         let missing = tally.missing(faults().chain(ACTS.map(String::from)));
-        if round >= rounds && missing.is_empty() {
+        if round >= 2 && Instant::now() >= end && missing.is_empty() {
             return;
         }
-        assert!(round < rounds + 20, "these never happened: {missing:?}");
+        assert!(round < 22 || missing.is_empty(), "these never happened: {missing:?}");
         for _ in 0..2 {
             operator.wait_for_work(lines).await;
             operator.kill_and_start();
@@ -105,7 +112,7 @@ async fn the_promises_hold_at_rest() {
     let mut users = Users::start(plane.config(), objects, seed, &tally).await;
     let proxy = Proxy::start(plane.config()).await;
     inject_faults(&proxy, seed, &tally);
-    let mut operator = Supervisor::start(&proxy, &tally);
+    let mut operator = Supervisor::start(&proxy, setting("CHAOS_REPLICAS", 1) as usize, &tally);
 
     let began = Instant::now();
     tokio::select! {
@@ -113,13 +120,15 @@ async fn the_promises_hold_at_rest() {
         () = users.keep_busy() => {}
     }
     proxy.clear_fault();
+    let shared = users.finish().await;
     let (calmed, mut fewest) = (Instant::now(), (usize::MAX, Instant::now()));
     let journal = loop {
         operator.keep_running();
         let (machines, maps) = users.look().await;
         let journal = audit::Journal::read(&operator.journal(), is_atomic);
         assert!(journal.breaches.is_empty(), "{:#?}", journal.breaches);
-        let owed = audit::owed(&journal, &machines, &maps, plane.has_controller_manager());
+        let mut owed = audit::owed(&journal, &machines, &maps, &shared, plane.has_controller_manager());
+        owed.extend(audit::owed_outside(&machines, operator.disks()));
         if owed.is_empty() {
             tally.add("at rest: objects", machines.len());
             tally.add("at rest: children", maps.len());

@@ -222,3 +222,51 @@ async fn a_shared_listing_follows_changes_and_decodes_only_those() {
     test.delete::<ConfigMap>("y").await;
     assert!(Arc::ptr_eq(&first[2], &listed(&["new", "z"]).await[1]));
 }
+
+fn long_text(widget: &Widget) -> String {
+    format!("<{}>", widget.spec.size.unwrap_or_default()).repeat(300)
+}
+
+#[child]
+async fn long_map(widget: &Widget) -> ConfigMap {
+    ConfigMap { data: Some([("text".into(), long_text(widget))].into()), ..ConfigMap::default() }
+}
+
+#[child]
+async fn long_secret(widget: &Widget) -> Secret {
+    Secret { string_data: Some([("text".into(), long_text(widget))].into()), ..Secret::default() }
+}
+
+#[on_reconcile(result = status.size)]
+async fn measure_map(widget: &Widget, maps: Children<ConfigMap>) -> Result<Option<i32>> {
+    Ok(maps.get(&widget.name_any())?.and_then(|map| Some(map.data?["text"].len() as i32)))
+}
+
+#[tokio::test]
+async fn long_data_that_no_handler_reads_is_not_cached_and_is_still_kept_in_line() {
+    for (operator, is_read) in [(only![long_map, long_secret], false), (only![long_map, measure_map], true)] {
+        let (mut test, _, proxy) = start_behind_proxy(operator).await;
+        let reads = || {
+            let is_of_child = |path: &str| path.ends_with("/configmaps/a") || path.ends_with("/secrets/a");
+            proxy.requests().iter().filter(|seen| !seen.is_write() && is_of_child(&seen.path)).count()
+        };
+        test.apply(&widget("a", json!({"size": 1}))).await;
+        assert_eq!(test.wait_ready::<Widget>("a").await.status.unwrap().size, is_read.then_some(900));
+        test.settle().await;
+        proxy.clear();
+        test.restart().await;
+        test.settle().await;
+        assert_eq!((reads(), writes(&proxy).len()), (0, 0));
+
+        // Only a cache without the data has to ask what has changed.
+        test.patch::<ConfigMap>("a", json!({"data": {"text": "<2>".repeat(300), "theirs": "stays"}})).await;
+        let expected = json!({"text": "<1>".repeat(300), "theirs": "stays"});
+        test.wait_for_json::<ConfigMap>("a", |map| map["data"] == expected).await;
+        test.settle().await;
+        assert_eq!((reads() > 0, writes(&proxy)), (!is_read, vec!["PATCH configmaps/a".to_owned()]));
+
+        test.apply(&widget("a", json!({"size": 3}))).await;
+        test.wait_ready::<Widget>("a").await;
+        assert_eq!(test.get_json::<ConfigMap>("a").await.unwrap()["data"]["text"], "<3>".repeat(300));
+    }
+}

@@ -317,3 +317,71 @@ mod odd_conditions {
         assert_eq!(test.log().matches("get no `Ready` condition").count(), 1, "{}", test.log());
     }
 }
+
+mod as_kubectl_sees_them {
+    use super::*;
+    use k8s_openapi::api::core::v1::PodTemplateSpec;
+
+    /// As kopium writes it.
+    #[crd]
+    #[derive(CustomResource, Clone, Debug, Serialize, Deserialize)]
+    #[kube(group = "kubectl.example.com", version = "v1", kind = "Loose", namespaced, status = "LooseStatus")]
+    #[kube(schema = "disabled")]
+    struct LooseSpec {
+        size: u32,
+    }
+
+    #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+    struct LooseStatus {
+        size: Option<u32>,
+    }
+
+    #[on_field(spec.size, result = status.size)]
+    async fn copy(loose: &Loose) -> u32 {
+        loose.spec.size
+    }
+
+    #[tokio::test]
+    async fn a_kind_without_a_schema_is_installed_and_keeps_its_fields() {
+        let (test, _) = start(only![copy]).await;
+        test.apply(&object("kubectl", "Loose", "a", json!({"size": 7}))).await;
+        assert_eq!(test.wait_ready::<Loose>("a").await.status.unwrap().size, Some(7));
+    }
+
+    /// Runs a pod.
+    #[crd]
+    #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+    #[kube(group = "kubectl.example.com", version = "v1", kind = "Runner", namespaced)]
+    struct RunnerSpec {
+        speed: Option<Speed>,
+        template: PodTemplateSpec,
+    }
+
+    #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+    enum Speed {
+        Slow,
+        Fast,
+    }
+
+    #[on_create]
+    async fn run(_: &Runner) {}
+
+    #[tokio::test]
+    async fn nulls_are_taken_as_by_kubectl_apply_and_explain_shows_an_optional_enum() {
+        let (test, _) = start(only![run]).await;
+        let template = json!({"metadata": {"creationTimestamp": null, "labels": null}});
+        test.apply(&object("kubectl", "Runner", "a", json!({"speed": null, "template": template}))).await;
+        test.wait_ready::<Runner>("a").await;
+
+        let (plane, cache, mut text) = (test.control_plane().unwrap(), tempfile::tempdir().unwrap(), String::new());
+        let is_published = async || {
+            let mut kubectl = tokio::process::Command::new(plane.kubectl());
+            kubectl.args(["explain", "runners.spec", "--api-version=kubectl.example.com/v1"]);
+            kubectl.env("KUBECONFIG", plane.kubeconfig()).env("KUBECACHEDIR", cache.path());
+            text = String::from_utf8(kubectl.output().await.unwrap().stdout).unwrap();
+            text.contains("speed")
+        };
+        test.wait_until("the schema is published", is_published).await;
+        assert!(text.contains("speed\t<string>") && text.contains(r#"One of: "Slow", "Fast"."#), "{text}");
+    }
+}

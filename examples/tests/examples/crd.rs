@@ -23,7 +23,28 @@ async fn check_against(edit: impl FnOnce(&mut Value)) -> Ended {
 #[tokio::test]
 async fn a_file_of_other_objects_is_not_called_out_of_date() {
     let ended = check(QUICKSTART, "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}").await;
-    assert_line(&ended.error(), &["has objects but no CRD"]);
+    assert_eq!((ended.code, lines(&ended.log, &["has objects but no CRD"])), (Some(2), 1), "{ended:#?}");
+    assert_eq!(offline(QUICKSTART, &["crd", "--check", "missing.yaml"]).await.code, Some(2));
+}
+
+#[tokio::test]
+async fn the_reference_has_the_doc_comments_the_rules_and_the_conditions() {
+    let page = offline(DATABASE, &["crd", "--docs"]).await.success();
+    let crd = crds(DATABASE).await.pop().unwrap();
+    let root = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    let description = root["description"].as_str().unwrap();
+    assert_eq!(description, root["properties"]["spec"]["description"]);
+    assert!(page.contains(&format!("## Database (database.example.com/v1)\n\n{description}\n")), "{page}");
+    assert_line(&page, &["| `spec.storage` |", "| Yes |", "pattern: `"]);
+    assert_line(&page, &["| `spec` |", "Rule: `", "volumes cannot shrink"]);
+    assert_eq!(lines(&page, &["`Stalled=True`", "`HandlerFailed`"]), 2);
+    assert!(!page.contains("Do not edit"));
+}
+
+#[tokio::test]
+async fn the_version_is_that_of_the_operators_package() {
+    let expected = format!("greetings.example.com {} (operator-core ", env!("CARGO_PKG_VERSION"));
+    assert!(offline(QUICKSTART, &["--version"]).await.success().starts_with(&expected));
 }
 
 #[tokio::test]

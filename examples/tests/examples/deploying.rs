@@ -87,14 +87,17 @@ async fn the_manifests_apply_cleanly_at_the_restricted_level() {
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial"}, "spec": spec});
         world.apply_text(&pod.to_string(), &["--dry-run=server"]).await;
 
+        // OpenShift refuses a user that it has not assigned.
+        assert_eq!(spec["securityContext"].get("runAsUser"), None);
         let container = &spec["containers"][0];
+        assert_eq!(container["args"][1], "--listen=[::]:8080");
         assert_eq!(
             [&container["livenessProbe"]["httpGet"]["path"], &container["readinessProbe"]["httpGet"]["path"]],
             ["/healthz", "/readyz"]
         );
         // The binary takes its own arguments, and gets as far as looking for a cluster.
         let arguments = container["args"].as_array().unwrap().iter().map(|argument| {
-            argument.as_str().unwrap().replace("0.0.0.0:8080", "127.0.0.1:0").replace("0.0.0.0", "127.0.0.1")
+            argument.as_str().unwrap().replace("[::]:8080", "127.0.0.1:0").replace("[::]", "127.0.0.1")
         });
         let arguments: Vec<_> = arguments.collect();
         assert!(

@@ -88,6 +88,16 @@ pub(crate) struct Ended {
 impl Process {
     /// Without `kubeconfig` the program is pointed at a missing file, so that it never finds the machine's own.
     pub(crate) fn spawn(program: impl AsRef<Path>, arguments: &[&str], kubeconfig: Option<&Path>) -> Self {
+        Self::spawn_with(program, arguments, kubeconfig, &[])
+    }
+
+    /// The same, with more variables. Those of the machine's own proxy are left out.
+    pub(crate) fn spawn_with(
+        program: impl AsRef<Path>,
+        arguments: &[&str],
+        kubeconfig: Option<&Path>,
+        variables: &[(&str, &str)],
+    ) -> Self {
         let folder = TempDir::new().unwrap();
         let child = Command::new("/bin/sh")
             .args(["-c", TETHER, "sh"])
@@ -97,6 +107,11 @@ impl Process {
             .env("KUBECACHEDIR", folder.path())
             .env_remove("KUBERNETES_SERVICE_HOST")
             .env_remove("RUST_LOG")
+            .envs(
+                ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NO_PROXY", "no_proxy"]
+                    .map(|name| (name, "")),
+            )
+            .envs(variables.iter().copied())
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(File::create(folder.path().join("output")).unwrap())

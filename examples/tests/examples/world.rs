@@ -80,8 +80,13 @@ impl World {
     pub(crate) async fn confine(&self, example: &str, scope: &[&str]) -> PathBuf {
         let arguments = [&["rbac", "--install-namespace", &self.namespace, "--name", &self.namespace], scope].concat();
         self.apply_text(&crate::process::offline(example, &arguments).await.success(), &[]).await;
+        self.kubeconfig_of(&self.namespace)
+    }
+
+    /// For a ServiceAccount in the test's namespace.
+    pub(crate) fn kubeconfig_of(&self, account: &str) -> PathBuf {
         let path = self.folder.path().join("confined");
-        self.proxy.write_kubeconfig_as(&path, Some(&format!("system:serviceaccount:{0}:{0}", self.namespace)));
+        self.proxy.write_kubeconfig_as(&path, Some(&format!("system:serviceaccount:{}:{account}", self.namespace)));
         path
     }
 

@@ -10,6 +10,7 @@ use crate::{
     config::handler::WatchEvent,
     object::{
         cached::{Key, Object, ParentId},
+        compression::Compressor,
         defaults::Defaults,
         kind::KindRef,
         metadata::Cascade,
@@ -70,6 +71,8 @@ pub(crate) struct Store {
     /// Set before the store is filled, unless it stays whole.
     pub(crate) slot_filter: OnceLock<SlotFilter>,
     slots: Mutex<Slots>,
+    /// Set before the store is filled, if it keeps a digest in the place of long data.
+    pub(crate) without_data: OnceLock<Compressor>,
     pub(super) subscribers: Arc<Mutex<Subscribers>>,
     inner: Mutex<Inner>,
 }
@@ -119,7 +122,7 @@ impl Store {
         let health = watch::Sender::new(vec![WatchStatus::default(); namespaces.len()]);
         let now = Instant::now();
         let activity = namespaces.iter().map(|_| Mutex::new(WatchActivity { active: now, heard: now })).collect();
-        let (resolved, recheck, decoded, slot_filter, slots) = Default::default();
+        let (resolved, recheck, decoded, slot_filter, slots, without_data) = Default::default();
         Arc::new(Self {
             kind,
             resolved,
@@ -131,6 +134,7 @@ impl Store {
             decoded,
             slot_filter,
             slots,
+            without_data,
             subscribers,
             inner,
         })
@@ -335,6 +339,11 @@ impl Store {
         self.inner.lock().indexes.push(Arc::downgrade(index) as _);
     }
 
+    fn as_kept(&self, object: Arc<Object>) -> Arc<Object> {
+        let compressor = self.without_data.get().filter(|_| !object.lacks_data);
+        compressor.and_then(|compressor| object.without_data(compressor)).map_or(object, Arc::new)
+    }
+
     /// Locks the store. If `is_new` says that `object` goes in, its updates of the indexes come with the lock.
     fn lock_for(
         &self,
@@ -371,6 +380,7 @@ impl Store {
 
     /// A listing is the truth as of its start, even if a restored etcd has turned the versions back.
     pub(crate) fn listed(&self, part: usize, object: Arc<Object>) {
+        let object = self.as_kept(object);
         let is_overtaken = |inner: &Inner, entry: &Entry| {
             entry.listing == inner.parts[part].listing && object.version < entry.object.version
         };
@@ -421,6 +431,7 @@ impl Store {
     }
 
     pub(crate) fn observed(&self, part: usize, object: Arc<Object>, event: WatchEvent) {
+        let object = self.as_kept(object);
         let (mut inner, indexes) = self.lock_for(&object, |inner| {
             let known = inner.objects.get(&object.key);
             event != WatchEvent::Deleted
@@ -449,6 +460,7 @@ impl Store {
     /// Takes in the reply to one of our own requests, ahead of the watch.
     pub(crate) fn written(&self, object: &Arc<Object>) {
         let Some(part) = self.part_of(&object.key) else { return };
+        let object = &self.as_kept(object.clone());
         let is_same = |known: &Object| known.uid == object.uid && known.version == object.version;
         let (mut inner, indexes) = self.lock_for(object, |inner| {
             !inner.is_deleted_by_us(object)
@@ -473,6 +485,7 @@ impl Store {
     /// Takes in a version that the server gave although we had a later one, and has the kind listed again.
     pub(crate) fn went_back(&self, object: &Arc<Object>) {
         let Some(part) = self.part_of(&object.key) else { return };
+        let object = &self.as_kept(object.clone());
         let later = |inner: &Inner| {
             Some(inner.objects.get(&object.key)?.object.clone()).filter(|known| object.is_older_than(known))
         };

@@ -302,14 +302,19 @@ impl Watch {
         self.store.begin_listing(self.part);
         let mut listed = HashSet::new();
         let selector = self.store.selector.to_string();
+        let wanted = |scanned: &Scanned<'_>| {
+            self.record_activity();
+            self.store.slot_filter.get().is_none()
+                || self.store.follows(&scanned.key(), || scanned.parent(&self.connection.names))
+        };
         let each = |object: Arc<Object>| {
+            // Its slot may have gone since the page was scanned.
             if self.store.follows(&object.key, || object.parent) {
                 listed.insert(object.key.clone());
                 self.store.listed(self.part, object);
             }
-            self.record_activity();
         };
-        let version = self.objects().list(self.namespace(), &selector, each).await?;
+        let version = self.objects().list_some(self.namespace(), &selector, wanted, each).await?;
         self.store.end_listing(self.part, version.parse().unwrap_or(0), |key| listed.contains(key));
         self.set_health(|health| (health.answered, health.listed_gains) = (asked, gains));
         Ok(version)

@@ -19,7 +19,7 @@ use crate::{
     object::{
         bookkeeping::Bookkeeping,
         cached::{Key, Object},
-        json,
+        data_digest, json,
     },
     time,
     writer::attempts::Target,
@@ -83,15 +83,24 @@ enum Step {
 impl Applying<'_> {
     async fn run(mut self) -> Result<Option<Arc<Object>>> {
         let (set, key) = (self.set, self.key);
-        let mut live = set.cached(key)?;
+        let mut live = self.cached().await?;
         for _ in 0..MAX_TRIES {
             live = match self.step(live.as_ref()).await? {
                 Step::Done(child) => return Ok(child),
                 Step::Fetch => set.fetch(key).await?,
-                Step::Reread => set.cached(key)?,
+                Step::Reread => self.cached().await?,
             };
         }
         Err(set.failure(key, &ApiError::Contended))
+    }
+
+    /// Asks the server if the cache has only a digest of the child's data, and that is not the digest of what is wanted.
+    async fn cached(&self) -> Result<Option<Live>> {
+        let Some(mut live) = self.set.cached(self.key)? else { return Ok(None) };
+        if live.object.lacks_data && !data_digest::restore(&mut live.value, &self.body.applied) {
+            return self.set.fetch(self.key).await;
+        }
+        Ok(Some(live))
     }
 
     async fn step(&mut self, live: Option<&Live>) -> Result<Step> {
@@ -300,6 +309,12 @@ impl Applying<'_> {
     /// Whether an altered child is applied again depends on the time, so that is decided in each run.
     fn mark(&self, child: &Object) {
         let is_due_later = self.set.store.alteration(child).is_some_and(|known| known.recheck.is_some());
-        child.checked.set_settled(self.hash.filter(|_| !is_due_later && !child.terminating));
+        let hash = self.hash.filter(|_| !is_due_later && !child.terminating);
+        child.checked.set_settled(hash);
+        // The store may have a copy without the data.
+        let is_copy = |cached: &Arc<Object>| cached.lacks_data && cached.is_same_version(child);
+        if let Some(copy) = self.set.store.get(self.key).filter(is_copy) {
+            copy.checked.set_settled(hash);
+        }
     }
 }

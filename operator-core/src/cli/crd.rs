@@ -1,10 +1,14 @@
 //! The `crd` command.
 
-use super::{output::print, rbac::InstallNamespace};
+use super::{
+    output::{fail, print},
+    rbac::InstallNamespace,
+};
 #[cfg(feature = "webhooks")]
 use crate::webhook::deploy;
 use crate::{
-    crd::{compare::compare, yaml::to_yaml},
+    Operator,
+    crd::{compare::compare, docs::to_markdown, yaml::to_yaml},
     error::{OperatorError, fatal},
     files::read_objects,
     manager::definition::OperatorDefinition,
@@ -14,9 +18,13 @@ use std::{path::PathBuf, process::ExitCode};
 
 #[derive(Args)]
 pub(super) struct Crd {
-    /// Compare with a committed file. Exits with 1 if it is out of date, and with 3 if updating would break objects
+    /// Compare with a committed file. Exits with 1 if it is out of date, with 3 if updating would break objects,
+    /// and with 2 if it cannot compare
     #[arg(long, value_name = "FILE")]
     check: Option<PathBuf>,
+    /// Print a reference of the API in Markdown
+    #[arg(long, conflicts_with = "check")]
+    docs: bool,
     #[command(flatten)]
     own_namespace: InstallNamespace,
 }
@@ -29,19 +37,36 @@ pub(super) fn definitions(
 ) -> Result<Vec<serde_json::Value>, OperatorError> {
     let mut definitions = definition.definitions()?;
     definition.crds.iter().filter_map(|crd| crd.status_warning()).for_each(|warning| tracing::warn!("{warning}"));
+    for kind in definition.crds.iter().filter(|crd| crd.lacks_schema()).map(|crd| crd.kind.name()) {
+        tracing::warn!(
+            "{kind} has no schema, so the server will take any fields. Derive `JsonSchema` and remove `schema = \
+             \"disabled\"`, or remove #[crd] if the kind is another operator's"
+        );
+    }
     #[cfg(feature = "webhooks")]
     deploy::add_conversion(&definition.webhooks, own_namespace, &mut definitions);
     Ok(definitions)
 }
 
 impl Crd {
-    pub(super) fn run(&self, definition: &OperatorDefinition) -> Result<ExitCode, OperatorError> {
+    pub(super) fn run(&self, operator: &Operator) -> Result<ExitCode, OperatorError> {
+        match self.print_or_compare(operator) {
+            // 1 would pass for a safe difference.
+            Err(error) if self.check.is_some() => Ok(fail(&error, 2)),
+            ended => ended,
+        }
+    }
+
+    fn print_or_compare(&self, operator: &Operator) -> Result<ExitCode, OperatorError> {
+        let definition = &operator.definition()?;
         let current = definitions(definition, &self.own_namespace.install_namespace)?;
         if current.is_empty() {
             return Err(fatal!("this operator owns no CRD. Put #[crd] above the derive of a custom resource"));
         }
         let Some(file) = &self.check else {
-            return print(&to_yaml(&current)?).map(|()| ExitCode::SUCCESS);
+            let is_handled = |name: &str| definition.crds.iter().any(|crd| crd.is_handled && crd.kind.id() == name);
+            let text = if self.docs { to_markdown(&current, &operator.name, is_handled) } else { to_yaml(&current)? };
+            return print(&text).map(|()| ExitCode::SUCCESS);
         };
         let committed = read_objects(file)?.into_iter().map(|object| object.value);
         let (committed, others): (Vec<_>, Vec<_>) =

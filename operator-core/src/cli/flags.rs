@@ -1,53 +1,12 @@
-//! The flags for logging and running. A flag overrules the environment, which overrules the builder.
+//! The flags for running. A flag overrules the environment, which overrules the builder.
 
 use crate::{
     Operator,
     config::settings::Settings,
-    error::{OperatorError, fatal},
     time::{parse_duration, show},
 };
-use clap::{Args, Command, ValueEnum};
-use std::{io::IsTerminal, time::Duration};
-use tracing_subscriber::EnvFilter;
-
-#[derive(Args)]
-#[command(next_help_heading = "Logging")]
-pub(super) struct LogFlags {
-    /// What to log, like "debug" or "warn,my_operator=info"
-    #[arg(long, global = true, env = "RUST_LOG", default_value = "info", value_name = "FILTER")]
-    log: String,
-    /// The form of the log, which goes to standard error
-    #[arg(long, global = true, env = "OPERATOR_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
-    log_format: LogFormat,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
-}
-
-impl LogFlags {
-    pub(super) fn install(&self) -> Result<(), OperatorError> {
-        let filter = Some(self.log.trim()).filter(|filter| !filter.is_empty()).unwrap_or("info");
-        // kube logs each failed request, and the whole of a body that does not decode, even a Secret's.
-        // The span that names the object and the handler has to pass, whatever else does.
-        let filter = EnvFilter::try_new(format!("kube_client=off,operator_core::handling=error,{filter}"));
-        let filter =
-            filter.map_err(|error| fatal!("{:?} is not a log filter: {error}. Try \"info\" or \"debug\"", self.log))?;
-        let log = tracing_subscriber::fmt()
-            .with_env_filter(filter)
-            .with_writer(std::io::stderr)
-            .with_target(false)
-            .log_internal_errors(false);
-        // The program may have installed a subscriber of its own, which then stands.
-        let _ = match self.log_format {
-            LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).try_init(),
-            LogFormat::Json => log.json().flatten_event(true).try_init(),
-        };
-        Ok(())
-    }
-}
+use clap::{Args, Command};
+use std::time::Duration;
 
 #[derive(Args)]
 pub(super) struct ScopeFlags {

@@ -10,6 +10,7 @@ mod explain;
 mod flags;
 mod handlers;
 mod lease;
+mod log;
 mod manifests;
 mod migrate;
 mod output;
@@ -26,14 +27,18 @@ mod webhooks;
 use crate::{
     Operator,
     error::{OperatorError, fatal},
+    handler::registry::OPERATOR_CORE_HANDLERS,
     manager,
 };
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use cluster::OnCluster;
-use flags::{LogFlags, RunFlags};
+use flags::RunFlags;
+use log::LogFlags;
+use parking_lot::Mutex;
 use runtimes::{Runtimes, termination};
-use std::{io::Write, process::ExitCode, sync::Arc};
+use std::{process::ExitCode, sync::Arc};
 use tokio::runtime::Handle;
+use tracing_subscriber::{Layer, Registry};
 
 /// A Kubernetes operator
 #[derive(Parser)]
@@ -72,11 +77,11 @@ enum Command {
         #[arg(hide = true, allow_hyphen_values = true)]
         ignored: Vec<String>,
     },
-    /// Print the CustomResourceDefinitions
+    /// Print the CustomResourceDefinitions, or a reference of them
     Crd(crd::Crd),
     /// Print a ServiceAccount with the least rights that the operator needs
     Rbac(rbac::Installation),
-    /// Print everything that deploys the operator
+    /// Print everything that deploys the operator, or write it as a Helm chart or for kustomize
     Manifests(manifests::Manifests),
     /// List the handlers
     Handlers(handlers::Handlers),
@@ -101,15 +106,35 @@ impl Operator {
     ///
     /// It sets up the runtime, logging and signals, so call it from a plain `fn main`.
     pub fn main(self) -> ExitCode {
+        let version = format!("{} (operator-core {})", self.own_version(), env!("CARGO_PKG_VERSION"));
+        let command = Arguments::command().name(self.name.clone()).version(version);
         let command = flags::with_defaults(
-            Arguments::command().about(format!("The Kubernetes operator {}", self.name)),
+            command.about(format!("The Kubernetes operator {}", self.name)),
             &self.options.settings,
         );
         let arguments = Arguments::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
-        self.execute(arguments).unwrap_or_else(|error| {
-            let _ = writeln!(std::io::stderr(), "error: {error}");
-            ExitCode::FAILURE
-        })
+        self.execute(arguments).unwrap_or_else(|error| output::fail(&error, 1))
+    }
+
+    /// Adds a layer beside the log that [`main`](Self::main) sets up, such as one that exports traces.
+    ///
+    /// It gets a span for each reconcile, handler, step and request, and all other spans and events from the level
+    /// `INFO` up, whatever `--log` says.
+    pub fn tracing_layer(mut self, layer: impl Layer<Registry> + Send + Sync) -> Self {
+        self.tracing_layers.push(Arc::new(Mutex::new(Some(layer.boxed()))));
+        self
+    }
+
+    /// What `--version` and a chart say. The default is the version of the package that has the annotated functions.
+    pub fn version(mut self, version: impl Into<String>) -> Self {
+        self.version = Some(version.into());
+        self
+    }
+
+    fn own_version(&self) -> &str {
+        // Those of a library may be another author's.
+        let of_package = || OPERATOR_CORE_HANDLERS.iter().max_by_key(|registered| registered.is_in_binary)?.version;
+        self.version.as_deref().or_else(of_package).unwrap_or("0.0.0")
     }
 
     fn execute(mut self, arguments: Arguments) -> Result<ExitCode, OperatorError> {
@@ -118,7 +143,7 @@ impl Operator {
                 "`Operator::main` starts its own runtime. Remove #[tokio::main], or use `Operator::run`"
             ));
         }
-        arguments.log.install()?;
+        arguments.log.install(self.tracing_layers.iter().filter_map(|layer| layer.lock().take()).collect())?;
         let runtimes = Runtimes::new()?;
         self.options.election.runtime = Some(runtimes.auxiliary().clone());
         let auxiliary = runtimes.auxiliary().clone();
@@ -140,9 +165,9 @@ impl Operator {
             Command::Check(check) => return check.run(self).await,
             #[cfg(not(feature = "testing"))]
             Command::Check { .. } => return Err(needs_testing("check")),
-            Command::Crd(crd) => return crd.run(&self.definition()?),
+            Command::Crd(crd) => return crd.run(&self),
             Command::Rbac(installation) => installation.print_rights(self)?,
-            Command::Manifests(manifests) => manifests.run(self)?,
+            Command::Manifests(manifests) => manifests::run(&manifests, self.clone(), self.own_version())?,
             Command::Handlers(handlers) => handlers.run(&self.definition()?)?,
             Command::Plan(plan) => return plan.choose_for(&mut self).run(self).await,
             Command::Explain(explain) => explain.choose_for(&mut self).run(&self.definition()?).await?,

@@ -1,7 +1,7 @@
-//! Standard output.
+//! Standard output, and the last word on standard error.
 
 use crate::error::{OperatorError, fatal};
-use std::io::Write;
+use std::{io::Write, process::ExitCode};
 
 /// Writes to standard output. A reader that has seen enough, like `head`, is no error.
 pub(super) fn print(text: &str) -> Result<(), OperatorError> {
@@ -10,4 +10,9 @@ pub(super) fn print(text: &str) -> Result<(), OperatorError> {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(fatal!("cannot write the output: {error}")),
         _ => Ok(()),
     }
+}
+
+pub(super) fn fail(error: &OperatorError, code: u8) -> ExitCode {
+    let _ = writeln!(std::io::stderr(), "error: {error}");
+    code.into()
 }

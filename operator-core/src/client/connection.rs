@@ -1,10 +1,13 @@
 //! The client, with the deadline, the limit and the fresh credentials that kube's own lacks.
 
 use super::{
+    build::{build, configure},
     dry_run::{dry_run, dry_run_options},
     error::ApiError,
-    kubeconfig::{build, configure, infer},
+    kubeconfig::infer,
     limiter::RequestLimiter,
+    proxy_url::without_credentials,
+    tls,
     write_fence::SlotFence,
 };
 use crate::{
@@ -30,6 +33,7 @@ use std::{
     time::Duration,
 };
 use tokio::time::Instant;
+use tracing::{Level, Span, field::Empty};
 
 /// Where the client comes from.
 #[derive(Clone, Default)]
@@ -83,13 +87,27 @@ impl SharedClient {
         if self.is_dry_run.load(Ordering::Relaxed) {
             request = Box::pin(as_dry_run(request)).await.map_err(|error| kube::Error::Service(error.into()))?;
         }
-        let client = self.client.read().clone();
-        let Some(metrics) = self.metrics.get() else { return client.send(request).await };
-        let mut timer = RequestTimer { metrics, method: request.method().clone(), began: Instant::now(), code: None };
+        let (client, span) = (self.client.read().clone(), request_span(&request));
+        let (method, began) = (request.method().clone(), Instant::now());
+        let mut timer = self.metrics.get().map(|metrics| RequestTimer { metrics, method, began, code: None });
         let response = client.send(request).await;
-        timer.code = response.as_ref().ok().map(|response| response.status().as_u16());
+        let code = response.as_ref().ok().map(|response| response.status().as_u16());
+        timer.iter_mut().for_each(|timer| timer.code = code);
+        span.record("http.response.status_code", code);
         response
     }
+}
+
+/// Only within a trace, or each renewal of the Lease would begin one. It has no query, which may quote users' values.
+fn request_span(request: &Request<Body>) -> Span {
+    if !tracing::span_enabled!(target: "operator_core::trace", Level::DEBUG) || Span::current().is_none() {
+        return Span::none();
+    }
+    let (method, path) = (request.method().as_str(), request.uri().path());
+    tracing::debug_span!(
+        target: "operator_core::trace", "request", otel.name = method, otel.kind = "client",
+        http.request.method = method, url.path = path, http.response.status_code = Empty,
+    )
 }
 
 async fn as_dry_run(request: Request<Body>) -> Result<Request<Body>, ApiError> {
@@ -166,9 +184,9 @@ impl Connection {
         let (client, config) = match access {
             Access::Client(client) => (client, None),
             Access::Config(config) => configure(*config, &names).await?,
-            Access::Inferred => configure(infer(None).await?, &names).await?,
+            Access::Inferred => configure(infer(None)?, &names).await?,
             #[cfg(feature = "cli")]
-            Access::Context(context) => configure(infer(Some(context)).await?, &names).await?,
+            Access::Context(context) => configure(infer(Some(&context))?, &names).await?,
         };
         let shared = SharedClient::new(client, config, settings.concurrency);
         Ok(Arc::new(Self { names, timeout: settings.request_timeout, shared, write_fence: None }))
@@ -209,12 +227,21 @@ impl Connection {
 
     /// Fails if nobody answers or the credentials are refused: at the start, that is a mistake and not an outage.
     pub(crate) async fn check(&self) -> Result<(), OperatorError> {
-        let place = self.shared.config.as_ref().map(|config| format!(" at {}", config.cluster_url)).unwrap_or_default();
+        let config = self.shared.config.as_ref();
+        let mut place = config.map(|config| format!(" at {}", config.cluster_url)).unwrap_or_default();
+        let proxy = config.and_then(|config| config.proxy_url.as_ref()).map(without_credentials);
+        place.extend(proxy.map(|proxy| format!(" through the proxy {proxy}")));
         match self.get::<serde::de::IgnoredAny>("/version").await {
-            Err(error) if error.code().is_none() => Err(fatal!(
-                "cannot reach the cluster{place}: {error}. Check that it runs and that `kubectl cluster-info` works, \
-                 or use the `dev` command for a local one"
-            )),
+            Err(error) if error.code().is_none() => {
+                let usual = match proxy {
+                    Some(_) => "Check the proxy and its password, or name the server in NO_PROXY",
+                    None => {
+                        "Check that it runs and that `kubectl cluster-info` works, or use the `dev` command for a local one"
+                    }
+                };
+                let advice = tls::advice(&error.to_string()).unwrap_or(usual);
+                Err(fatal!("cannot reach the cluster{place}: {error}. {advice}"))
+            }
             Err(error) if error.is(401) => {
                 Err(fatal!("the cluster{place} refuses the credentials. Log in again, or correct the kubeconfig"))
             }

@@ -6,7 +6,7 @@ use crate::{
     text::{MESSAGE_LIMIT, listing, shorten},
     time,
 };
-use kube::core::Status;
+use kube::{client::AuthError, core::Status};
 use std::time::Duration;
 
 #[derive(Debug, thiserror::Error)]
@@ -31,9 +31,8 @@ pub(crate) enum ApiError {
     NotServed,
     #[error("the request cannot be made: {0}")]
     InvalidRequest(#[from] kube::core::request::Error),
-    /// A failed exec plugin's error quotes its output, which may be a credential, so it is left out.
-    #[error("the credentials could not be obtained; run the kubeconfig's exec plugin by hand to see why")]
-    NoCredentials,
+    #[error("the credentials could not be obtained: {0}")]
+    NoCredentials(String),
     #[error("the write was not sent, as this replica does not hold the Lease")]
     NotLeading,
     #[error("the request was not sent, as `plan` changes nothing and the server has no dry run for it")]
@@ -44,7 +43,11 @@ impl ApiError {
     /// For a request that got no response.
     pub(crate) fn unanswered(error: &kube::Error) -> Self {
         match error {
-            kube::Error::Auth(_) => Self::NoCredentials,
+            kube::Error::Auth(error) => Self::NoCredentials(auth_problem(error)),
+            // Its own text quotes the URL, with the password.
+            kube::Error::ProxyProtocolUnsupported { .. } => {
+                Self::Unanswered("the proxy's scheme is none of http, https and socks5".into())
+            }
             _ => Self::Unanswered(describe(error)),
         }
     }
@@ -108,6 +111,20 @@ impl ApiError {
             }
             _ => self.to_string(),
         }
+    }
+}
+
+/// The errors that are left out here may quote an exec plugin's output, which may be a credential.
+fn auth_problem(error: &AuthError) -> String {
+    match error {
+        AuthError::ReadTokenFile(error, path) => {
+            format!("the tokenFile {} cannot be read: {error}. Correct its path", path.display())
+        }
+        AuthError::InvalidBearerToken(_) | AuthError::InvalidBasicAuth(_) => {
+            "the token has a character that no header can hold, such as a line break. Remove it".into()
+        }
+        AuthError::AuthExecStart(error) => format!("the kubeconfig's exec plugin does not start: {error}. Install it"),
+        _ => "run the kubeconfig's exec plugin by hand to see why".into(),
     }
 }
 

@@ -110,6 +110,17 @@ impl Objects<'_> {
         &self,
         namespace: Option<&str>,
         selector: &str,
+        each: impl FnMut(Arc<Object>),
+    ) -> Result<String, ApiError> {
+        self.list_some(namespace, selector, |_| true, each).await
+    }
+
+    /// The same, but what is not `wanted` costs only a scan.
+    pub(crate) async fn list_some(
+        &self,
+        namespace: Option<&str>,
+        selector: &str,
+        wanted: impl Fn(&Scanned<'_>) -> bool,
         mut each: impl FnMut(Arc<Object>),
     ) -> Result<String, ApiError> {
         #[derive(Deserialize)]
@@ -135,12 +146,12 @@ impl Objects<'_> {
             params.limit = Some(next_page_size(size, reply.body.len(), began.elapsed()));
             let page: Page<'_> = serde_json::from_str(reply.text()?)?;
             // The texts first, side by side: as newer versions replace them, they leave one hole and not many small ones.
-            let texts = page
-                .items
-                .iter()
-                .flatten()
-                .map(|item| Ok(Scanned::new(item.get())?.compact(self.kind, names, Some(&compressor))));
-            for text in texts.collect::<Result<Vec<_>, ApiError>>()? {
+            let mut texts = Vec::new();
+            for item in page.items.iter().flatten() {
+                let scanned = Some(Scanned::new(item.get())?).filter(&wanted);
+                texts.extend(scanned.map(|scanned| scanned.compact(self.kind, names, Some(&compressor))));
+            }
+            for text in texts {
                 each(Arc::new(text.into_object()));
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());

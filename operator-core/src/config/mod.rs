@@ -1,6 +1,7 @@
 //! What the user described: handlers, triggers, retry policies, schedules and scope.
 
 pub(crate) mod child;
+mod cron;
 pub(crate) mod external;
 #[cfg(test)]
 pub(crate) mod fixtures;

@@ -11,6 +11,8 @@ pub struct Needs {
     pub(crate) caches: Vec<KindRef>,
     pub(crate) lookups: Vec<KindRef>,
     pub(crate) children: Vec<KindRef>,
+    /// Those among `children` that it takes as `Children<T>`.
+    pub(crate) read_children: Vec<KindRef>,
     pub(crate) states: Vec<(TypeId, &'static str)>,
     pub(crate) indexes: Vec<(TypeId, &'static str)>,
     pub(crate) permissions: Vec<Permission>,
@@ -47,6 +49,7 @@ impl Needs {
         self.caches.extend(other.caches);
         self.lookups.extend(other.lookups);
         self.children.extend(other.children);
+        self.read_children.extend(other.read_children);
         self.states.extend(other.states);
         self.indexes.extend(other.indexes);
         self.permissions.extend(other.permissions);

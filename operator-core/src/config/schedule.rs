@@ -1,14 +1,11 @@
 //! When a timer runs next.
 
-use super::policy::PerObject;
+use super::{cron::parse_cron, policy::PerObject};
 use crate::{
     error::{Error, Result},
     time,
 };
-use croner::{
-    Cron,
-    parser::{CronParser, Seconds, Year},
-};
+use croner::Cron;
 use jiff::Timestamp;
 use std::{any::Any, time::Duration};
 use zoned::tz::TimeZone;
@@ -53,13 +50,6 @@ impl History {
     pub(crate) fn new(now: Timestamp) -> Self {
         Self { began: now, scheduled: now, edited: now, last: None }
     }
-}
-
-fn parse_cron(text: &str) -> Result<Cron> {
-    let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
-    parser.parse(text).map_err(|error| {
-        Error::permanent(format_args!("{text:?} is not a cron schedule of five fields, like \"30 2 * * 1-5\": {error}"))
-    })
 }
 
 fn parse_time_zone(name: &str) -> Result<TimeZone> {

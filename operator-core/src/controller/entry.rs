@@ -3,6 +3,7 @@
 
 use super::{
     handlers::{Handlers, Worker},
+    inbox::{Inbox, Notification, Reason, Running},
     loops::Round,
     memories::{Memories, Queued},
     memory::ObjectMemory,
@@ -10,7 +11,7 @@ use super::{
     queue::{HasQueueState, Lane, Queue, QueueState},
 };
 use crate::{
-    config::handler::WatchEvent,
+    context::spans::reconcile_span,
     object::{
         cached::{Key, Object},
         conditions::Health,
@@ -30,8 +31,6 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-/// How many watch events of one object wait for its `#[on_event]` handlers.
-const MAX_EVENTS: usize = 100;
 /// After this much time on events, the object's other handlers get to run.
 const EVENT_TIME: Duration = Duration::from_secs(1);
 
@@ -50,43 +49,6 @@ pub(crate) struct ObjectEntry {
     key: Key,
     queue_state: QueueState,
     inbox: Mutex<Inbox>,
-}
-
-/// What a controller tells an entry.
-pub(super) enum Notification {
-    /// The object was there when the controller started. With its memory from an earlier controller, if it has one.
-    AtStart(Arc<Object>, Option<ObjectMemory>),
-    /// The cache has this version now.
-    Version(Arc<Object>),
-    /// Something else than the object has changed.
-    Recheck,
-    /// A `Wake` asks for the level-triggered handlers.
-    Wake,
-    Queued(Queued),
-}
-
-#[derive(Default)]
-struct Inbox {
-    queued: VecDeque<Queued>,
-    /// The last version whose event was dropped, until a worker has warned of that.
-    dropped: Option<Arc<Object>>,
-    /// The next worker must reconcile, and not only deliver events.
-    is_stale: bool,
-    is_wake_requested: bool,
-    is_closed: bool,
-    health: Health,
-    /// Set while a worker has the entry. The memories are with that worker then.
-    running: Option<Box<Running>>,
-    memories: Memories,
-}
-
-/// What happens while a worker has an entry. Much of it is that worker's own doing, which is known only at the end.
-#[derive(Default)]
-struct Running {
-    interrupt: CancellationToken,
-    removed: CancellationToken,
-    newest: Option<Arc<Object>>,
-    is_woken: bool,
 }
 
 impl Entries {
@@ -172,57 +134,6 @@ impl Entries {
     }
 }
 
-impl Inbox {
-    /// Returns whether the entry must be queued.
-    fn receive(&mut self, notification: Notification) -> bool {
-        match (notification, &mut self.running) {
-            (Notification::AtStart(object, earlier), _) => {
-                let earlier = earlier.filter(|memory| memory.uid == object.uid);
-                self.memories.current = earlier.or_else(|| Some(ObjectMemory::new(object.uid.clone(), true)));
-            }
-            (Notification::Version(object), Some(running)) => {
-                if object.terminating {
-                    running.interrupt.cancel();
-                }
-                running.newest = Some(object);
-                return false;
-            }
-            (Notification::Version(_) | Notification::Recheck, _) => {}
-            (Notification::Wake, _) => self.is_wake_requested = true,
-            (Notification::Queued(queued @ Queued::Event(..)), _) => {
-                self.queued.push_back(queued);
-                self.trim();
-                return true;
-            }
-            (Notification::Queued(removed), running) => {
-                running.iter().for_each(|running| running.removed.cancel());
-                self.queued.push_back(removed);
-            }
-        }
-        self.is_stale = true;
-        true
-    }
-
-    /// Until when an object whose handlers are in a loop must wait.
-    fn loop_pause(&self, object: Option<&Arc<Object>>) -> Option<Timestamp> {
-        let (memory, object) = self.memories.current.as_ref().zip(object)?;
-        memory.loops.pause_until(object).filter(|_| memory.uid == object.uid)
-    }
-
-    /// Drops the oldest modifications beyond the limit. The handlers still get the newest version, and each deletion.
-    fn trim(&mut self) {
-        let is_droppable =
-            |queued: &Queued| matches!(queued, Queued::Event(_, WatchEvent::Modified | WatchEvent::Listed));
-        while self.queued.len() > MAX_EVENTS
-            && let Some(at) = self.queued.range(..self.queued.len() - 1).position(is_droppable)
-        {
-            if let Some(Queued::Event(object, _)) = self.queued.remove(at) {
-                self.dropped = Some(object);
-            }
-        }
-    }
-}
-
 impl HasQueueState for ObjectEntry {
     fn queue_state(&self) -> &QueueState {
         &self.queue_state
@@ -237,7 +148,7 @@ impl Wake for ObjectEntry {
             running.is_woken = true;
             return;
         }
-        inbox.is_stale = true;
+        inbox.mark_stale(Reason::Dependency);
         drop(inbox);
         self.entries.upgrade().inspect(|entries| entries.push(&self, Lane::Changed));
     }
@@ -280,7 +191,7 @@ impl ObjectEntry {
         let (entries, handlers) = (self.entries.upgrade()?, self.handlers.upgrade()?);
         let (context, removed) = (&handlers.context, CancellationToken::new());
         let (_work, interrupt, found) = (context.shutdown.track(), removed.child_token(), context.store.get(&self.key));
-        let (count, is_stale, dropped, mut memories) = {
+        let (count, is_stale, reason, dropped, mut memories) = {
             let mut inbox = Some(self.inbox.lock()).filter(|inbox| !inbox.is_closed)?;
             if let Some(until) = inbox.loop_pause(found.as_ref()).filter(|_| !context.shutdown.is_stopping()) {
                 return Some(until);
@@ -293,7 +204,8 @@ impl ObjectEntry {
             {
                 memory.extras().is_wake_requested = true;
             }
-            (inbox.queued.len(), take(&mut inbox.is_stale), inbox.dropped.take(), take(&mut inbox.memories))
+            let reason = Reason::name(inbox.reason.take());
+            (inbox.queued.len(), take(&mut inbox.is_stale), reason, inbox.dropped.take(), take(&mut inbox.memories))
         };
         let round = Mutex::new(Round::begin(memories.current.as_ref().and_then(|memory| memory.wake_at)));
         let worker = Worker { handlers: &handlers, waker: self.clone().into(), interrupt, removed, round };
@@ -312,7 +224,8 @@ impl ObjectEntry {
                 memories.process_current(&worker, object, is_stale).await
             }
         };
-        let reconciled = work.instrument(context.span(&self.key)).await;
+        let trace = reconcile_span(&context.config.kind, &self.key, reason);
+        let reconciled = work.instrument(trace).instrument(context.span(&self.key)).await;
         if let Some((memory, found)) = memories.current.as_mut().zip(found) {
             memory.loops.note(worker.round.into_inner(), context, found);
         }
@@ -356,8 +269,9 @@ impl ObjectEntry {
         }
         let is_unseen = |newest: Arc<Object>| reconciled.is_none_or(|reconciled| !reconciled.has_same_text(&newest));
         let lane = if newest.as_ref().is_some_and(|newest| newest.terminating) { Lane::Deleted } else { Lane::Changed };
-        if newest.is_some_and(is_unseen) || is_woken && memories.all().any(ObjectMemory::has_unseen_changes) {
-            inbox.is_stale = true;
+        let is_changed = newest.is_some_and(is_unseen);
+        if is_changed || is_woken && memories.all().any(ObjectMemory::has_unseen_changes) {
+            inbox.mark_stale(if is_changed { Reason::Changed } else { Reason::Dependency });
             entries.push(self, lane);
         }
         // Notifications come in under both locks, so none is lost between this check and the removal.

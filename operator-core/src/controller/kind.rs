@@ -1,9 +1,10 @@
 //! The controller of one kind: turns the updates of its store into work in the queue.
 
 use super::{
-    entry::{Entries, Notification, ObjectEntry},
+    entry::{Entries, ObjectEntry},
     handlers::Handlers,
     held_slot::HeldSlots,
+    inbox::Notification,
     memories::Queued,
     memory::ObjectMemory,
     queue::{Lane, Queue},

@@ -34,6 +34,8 @@ pub(crate) struct ObjectMemory {
     /// Hashes of the essence and the status, to notice a change of the status alone.
     pub(super) hashes: Option<(u32, u32)>,
     pub(super) loops: LoopDetector,
+    /// What each handler read in its last attempt, if a change of that should wake it.
+    pub(super) subscriptions: Box<[(usize, Arc<Subscriptions>)]>,
     /// Boxed, because most objects at rest need none of it.
     pub(super) extras: Option<Box<Extras>>,
 }
@@ -46,8 +48,6 @@ pub(super) struct Extras {
     /// After a failed write, nothing is tried before this.
     pub(super) retry_at: Option<Timestamp>,
     pub(super) wipes: WipeBackoff,
-    /// What each handler read in its last attempt, if a change of that should wake it.
-    pub(super) subscriptions: Vec<(usize, Arc<Subscriptions>)>,
     pub(super) shared: ObjectShared,
     /// Keeps a function with a timer and another trigger from running twice at once.
     handler_locks: Vec<(usize, HandlerLock)>,
@@ -80,6 +80,7 @@ impl ObjectMemory {
             seems_gone: false,
             hashes: None,
             loops: LoopDetector::default(),
+            subscriptions: Box::default(),
             extras: None,
         }
     }
@@ -170,8 +171,12 @@ impl ObjectMemory {
 
     /// The handlers for which something that they read has changed.
     pub(super) fn woken(&self) -> impl Iterator<Item = usize> {
-        let all = self.extras.iter().flat_map(|extras| &extras.subscriptions);
-        all.filter(|(_, subscriptions)| subscriptions.changes.is_raised()).map(|(handler, _)| *handler)
+        self.subscriptions.iter().filter(|(_, read)| read.changes.is_raised()).map(|(handler, _)| *handler)
+    }
+
+    pub(super) fn set_subscriptions(&mut self, handler: usize, subscriptions: Option<Arc<Subscriptions>>) {
+        let others = std::mem::take(&mut self.subscriptions).into_iter().filter(|(other, _)| *other != handler);
+        self.subscriptions = others.chain(subscriptions.map(|subscriptions| (handler, subscriptions))).collect();
     }
 
     /// The handlers that a `Wake` has asked for since the last call. Their outside resources are then due to be read.
@@ -187,14 +192,15 @@ impl ObjectMemory {
 
     /// Whether anything has happened that no plan has seen, apart from changes of the object itself.
     pub(super) fn has_unseen_changes(&self) -> bool {
-        let Some(extras) = &self.extras else { return false };
+        let is_woken = self.woken().next().is_some();
+        let Some(extras) = &self.extras else { return is_woken };
         let has_new_children = extras.shared.new_children.as_ref().is_some_and(|flag| flag.is_raised());
         let can_catch_up = extras.missed_events.iter().any(|(_, subscriptions)| subscriptions.changes.is_raised());
         has_new_children
             || can_catch_up
             || extras.permits.is_any_granted()
             || extras.tasks.has_unseen_changes()
-            || self.woken().next().is_some()
+            || is_woken
     }
 
     /// Reports `problem`, and sets the time of the next try.
@@ -220,7 +226,6 @@ impl Extras {
             retry,
             retry_at: _,
             wipes,
-            subscriptions,
             shared,
             handler_locks,
             tasks,
@@ -243,6 +248,6 @@ impl Extras {
             && permits.is_empty()
             && !is_wake_requested
             && missed_events.is_empty()
-            && subscriptions.len() + handler_locks.len() + parked.len() + observed_by.len() + own_versions.len() == 0
+            && handler_locks.len() + parked.len() + observed_by.len() + own_versions.len() == 0
     }
 }

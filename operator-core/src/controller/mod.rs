@@ -7,6 +7,7 @@ mod finalizer;
 pub(crate) mod handlers;
 pub(crate) mod held_slot;
 mod hints;
+mod inbox;
 pub(crate) mod kind;
 mod loops;
 mod memories;

@@ -262,13 +262,9 @@ async fn call(worker: &Worker<'_>, memory: &mut ObjectMemory, writer: &Arc<Objec
     if job.is_hook {
         return outcome;
     }
-    memory.extras.iter_mut().for_each(|extras| extras.subscriptions.retain(|(handler, _)| *handler != job.handler));
     let is_level = worker.context().config.handlers[job.handler].has(On::is_level);
-    if !subscriptions.is_empty() && (outcome == Outcome::Waiting || is_level) {
-        let all = &mut memory.extras().subscriptions;
-        all.reserve_exact(1);
-        all.push((job.handler, subscriptions));
-    }
+    let may_wake = !subscriptions.is_empty() && (outcome == Outcome::Waiting || is_level);
+    memory.set_subscriptions(job.handler, may_wake.then_some(subscriptions));
     outcome
 }
 

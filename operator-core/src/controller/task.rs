@@ -10,7 +10,7 @@ use crate::{
         policy::Errors,
         schedule::{History, Schedule},
     },
-    context::{kind::KindContext, shutdown::WorkGuard},
+    context::{kind::KindContext, shutdown::WorkGuard, spans::reconcile_span},
     invoke::{attempt::ObjectShared, call::Call, code::Code},
     object::cached::{Key, Object},
     plan::{
@@ -247,8 +247,10 @@ impl Runner {
         while !self.control.stop.is_cancelled() {
             let due = self.next_due(&mut state);
             if let Some(due) = due.filter(|due| *due <= time::now()) {
+                let (context, key) = (self.context(), &self.config.key);
+                let trace = reconcile_span(&context.config.kind, key, "background");
                 // Boxed, so that a timer at rest takes little memory.
-                Box::pin(self.run_once(&mut state, due).instrument(self.context().span(&self.config.key))).await;
+                Box::pin(self.run_once(&mut state, due).instrument(trace).instrument(context.span(key))).await;
                 tokio::task::yield_now().await;
                 continue;
             }

@@ -10,7 +10,7 @@ use crate::object::json::{items, text};
 use checks::is_subset;
 use report::{Difference, Report, keys};
 use serde_json::Value;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 /// Empty just when `old` and `new` are equal. A change that cannot be shown to be safe counts as breaking.
 pub(crate) fn compare(old: &[Value], new: &[Value]) -> Vec<Difference> {
@@ -68,7 +68,9 @@ fn compare_versions(report: &mut Report, place: &str, old: &Value, new: &Value) 
         "status" => Some(new.is_null() || !old_schema["properties"]["status"].is_null()),
         _ => Some(keys(old, new).into_iter().any(|path| !old[path].is_null() && old[path] != new[path])),
     });
+    let first = report.0.len();
     fields::compare(report, place, "", old_schema, new_schema);
+    report.sum_up_descriptions(place, first);
 }
 
 /// Each name in either list, with what each list has under it.
@@ -77,7 +79,8 @@ fn pair<'a>(
     new: &'a [Value],
     name_of: fn(&Value) -> &Value,
 ) -> impl Iterator<Item = (&'a str, Option<&'a Value>, Option<&'a Value>)> {
-    let names: BTreeSet<_> = old.iter().chain(new).map(|item| text(name_of(item))).collect();
-    let find = move |list: &'a [Value], name| list.iter().find(|item| text(name_of(item)) == name);
-    names.into_iter().map(move |name| (name, find(old, name), find(new, name)))
+    let mut pairs = BTreeMap::<_, (Option<_>, Option<_>)>::new();
+    old.iter().for_each(|item| _ = pairs.entry(text(name_of(item))).or_default().0.get_or_insert(item));
+    new.iter().for_each(|item| _ = pairs.entry(text(name_of(item))).or_default().1.get_or_insert(item));
+    pairs.into_iter().map(|(name, (old, new))| (name, old, new))
 }

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "cli")]
 pub(crate) mod compare;
+#[cfg(feature = "cli")]
+pub(crate) mod docs;
 mod schema;
 mod seed;
 #[cfg(any(feature = "cli", feature = "testing"))]
@@ -130,6 +132,11 @@ impl Crd {
         })
     }
 
+    /// True with `#[kube(schema = "disabled")]`.
+    pub(crate) fn lacks_schema(&self) -> bool {
+        (self.schema)().as_bool().is_some()
+    }
+
     /// A type that has no schema has none. That is reported where its CRD is made.
     pub(crate) fn defaults(&self) -> Defaults {
         schema::structural(&(self.schema)()).map(|schema| Defaults::of(&schema)).unwrap_or_default()
@@ -142,6 +149,15 @@ impl Crd {
             schema::structural(&schema()).map_err(|problem| fatal!("{whose} cannot be described in a CRD: {problem}"))
         };
         let mut root = structural(self.schema, name)?;
+        if self.lacks_schema() {
+            let open = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+            root = json!({"properties": {"status": open}, "x-kubernetes-preserve-unknown-fields": true});
+        }
+        // Unless it was given `doc`, kube describes the kind as what it has derived.
+        if json::text(&root["description"]).starts_with("Auto-generated derived type") {
+            let of_spec = root["properties"]["spec"].get("description").cloned();
+            json::set(&mut root, &["description"], of_spec);
+        }
         let owned = self.owned()?;
         let mut status =
             json::get(&root, &["properties", "status"]).cloned().unwrap_or(json!({"type": "object", "nullable": true}));

@@ -6,7 +6,7 @@
 
 mod defaults;
 mod error;
-mod read;
+pub(super) mod read;
 mod shape;
 #[cfg(test)]
 mod tests;

@@ -38,7 +38,10 @@ impl Serialize for Sorted<'_> {
             }
             Value::Array(items) => serializer.collect_seq(items.iter().map(nested)),
             // kubectl takes a tab at the start of a block scalar for indentation, and refuses the file.
-            Value::String(text) if text.contains('\t') => serde_saphyr::DoubleQuoted(text).serialize(serializer),
+            // A Helm template needs an escape for the other text, which only double quotes allow.
+            Value::String(text) if text.contains('\t') || text.contains("<no value>") => {
+                serde_saphyr::DoubleQuoted(text).serialize(serializer)
+            }
             scalar => scalar.serialize(serializer),
         }
     }

@@ -7,7 +7,11 @@ use super::{
 };
 use crate::{
     cache::subscribers::Topic,
-    children::{apply::apply, ownership::MadeBy, set::ChildSet},
+    children::{
+        apply::apply,
+        ownership::MadeBy,
+        set::{ChildSet, Live},
+    },
     config::{child::ChildOptions, needs::Needs},
     context::stores::Stores,
     error::{Error, Result},
@@ -184,22 +188,29 @@ impl<T: Kind + Serialize> Children<T> {
         found.retain(|child| {
             namespace.is_none() || !store.kind.namespaced || child.key.namespace() == namespace.as_deref()
         });
-        self.set
-            .ours(found)?
-            .iter()
-            .map(|child| typed_value(&attempt.context().cluster, self.set.kind(), &child.object.key, &child.value))
-            .collect()
+        let typed = |child: &Live| {
+            check_has_data(&child.object)?;
+            typed_value(&attempt.context().cluster, self.set.kind(), &child.object.key, &child.value)
+        };
+        self.set.ours(found)?.iter().map(typed).collect()
     }
 
     fn typed(&self, child: &Object) -> Result<T> {
+        check_has_data(child)?;
         typed(&self.set.attempt.context().cluster, self.set.kind(), child)
     }
+}
+
+/// The cache leaves the data out only if no handler has declared that it reads the kind.
+fn check_has_data(child: &Object) -> Result<()> {
+    if child.lacks_data { Err(undeclared("Children")) } else { Ok(()) }
 }
 
 #[diagnostic::do_not_recommend]
 impl<K, T: Kind<DynamicType = ()>> Extract<K> for Children<T> {
     fn declare(needs: &mut Needs) {
         needs.children.push(KindRef::of::<T>());
+        needs.read_children.push(KindRef::of::<T>());
     }
 
     fn extract(invocation: &Invocation<K>) -> Result<Self> {

@@ -24,17 +24,25 @@ pub(crate) async fn apply(
     for field in ["uid", "resourceVersion", "managedFields", "creationTimestamp", "generation"] {
         json::set(&mut object, &["metadata", field], None);
     }
-    let objects = Objects { connection, kind: &kind };
+    let (objects, pruned) = (Objects { connection, kind: &kind }, json::without_nulls(object.clone()));
+    let stored = match send(objects, namespace, &object).await {
+        // For `kubectl apply`, the server drops a null that the schema does not allow. In an apply of ours it refuses it.
+        Err(error) if error.is(422) && pruned != object => send(objects, namespace, &pruned).await,
+        sent => sent,
+    };
+    let stored = stored.map_err(|error| OperatorError(refusal(&error, &kind)))?;
+    Ok((kind, stored))
+}
+
+async fn send(objects: Objects<'_>, namespace: &str, object: &Value) -> Result<Arc<Object>, ApiError> {
     let request = objects.request(object["metadata"]["namespace"].as_str().or(Some(namespace)));
     let request = match object["metadata"]["name"].as_str() {
         Some(name) => {
-            request.patch(name, &PatchParams::apply("kubectl").force().validation_strict(), &Patch::Apply(&object))
+            request.patch(name, &PatchParams::apply("kubectl").force().validation_strict(), &Patch::Apply(object))
         }
         None => request.create(&PostParams::default(), object.to_string().into()),
     };
-    let sent = async { objects.parse(connection.send(request.map_err(ApiError::from)?).await?.text()?) };
-    let stored = sent.await.map_err(|error| OperatorError(refusal(&error, &kind)))?;
-    Ok((kind, stored))
+    objects.parse(objects.connection.send(request?).await?.text()?)
 }
 
 pub(crate) async fn kind_of(connection: &Connection, object: &Value) -> Result<KindRef, OperatorError> {

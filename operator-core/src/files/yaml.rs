@@ -9,8 +9,9 @@ use serde_json::{Map, Number, Value};
 use serde_saphyr::granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, StrInput, Tag};
 use std::collections::HashMap;
 
-/// Nested aliases can multiply a small file beyond any memory.
-const MAX_ALIASED_BYTES: usize = 16 << 20;
+/// The memory that anchors and aliases may take. Nested ones can multiply a small file beyond any.
+const MAX_ALIASED_BYTES: usize = 32 << 20;
+const TOO_FAR: &str = "the aliases expand too far. Nest fewer of them";
 
 pub(super) fn documents(text: &str) -> Result<Vec<Document>, SyntaxError> {
     let mut options = Options::default();
@@ -30,7 +31,7 @@ pub(super) fn documents(text: &str) -> Result<Vec<Document>, SyntaxError> {
 struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     line: usize,
-    /// As JSON text: its length is the cost of an alias, and parsing it bounds the depth.
+    /// As JSON text, which tells the cost of an alias. Parsing it bounds the depth.
     anchors: HashMap<usize, String>,
     aliased_bytes: usize,
 }
@@ -61,7 +62,11 @@ impl<'a> Reader<'a> {
             Event::Alias(anchor) => self.alias(anchor)?,
             _ => return Err(self.error("a value is missing")),
         };
-        self.anchors.extend(anchor.map(|anchor| (anchor, value.to_string())));
+        if let Some(anchor) = anchor {
+            let json = value.to_string();
+            self.count_aliased(json.len())?;
+            self.anchors.insert(anchor, json);
+        }
         Ok(value)
     }
 
@@ -108,13 +113,28 @@ impl<'a> Reader<'a> {
 
     fn alias(&mut self, anchor: usize) -> Result<Value, SyntaxError> {
         let json = self.anchors.get(&anchor).ok_or_else(|| self.error("an alias stands inside its own anchor"))?;
-        self.aliased_bytes += json.len();
-        let value = (self.aliased_bytes <= MAX_ALIASED_BYTES).then(|| serde_json::from_str(json).ok());
-        value.flatten().ok_or_else(|| self.error("the aliases expand too far. Nest fewer of them"))
+        let cost = json.len() + json.bytes().map(cost_in_a_tree).sum::<usize>();
+        self.count_aliased(cost)?;
+        serde_json::from_str(&self.anchors[&anchor]).map_err(|_| self.error(TOO_FAR))
+    }
+
+    fn count_aliased(&mut self, bytes: usize) -> Result<(), SyntaxError> {
+        self.aliased_bytes += bytes;
+        if self.aliased_bytes > MAX_ALIASED_BYTES { Err(self.error(TOO_FAR)) } else { Ok(()) }
     }
 
     fn error(&self, cause: &str) -> SyntaxError {
         SyntaxError::new(self.line, cause)
+    }
+}
+
+/// About what a parsed value takes for this byte of its JSON. The smallest map takes a whole node of a B-tree.
+fn cost_in_a_tree(byte: u8) -> usize {
+    match byte {
+        b'{' => 640,
+        b'[' => 128,
+        b',' => 64,
+        _ => 0,
     }
 }
 
@@ -195,6 +215,20 @@ mod tests {
         assert_eq!(keys, json!({"true": "a", "1": "b", "420": "c", "1.5": "d", "false": "e", "y": "f", "z": 2}));
         let merged = read("- &b {a: 1, b: 2}\n- {a: 0, <<: *b, b: 3}\n- <<: [{a: 5}, *b]\n- *b");
         assert_eq!(merged, json!([{"a": 1, "b": 2}, {"a": 1, "b": 3}, {"a": 5, "b": 2}, {"a": 1, "b": 2}]));
+    }
+
+    #[test]
+    fn a_text_that_is_small_as_json_but_large_in_memory_is_refused() {
+        let doubled = |seed: &str, times: usize| {
+            let doubling = (1..=times).map(|n| format!("- &a{n} [*a{0}, *a{0}]\n", n - 1));
+            format!("- &a0 {seed}\n") + &doubling.collect::<String>()
+        };
+        let anchored: String = (0..100).map(|n| format!("&b{n} [")).collect();
+        let many_anchors = doubled(&"x".repeat(1000), 10) + "- " + &anchored + "*a10" + &"]".repeat(100);
+        for text in [doubled("{a: {a: {a: 1}}}", 16), many_anchors] {
+            assert_eq!(documents(&text).err().unwrap().cause, TOO_FAR);
+        }
+        assert!(documents(&doubled("{a: {a: {a: 1}}}", 10)).is_ok());
     }
 
     #[test]

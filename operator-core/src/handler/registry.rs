@@ -24,6 +24,9 @@ pub fn declared<F: Declared>() -> AnyHandler {
 pub struct Registered {
     pub module: &'static str,
     pub handler: fn() -> AnyHandler,
+    /// That of its package.
+    pub version: Option<&'static str>,
+    pub is_in_binary: bool,
 }
 
 #[doc(hidden)]

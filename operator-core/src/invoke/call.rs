@@ -7,6 +7,7 @@ use super::{
 use crate::{
     cache::{subscribers::Topic, subscriptions::Subscriptions},
     config::handler::{Cause, HandlerConfig, On},
+    context::spans::{attempt_span, is_tracing},
     context::warnings::WarnOnce,
     error::{Error, Result, catch_panic_async},
     object::metadata::parent_label,
@@ -25,7 +26,7 @@ use tokio::{
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
-use tracing::Instrument;
+use tracing::{Instrument, field::debug};
 
 pub(crate) struct Call<'a> {
     pub(crate) writer: &'a Arc<ObjectWriter>,
@@ -44,7 +45,7 @@ impl Call<'_> {
     pub(crate) async fn run(self) -> Outcome {
         let (writer, job, began) = (self.writer, self.job, Instant::now());
         let (context, object) = (writer.context(), writer.object());
-        let span = context.handler_span(&object.key, job.handler);
+        let span = attempt_span(&context.config.kind, &object.key, &context.config.handlers[job.handler].id);
         // Pruning calls no function, and takes up each child that a cache gets later.
         if !job.is_hook
             && !job.prunes_all()
@@ -53,7 +54,11 @@ impl Call<'_> {
             let run = writer.begin(job, Default::default(), self.subscriptions);
             return span.in_scope(|| writer.end(run.id, Some(Err(wait)), None));
         }
-        let outcome = self.attempt().instrument(span).await;
+        let outcome = self.attempt().instrument(span.clone()).await;
+        if is_tracing() {
+            span.record("cause", debug(job.cause)).record("outcome", debug(outcome));
+            span.record("otel.status_code", matches!(outcome, Outcome::Retrying | Outcome::Failed).then_some("ERROR"));
+        }
         context.notify_observers(&object, job, outcome, began.elapsed());
         outcome
     }

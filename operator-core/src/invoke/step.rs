@@ -6,6 +6,7 @@ use crate::{
         policy::{Errors, Policy},
         settings::Backoff,
     },
+    context::spans::is_tracing,
     error::{Error, Next, Result, catch_panic_async},
     object::{
         digest::{fingerprint, to_value},
@@ -92,7 +93,7 @@ impl StepCall<'_> {
         {
             self.attempt.flush().await?;
         }
-        let span = tracing::error_span!("step", step = self.label);
+        let span = tracing::error_span!("step", step = self.label, otel.name = is_tracing().then_some(self.label));
         // Boxed, as each wrapper doubles a future's size, and nested steps would overflow the stack.
         let work = CURRENT.scope(self.id.to_owned(), Box::pin(work(progress.failures.saturating_add(1))));
         let work = self.attempt.context().cluster.while_leading(work);

@@ -92,6 +92,7 @@ impl Manager {
         let posting =
             recorder.clone().map(|recorder| AbortOnDropHandle::new(tokio::spawn(recorder.deliver(connection.clone()))));
         let (mut watches, has_led) = (Watches::new(&definition), CancellationToken::new());
+        watches.leave_out_unread_data(&definition);
         if leadership.is_sharded() {
             sharding::filter_stores(&mut watches, &definition);
         }

@@ -9,7 +9,8 @@ use crate::{
     },
     client::connection::Connection,
     config::{
-        handler::On,
+        child::ChildOptions,
+        handler::{HandlerConfig, On},
         kind::{KindConfig, StateLocation},
     },
     context::stores::Stores,
@@ -90,6 +91,22 @@ impl Watches {
             }
         }
         Self { stores, is_sharded: false }
+    }
+
+    /// Has the stores of ConfigMaps and Secrets keep only a digest of long data, if nothing but `#[child]` uses them.
+    pub(super) fn leave_out_unread_data(&self, definition: &OperatorDefinition) {
+        for (kind, store) in &self.stores.children {
+            let is_it = |other: &KindRef| other.resource == kind.resource;
+            let has_test = |options: &ChildOptions| options.adopt_when.is_some() || options.ready_when.is_some();
+            let reads = |handler: &HandlerConfig| {
+                handler.kind.iter().chain(&handler.needs.read_children).any(is_it)
+                    || handler.child_kind.iter().any(is_it) && handler.child_options().any(has_test)
+            };
+            let is_read = store.selector.is_empty() || definition.handler_configs().any(reads);
+            if !is_read && (kind.is_secret() || kind.is("", "ConfigMap")) {
+                store.without_data.get_or_init(Default::default);
+            }
+        }
     }
 
     /// A store of whole objects also serves those who want only the metadata.

@@ -2,6 +2,7 @@
 
 use super::{
     compression::{Compressor, Text},
+    data_digest,
     kind::KindRef,
     names::Names,
 };
@@ -77,6 +78,8 @@ pub(crate) struct Object {
     /// Deleted with `--cascade=orphan`. The garbage collector soon removes the sign of that.
     pub(crate) orphaning: bool,
     pub(crate) state_manager: StateManager,
+    /// A [digest](data_digest) stands for its data.
+    pub(crate) lacks_data: bool,
     /// For our children.
     pub(crate) parent: Option<ParentId>,
     pub(crate) checked: Checked,
@@ -229,6 +232,7 @@ impl Compacted<'_> {
             terminating,
             orphaning: terminating && metadata.finalizers.is_some_and(|list| list.get().contains("\"orphan\"")),
             state_manager,
+            lacks_data: false,
             parent,
             checked: Checked::default(),
             json,
@@ -351,8 +355,22 @@ impl Object {
             .map_or_else(|error| (self.with_text(|object, _| shallow(object, 8)), Some(error)), |value| (value, None))
     }
 
+    /// A copy with a digest in the place of long data, if it has any.
+    pub(crate) fn without_data(&self, compressor: &Compressor) -> Option<Self> {
+        let text = self.with_text(|object, applied| {
+            Some(data_digest::replace(object)? + applied.map_or("", |_| SEPARATOR) + applied.unwrap_or_default())
+        })?;
+        let (key, uid, json) = (self.key.clone(), self.uid.clone(), compressor.compress(text));
+        Some(Self { key, uid, lacks_data: true, checked: Checked::default(), json, ..*self })
+    }
+
     pub(crate) fn has_same_text(&self, other: &Self) -> bool {
         std::ptr::eq(self, other) || self.json.get() == other.json.get()
+    }
+
+    /// False where the versions cannot be compared.
+    pub(crate) fn is_same_version(&self, other: &Self) -> bool {
+        self.version != 0 && self.version == other.version && self.uid == other.uid
     }
 
     /// False where the versions cannot be compared.

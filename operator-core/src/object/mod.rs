@@ -5,6 +5,7 @@ pub(crate) mod cached;
 pub(crate) mod changes;
 pub(crate) mod compression;
 pub(crate) mod conditions;
+pub(crate) mod data_digest;
 pub(crate) mod defaults;
 pub(crate) mod digest;
 pub(crate) mod json;

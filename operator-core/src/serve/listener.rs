@@ -1,5 +1,6 @@
 //! The accept loop. No client, however slow, keeps another from being served.
 
+use super::socket::bind;
 use crate::{
     client::log_throttle::LogThrottle,
     error::{OperatorError, fatal},
@@ -32,10 +33,10 @@ impl Listener {
         let unusable = |error| {
             fatal!(
                 "cannot listen on {address:?}: {error}. Give a free port on an address of this machine, like \
-                 \"127.0.0.1:8080\", or \"0.0.0.0:8080\" in a pod"
+                 \"127.0.0.1:8080\", or \"[::]:8080\" in a pod"
             )
         };
-        let socket = TcpListener::bind(address).await.map_err(unusable)?;
+        let socket = bind(address).await.map_err(unusable)?;
         Ok(Self { address: socket.local_addr().map_err(unusable)?, socket })
     }
 

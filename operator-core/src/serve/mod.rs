@@ -3,6 +3,7 @@
 pub(crate) mod health;
 mod listener;
 pub(crate) mod runs;
+pub(crate) mod socket;
 
 use crate::{
     client::log_throttle::LogThrottle,

@@ -58,10 +58,8 @@ pub(crate) fn serving(catalog: &Catalog, mut pod: Value) -> Value {
     let mut append = |list: &str, item: Value| {
         container[list] = json::items(&container[list]).iter().cloned().chain([item]).collect()
     };
-    append("args", format!("--webhook-listen=0.0.0.0:{port}").into());
+    append("args", format!("--webhook-listen=[::]:{port}").into());
     append("ports", json!({"name": PORT_NAME, "containerPort": port}));
-    // The Service goes on sending requests for a moment after the pod is told to stop.
-    container["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 5}}});
     if let Some(folder) = &catalog.options.cert_dir {
         container["volumeMounts"] =
             json!([{"name": PORT_NAME, "mountPath": folder.to_string_lossy(), "readOnly": true}]);

@@ -10,20 +10,24 @@ use super::{
 use crate::{
     error::{OperatorError, fatal},
     extract::global::Global,
+    serve::socket::bind,
 };
 use std::{sync::Arc, time::Duration};
-use tokio::{net::TcpListener, sync::watch};
+use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 /// What requests under way get when the operator stops.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+/// A Service goes on sending requests for a moment after its pod is told to stop.
+const SERVICE_DELAY: Duration = Duration::from_secs(5);
 
 /// Dropping this ends the server at once.
 pub(crate) struct Serving {
     server: AbortOnDropHandle<()>,
     closing: CancellationToken,
     supply: watch::Sender<Global>,
-    _keeper: AbortOnDropHandle<()>,
+    is_behind_service: bool,
+    _rotation: AbortOnDropHandle<()>,
 }
 
 impl Serving {
@@ -38,9 +42,10 @@ impl Serving {
                 "cannot listen for webhooks on {wanted}: {error}. Choose another with `Operator::webhook_listen` or --webhook-listen"
             )
         };
-        let listener = TcpListener::bind(wanted).await.map_err(unheard)?;
+        let listener = bind(&wanted.to_string()).await.map_err(unheard)?;
         let address = listener.local_addr().map_err(unheard)?;
         let url = options.url.clone().or_else(|| options.local.as_ref().map(|_| format!("https://{address}")));
+        let is_behind_service = url.is_none() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
         let route = Route { namespace: connection.default_namespace(), url };
 
         let identity = Arc::new(Identity::new().ok_or_else(|| fatal!("rustls has no crypto provider; install one"))?);
@@ -61,8 +66,13 @@ impl Serving {
         // Until there is a certificate, connections wait in the listener's queue.
         rotation.begin().await?;
         let (server, rotation) = (tokio::spawn(server), tokio::spawn(rotation.run()));
-        let serving =
-            Self { server: AbortOnDropHandle::new(server), closing, supply, _keeper: AbortOnDropHandle::new(rotation) };
+        let serving = Self {
+            server: AbortOnDropHandle::new(server),
+            closing,
+            supply,
+            is_behind_service,
+            _rotation: AbortOnDropHandle::new(rotation),
+        };
         #[cfg(feature = "testing")]
         if options.local.is_some() {
             super::local::until_in_effect(catalog, installer, true).await?;
@@ -76,6 +86,9 @@ impl Serving {
     }
 
     pub(crate) async fn stop(self) {
+        if self.is_behind_service {
+            tokio::time::sleep(SERVICE_DELAY).await;
+        }
         self.closing.cancel();
         let _ = tokio::time::timeout(SHUTDOWN_GRACE, self.server).await;
     }

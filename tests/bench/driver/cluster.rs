@@ -13,6 +13,8 @@ use operator_core::testing::ControlPlane;
 use std::{fs, ops::Range, path::PathBuf, time::Duration};
 
 pub(crate) struct Cluster<'a> {
+    /// More flags for the operator.
+    pub(crate) flags: Vec<String>,
     pub(crate) plane: ControlPlane,
     pub(crate) client: Client,
     pub(crate) audit: Audit,
@@ -32,6 +34,7 @@ impl<'a> Cluster<'a> {
         let (mut config, kubeconfig) = (plane.config(), plane.kubeconfig().to_owned());
         config.headers.push(("user-agent".parse()?, DRIVER_AGENT.parse()?));
         Ok(Self {
+            flags: Vec::new(),
             client: Client::try_from(config)?,
             plane,
             audit,
@@ -59,14 +62,14 @@ impl<'a> Cluster<'a> {
 
     pub(crate) fn start_operator(&self) -> Result<Process> {
         let mut command = self.programs.operator(self.contender, self.workload);
-        command.env("KUBECONFIG", &self.kubeconfig);
+        command.args(&self.flags).env("KUBECONFIG", &self.kubeconfig);
         Process::spawn(command, self.programs.folder.join(format!("{}.log", self.contender.name())))
     }
 
     pub(crate) fn start_shards(&self, numbers: Range<usize>) -> Result<Vec<Process>> {
         let start = |number| {
             let mut command = self.programs.operator(self.contender, self.workload);
-            command.arg("--sharded").env("KUBECONFIG", &self.kubeconfig);
+            command.args(&self.flags).arg("--sharded").env("KUBECONFIG", &self.kubeconfig);
             Process::spawn(command, self.programs.folder.join(format!("shard-{number}.log")))
         };
         numbers.map(start).collect()

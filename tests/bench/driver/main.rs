@@ -70,8 +70,12 @@ enum Part {
     Lookup,
     /// Ten times the steps, readers and children
     Growth,
-    /// One replica against four that share the work
+    /// Slow handlers on one replica, and on four that share the work
     Shards,
+    /// The same with 8 workers each, which leaves a small API server some room
+    SmallShards,
+    /// The memory of those replicas, and the move of a share
+    ShardMemory,
     /// Rebuild time and binary size with 50 handlers
     Build,
 }
@@ -120,7 +124,9 @@ async fn main() -> Result<()> {
             Part::Children => strain::children(&programs).await?,
             Part::Lookup => strain::lookup(&programs).await?,
             Part::Growth => growth::measure(&programs).await?,
-            Part::Shards => shards::measure(&programs).await?,
+            Part::Shards => shards::slow_backlog(&programs, 10_000, 32).await?,
+            Part::SmallShards => shards::slow_backlog(&programs, 2_000, 8).await?,
+            Part::ShardMemory => shards::many_objects(&programs).await?,
             Part::Build => build_cost::measure(&programs)?,
         };
         // Part by part, so that a later failure loses nothing.

@@ -13,32 +13,28 @@ use std::time::Instant;
 
 const REPLICAS: usize = 4;
 
-pub(crate) async fn measure(programs: &Programs) -> Result<String> {
-    let mut table = Table::of_figures("Shards");
-    slow_backlog(programs, &mut table).await?;
-    many_objects(programs, &mut table).await?;
+pub(crate) async fn slow_backlog(programs: &Programs, count: u32, workers: u32) -> Result<String> {
+    let mut table = Table::of_figures(&format!("Shards of {workers} workers"));
+    let mut seconds = Vec::new();
+    for replicas in [1, REPLICAS] {
+        progress(format_args!("{count} slow handlers on {replicas} replicas of {workers} workers"));
+        let mut cluster = Cluster::start(programs, Contender::Variant("slow"), Workload::Widget).await?;
+        cluster.flags.push(format!("--concurrency={workers}"));
+        let (widgets, began) = (cluster.create(count, Finalizer::Optional).await?, Instant::now());
+        let mut operators =
+            if replicas == 1 { vec![cluster.start_operator()?] } else { cluster.start_shards(0..replicas)? };
+        operators[0].achieve(widgets.until_handled(count)).await?;
+        seconds.push(began.elapsed().as_secs_f64());
+    }
+    let what = format!("Backlog of {count} with a handler that waits 500 ms: one replica");
+    table.figure(&what, seconds[0], " s");
+    table.figure(&format!("The same with {REPLICAS} replicas"), seconds[1], " s");
+    table.figure("They are faster by", seconds[0] / seconds[1], "×");
     Ok(table.finish())
 }
 
-async fn slow_backlog(programs: &Programs, table: &mut Table) -> Result<()> {
-    const COUNT: u32 = 10_000;
-    let mut seconds = Vec::new();
-    for replicas in [1, REPLICAS] {
-        progress(format_args!("{COUNT} slow handlers on {replicas} replicas"));
-        let cluster = Cluster::start(programs, Contender::Variant("slow"), Workload::Widget).await?;
-        let (widgets, began) = (cluster.create(COUNT, Finalizer::Optional).await?, Instant::now());
-        let mut operators =
-            if replicas == 1 { vec![cluster.start_operator()?] } else { cluster.start_shards(0..replicas)? };
-        operators[0].achieve(widgets.until_handled(COUNT)).await?;
-        seconds.push(began.elapsed().as_secs_f64());
-    }
-    table.figure(&format!("Backlog of {COUNT} with a handler that waits 500 ms: one replica"), seconds[0], " s");
-    table.figure(&format!("The same with {REPLICAS} replicas"), seconds[1], " s");
-    table.figure("They are faster by", seconds[0] / seconds[1], "×");
-    Ok(())
-}
-
-async fn many_objects(programs: &Programs, table: &mut Table) -> Result<()> {
+pub(crate) async fn many_objects(programs: &Programs) -> Result<String> {
+    let mut table = Table::of_figures("Shards at rest and on the move");
     const COUNT: u32 = 20_000;
     let until_quiet =
         async |operators: &[Process]| futures::future::try_join_all(operators.iter().map(Process::until_quiet)).await;
@@ -77,5 +73,5 @@ async fn many_objects(programs: &Programs, table: &mut Table) -> Result<()> {
         let writes = f64::from(for_edits + cluster.audit.take()?.writes) - 20.0;
         table.figure("Writes for moving its share away and back, beyond one for each edit", writes, "");
     }
-    Ok(())
+    Ok(table.finish())
 }

@@ -90,7 +90,15 @@ fn text(value: &Value) -> &str {
 }
 
 /// All that keeps the cluster from being at rest. The journal must be read after the objects.
-pub(super) fn owed(journal: &Journal, machines: &[Value], maps: &[Value], collects_garbage: bool) -> Vec<String> {
+///
+/// `shared` is the data that each Machine's settings must have.
+pub(super) fn owed(
+    journal: &Journal,
+    machines: &[Value],
+    maps: &[Value],
+    shared: &Value,
+    collects_garbage: bool,
+) -> Vec<String> {
     let mut children = BTreeMap::<_, Vec<_>>::new();
     for map in maps {
         let parent = text(&map["metadata"]["labels"]["chaos.example.com/operator-core.parent-uid"]);
@@ -101,7 +109,8 @@ pub(super) fn owed(journal: &Journal, machines: &[Value], maps: &[Value], collec
         let (name, uid) = (text(&machine["metadata"]["name"]), text(&machine["metadata"]["uid"]));
         gone.remove(uid);
         let children = children.remove(uid).unwrap_or_default();
-        let problem = journal.lives.get(uid).map_or(Some("was never handled"), |life| lacks(machine, life, &children));
+        let problem =
+            journal.lives.get(uid).map_or(Some("was never handled"), |life| lacks(machine, life, &children, shared));
         owed.extend(
             problem.map(|problem| format!("{name} {uid} {problem}: {} {}", machine["spec"], machine["status"])),
         );
@@ -115,11 +124,22 @@ pub(super) fn owed(journal: &Journal, machines: &[Value], maps: &[Value], collec
     owed
 }
 
+/// Each Machine has the one disk that its status names, and there are no others.
+pub(super) fn owed_outside(machines: &[Value], disks: Vec<(String, String)>) -> Vec<String> {
+    let disk = |machine: &Value| {
+        let content = format!("{} {}", text(&machine["metadata"]["uid"]), machine["spec"]["size"]);
+        (text(&machine["status"]["disk"]).to_owned(), content)
+    };
+    let (wanted, disks) = (BTreeSet::from_iter(machines.iter().map(disk)), BTreeSet::from_iter(disks));
+    let missing = wanted.difference(&disks).map(|disk| format!("the disk {disk:?} is missing"));
+    missing.chain(disks.difference(&wanted).map(|disk| format!("the disk {disk:?} is left over"))).collect()
+}
+
 fn place(map: &Value) -> String {
     format!("{}/{}", text(&map["metadata"]["namespace"]), text(&map["metadata"]["name"]))
 }
 
-fn lacks(machine: &Value, life: &Life, children: &[&Value]) -> Option<&'static str> {
+fn lacks(machine: &Value, life: &Life, children: &[&Value], shared: &Value) -> Option<&'static str> {
     let (metadata, size, status) = (&machine["metadata"], &machine["spec"]["size"], &machine["status"]);
     let (plates, parts): (Vec<&Value>, Vec<&Value>) = children.iter().partition(|map| map["data"]["plate"].is_string());
     let parts: BTreeMap<_, _> = parts.into_iter().map(|map| (place(map), map["data"].clone())).collect();
@@ -127,6 +147,7 @@ fn lacks(machine: &Value, life: &Life, children: &[&Value]) -> Option<&'static s
         let namespace = if number == 0 { "far" } else { "near" };
         (format!("{namespace}/{}-{number}", text(&metadata["name"])), json!({"size": size.to_string()}))
     });
+    let wanted = wanted.chain([(format!("near/{}-settings", text(&metadata["name"])), shared.clone())]);
     let is_unedited = status["updated"].is_null() && life.first_size == Some(size.to_string());
     let checks = [
         (metadata["deletionTimestamp"].is_null(), "is still being deleted"),
@@ -152,5 +173,11 @@ fn the_audit_sees_breaches() {
     ] {
         assert_eq!(Journal::read(lines, true).breaches.len(), 1, "{lines}");
     }
-    assert_eq!(owed(&Journal::read("u creating null", true), &[], &[], true), ["u went without its cleanup"]);
+    assert_eq!(
+        owed(&Journal::read("u creating null", true), &[], &[], &json!({}), true),
+        ["u went without its cleanup"]
+    );
+    let machine = [json!({"metadata": {"uid": "u"}, "spec": {"size": 1}, "status": {"disk": "a"}})];
+    let disks = |ids: &[&str]| ids.iter().map(|id| (id.to_string(), "u 1".to_owned())).collect();
+    assert_eq!([&[][..], &["a"], &["a", "b"]].map(|ids| owed_outside(&machine, disks(ids)).len()), [1, 0, 1]);
 }

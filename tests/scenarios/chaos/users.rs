@@ -4,7 +4,7 @@ use super::Tally;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::{
     Api, Client,
-    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch},
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams},
 };
 use serde_json::{Value, from_value, json};
 use std::{collections::VecDeque, time::Duration};
@@ -16,6 +16,7 @@ pub(super) struct Users {
     objects: u64,
     /// Names to create again as soon as they are free.
     deleted: VecDeque<String>,
+    paused: VecDeque<String>,
     /// No two specs have the same size, so a stale one cannot pass for the final one.
     size: u64,
     dice: fastrand::Rng,
@@ -33,8 +34,17 @@ impl Users {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("chaos.example.com", "v1", "Machine"));
         let machines = Api::namespaced_with(client.clone(), "near", &resource);
         let dice = fastrand::Rng::with_seed(seed);
-        let mut users =
-            Self { client, machines, objects, deleted: VecDeque::new(), size: 0, dice, tally: tally.clone() };
+        let mut users = Self {
+            client,
+            machines,
+            objects,
+            deleted: VecDeque::new(),
+            paused: VecDeque::new(),
+            size: 0,
+            dice,
+            tally: tally.clone(),
+        };
+        users.edit_shared().await.unwrap();
         for number in 0..objects {
             users.create(&format!("m{number}")).await.unwrap();
         }
@@ -64,6 +74,8 @@ impl Users {
                     self.deleted.push_back(name.clone());
                     ("deletions", self.machines.delete(&name, &Default::default()).await.is_ok())
                 }
+                3 if turn / 12 % (self.objects * 2) == 5 => ("rollouts", self.edit_shared().await.is_ok()),
+                4 => ("pauses", self.pause_next(name).await),
                 1 | 5 | 9 if !self.deleted.is_empty() => ("re-creations", self.create_again().await),
                 2 => {
                     let (namespace, part) = if self.dice.bool() { ("far", 0) } else { ("near", 1) };
@@ -77,6 +89,40 @@ impl Users {
             };
             self.tally.add(format!("users: {what}"), is_done.into());
         }
+    }
+
+    /// Changes what every Machine reads, and returns its data.
+    async fn edit_shared(&mut self) -> kube::Result<Value> {
+        let data = json!({"edition": self.spec()["size"].to_string()});
+        let map = Patch::Apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "data": data}));
+        let maps = Api::<ConfigMap>::namespaced(self.client.clone(), "near");
+        maps.patch("shared", &PatchParams::apply("users"), &map).await.map(|_| data)
+    }
+
+    /// Pauses one Machine, and lets the one go on that has waited longest.
+    async fn pause_next(&mut self, name: String) -> bool {
+        if self.paused.len() > 2 && self.set_paused(&self.paused[0], false).await {
+            self.paused.pop_front();
+        }
+        self.paused.push_back(name.clone());
+        self.set_paused(&name, true).await
+    }
+
+    async fn set_paused(&self, name: &str, is_paused: bool) -> bool {
+        let annotations = json!({"chaos.example.com/paused": is_paused.then_some("true")});
+        let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
+        match self.machines.patch(name, &Default::default(), &patch).await {
+            Err(kube::Error::Api(status)) => status.is_not_found(),
+            patched => patched.is_ok(),
+        }
+    }
+
+    /// Ends all pauses, begins a last rollout, and returns the data that it must bring.
+    pub(super) async fn finish(&mut self) -> Value {
+        for number in 0..self.objects {
+            assert!(self.set_paused(&format!("m{number}"), false).await);
+        }
+        self.edit_shared().await.unwrap()
     }
 
     async fn create_again(&mut self) -> bool {

@@ -2,8 +2,11 @@
 //!
 //! `known` is always a list of old schemas that the value passed: the field's own, and the branches assumed so far.
 
-use crate::object::json::{items, members, text};
-use serde_json::Value;
+use crate::{
+    crd::schema::read::BASE64,
+    object::json::{items, members, text},
+};
+use serde_json::{Value, json};
 
 /// Whether the check that `new` makes under `keyword` follows from what is `known`. False when in doubt.
 pub(super) fn follows(known: &[&Value], new: &Value, keyword: &str) -> bool {
@@ -18,8 +21,14 @@ pub(super) fn follows(known: &[&Value], new: &Value, keyword: &str) -> bool {
         "exclusiveMinimum" => *check == false || within(&known, new, "minimum", 1.0),
         "exclusiveMaximum" => *check == false || within(&known, new, "maximum", -1.0),
         _ if some_old(&|old| old == check) => true,
-        "enum" => some_old(&|old| is_subset(old, check)),
+        // Whether null passes is a matter of `nullable`.
+        "enum" => some_old(&|old| items(old).iter().all(|value| value.is_null() || items(check).contains(value))),
+        "format" if *check == "int32" => {
+            let bounds = json!({"minimum": i32::MIN, "maximum": i32::MAX});
+            within(&known, &bounds, "minimum", 1.0) && within(&known, &bounds, "maximum", -1.0)
+        }
         "format" => matches!(text(check), "int64" | "double"),
+        "pattern" => *check == BASE64 && known.iter().any(|old| old["format"] == "byte"),
         "multipleOf" => some_old(&|old| old.as_f64().zip(check.as_f64()).is_some_and(|(old, new)| old % new == 0.0)),
         "required" => items(check).iter().all(|name| known.iter().any(|old| items(&old["required"]).contains(name))),
         "properties" => {
@@ -47,7 +56,19 @@ fn within(known: &[&Value], new: &Value, keyword: &str, sign: f64) -> bool {
         };
         Some((schema[keyword].as_f64()? * sign, exclusive))
     };
-    known.iter().any(|old| tightness(old) >= tightness(new))
+    let by_format = |old: &Value| Some((bound_of_format(text(&old["format"]), keyword)? * sign, false));
+    known.iter().any(|old| tightness(old) >= tightness(new) || by_format(old) >= tightness(new))
+}
+
+/// Other generators leave the bounds of an integer type to its format. No operator could read a value beyond them.
+fn bound_of_format(format: &str, keyword: &str) -> Option<f64> {
+    let count = 2f64.powi(format.trim_start_matches('u').strip_prefix("int")?.parse().ok()?);
+    let lowest = if format.starts_with('u') { 0.0 } else { -count / 2.0 };
+    match keyword {
+        "minimum" => Some(lowest),
+        "maximum" => Some(lowest + count - 1.0),
+        _ => None,
+    }
 }
 
 /// Either one new branch takes every value, or each branch of an old choice has a new one that takes its values.

@@ -31,9 +31,14 @@ pub(super) fn compare(report: &mut Report, version: &str, path: &str, old: &Valu
     let required = |schema: &Value, name: &str| items(&schema["required"]).iter().any(|entry| entry == name);
     let mut names = keys(old_fields, new_fields);
     names.extend([old, new].into_iter().flat_map(|schema| items(&schema["required"])).map(text));
+    let is_resource = path.is_empty() || new["x-kubernetes-embedded-resource"] == true;
     for name in names {
         let (old_field, new_field, path) = (&old_fields[name], &new_fields[name], child(name));
         match (old_field.is_null(), new_field.is_null()) {
+            (false, true) if is_resource && matches!(name, "apiVersion" | "kind" | "metadata") => {
+                report.add(&place(&path), "no longer declared, but the server keeps it", false);
+                continue;
+            }
             (false, true) => {
                 let fate = if new[PRESERVE] == true { "" } else { "; its stored values would be pruned" };
                 report.add(&place(&path), format!("field removed{fate}"), true);

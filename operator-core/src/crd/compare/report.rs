@@ -15,6 +15,16 @@ pub(crate) struct Difference {
 pub(super) struct Report(pub(super) Vec<Difference>);
 
 impl Report {
+    /// Makes one line of many differences in descriptions from `first` on, which would hide the others.
+    pub(super) fn sum_up_descriptions(&mut self, place: &str, first: usize) {
+        let is_description = |difference: &Difference| difference.what.starts_with("`description`");
+        let count = self.0[first..].iter().filter(|difference| is_description(difference)).count();
+        if count > 5 {
+            self.0.extract_if(first.., |difference| is_description(difference)).for_each(drop);
+            self.add(place, format!("the descriptions of {count} fields differ"), false);
+        }
+    }
+
     pub(super) fn add(&mut self, place: &str, what: impl Into<String>, breaking: bool) {
         self.0.push(Difference { place: place.to_owned(), what: what.into(), breaking });
     }

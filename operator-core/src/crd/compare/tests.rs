@@ -134,6 +134,46 @@ fn changes_around_the_schema() {
 }
 
 #[test]
+#[expect(dead_code)]
+fn the_same_types_from_another_generator_break_nothing() {
+    #[derive(JsonSchema)]
+    struct Spec {
+        a: i32,
+        b: u32,
+        c: u8,
+        d: i16,
+        e: Option<Colour>,
+    }
+    #[derive(JsonSchema)]
+    enum Colour {
+        Red,
+    }
+    let integer = |format| json!({"type": "integer", "format": format, "description": "A number."});
+    let colour = json!({"type": "string", "nullable": true, "enum": ["Red", null]});
+    let fields = json!({"a": integer("int32"), "b": integer("uint32"), "c": integer("uint8"), "d": integer("int16"), "e": colour});
+    let mut old = json!({"type": "object", "properties": fields, "required": ["a", "b", "c", "d"]});
+    let new = structural(&schema_for!(Spec)).unwrap();
+    assert!(!breaks(&old, &new), "{:#?}", lines(&[crd(old)], &[crd(new)]));
+    old["properties"]["a"] = integer("int64");
+    assert!(breaks(&old, &new));
+
+    let mut declared = crd(json!({}));
+    let root = &mut declared["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
+    (root["apiVersion"], root["metadata"]) = (json!({"type": "string"}), json!({"type": "object"}));
+    let found = compare(&[declared], &[crd(json!({}))]);
+    assert!(found.len() == 2 && found.iter().all(|difference| !difference.breaking), "{found:?}");
+}
+
+#[test]
+fn many_descriptions_take_one_line() {
+    let described = |text: &str| {
+        let fields = (0..9).map(|number| (number.to_string(), json!({"description": text})));
+        [crd(json!({"properties": fields.collect::<Value>()}))]
+    };
+    assert_eq!(lines(&described("a"), &described("b")), ["apps.example.com v1: the descriptions of 9 fields differ"]);
+}
+
+#[test]
 fn order_alone_is_a_harmless_difference() {
     assert!(!breaks(&json!({"required": ["a", "b"]}), &json!({"required": ["b", "a"]})));
     assert!(!breaks(&json!({"enum": ["a", "b"]}), &json!({"enum": ["b", "a"]})));

@@ -14,7 +14,7 @@ const STRING_FORMATS: &str = "bsonobjectid cidr creditcard date date-time dateti
     hostname ipv4 ipv6 isbn isbn10 isbn13 k8s-long-name k8s-short-name mac password rgbcolor ssn uri uuid uuid3 uuid4 \
     uuid5";
 
-const BASE64: &str = "^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$";
+pub(in crate::crd) const BASE64: &str = "^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$";
 
 /// Each keyword, and the name that the server knows it by.
 const EXTENSIONS: [(&str, &str); 5] = [

@@ -73,7 +73,8 @@ fn unit_variants_are_listed_with_their_doc_comments() {
     }
     let (description, values) = ("How loud.\n\n- `Loud`: Everything.", ["Normal", "Loud"]);
     assert_eq!(of::<Level>(), json!({"type": "string", "description": description, "enum": values}));
-    let optional = json!({"type": "string", "description": description, "nullable": true, "allOf": [{"enum": values}]});
+    let with_values = description.replace("\n\n", "\n\nOne of: \"Normal\", \"Loud\".\n\n");
+    let optional = json!({"type": "string", "description": with_values, "nullable": true, "anyOf": [{"enum": values}]});
     assert_eq!(of::<Option<Level>>(), optional);
 }
 

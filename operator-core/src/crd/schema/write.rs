@@ -4,6 +4,7 @@ use super::{
     error::{Path, SchemaError},
     shape::{Choice, Kind, Shape},
 };
+use crate::text::listing;
 use serde_json::{Map, Value, json};
 
 type Schema = Map<String, Value>;
@@ -42,7 +43,10 @@ pub(super) fn skeleton(shape: &Shape, path: &Path) -> Result<Value, SchemaError>
         }
     }
     let legend = Some(shape.legend.join("\n")).filter(|legend| !legend.is_empty());
-    let paragraphs: Vec<_> = shape.description.iter().cloned().chain(legend).collect();
+    // `kubectl explain` lists only the values of a plain `enum`.
+    let values = shape.values.as_ref().filter(|values| !values.is_empty() && shape.can_be(Kind::Null));
+    let values = values.map(|values| format!("One of: {}.", listing(values)));
+    let paragraphs: Vec<_> = shape.description.iter().cloned().chain(values).chain(legend).collect();
     put("description", (!paragraphs.is_empty()).then(|| paragraphs.join("\n\n").into()));
     put("default", shape.default.clone());
     put("format", shape.format.map(Value::from));
@@ -204,10 +208,11 @@ fn add_kind_check(schema: &mut Schema, shape: &Shape) {
     }
 }
 
-/// The server holds null against an `enum` even if it lists null, but not against an `allOf`.
+/// The server holds null against an `enum` even if it lists null, but not against an `anyOf`. With an `allOf`,
+/// `kubectl explain` would show the type as `<Object>`.
 fn add_for(shape: &Shape, schema: &mut Schema, keyword: &str, check: Value) {
     if keyword == "enum" && shape.can_be(Kind::Null) {
-        add_to_all_of(schema, keyword, check);
+        add(schema, "anyOf", json!([{keyword: check}]));
     } else {
         add(schema, keyword, check);
     }

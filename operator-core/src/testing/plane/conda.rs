@@ -11,6 +11,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+/// Elsewhere, conda-forge has no etcd or no API server.
+pub(super) const IS_AVAILABLE: bool = cfg!(all(target_os = "linux", target_arch = "x86_64"));
 const CLIENTS: [&str; 3] = ["micromamba", "mamba", "conda"];
 const PACKAGES: [&str; 3] = ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16"];
 const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);

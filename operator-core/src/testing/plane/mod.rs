@@ -73,7 +73,7 @@ impl ControlPlane {
         api_server_args: impl IntoIterator<Item: Into<String>>,
     ) -> Result<Self, OperatorError> {
         let api_server_args: Vec<String> = api_server_args.into_iter().map(Into::into).collect();
-        crate::client::kubeconfig::choose_tls_provider();
+        crate::client::tls::choose_tls_provider();
         let programs = Sources::from_env().find_in_background().await?;
         let servers = Servers::start(&programs, &api_server_args).await?;
         Ok(Self {

@@ -51,7 +51,8 @@ impl Programs {
 pub(super) struct Sources {
     assets: Option<PathBuf>,
     cache: Option<PathBuf>,
-    search_path: OsString,
+    /// For conda clients. `None` on a platform for which conda-forge lacks the programs.
+    search_path: Option<OsString>,
     envtest_index: String,
 }
 
@@ -62,7 +63,7 @@ impl Sources {
         Self {
             assets: setting("KUBEBUILDER_ASSETS").map(PathBuf::from),
             cache: setting("OPERATOR_CACHE_DIR").map(PathBuf::from).or_else(default_cache),
-            search_path: setting("PATH").unwrap_or_default(),
+            search_path: conda::IS_AVAILABLE.then(|| setting("PATH").unwrap_or_default()),
             envtest_index: setting("OPERATOR_ENVTEST_INDEX")
                 .map_or(envtest::DEFAULT_INDEX.to_owned(), |index| index.to_string_lossy().into_owned()),
         }
@@ -101,8 +102,11 @@ impl Sources {
     fn install(&self, cache: &Path, home: &Path) -> Result<Programs, OperatorError> {
         tracing::info!("installing Kubernetes {KUBERNETES} for the local control plane in {}, once", home.display());
         let mut tried = format!("\n- KUBEBUILDER_ASSETS: not set\n- the cache: nothing complete in {}", home.display());
-        let clients = conda::clients(&self.search_path);
-        if clients.is_empty() {
+        let clients = self.search_path.as_deref().map(conda::clients).unwrap_or_default();
+        let cure = if self.search_path.is_some() { "Install micromamba, or set" } else { "Set" };
+        if self.search_path.is_none() {
+            tried += "\n- conda-forge: it has the programs only for Linux on x86-64";
+        } else if clients.is_empty() {
             tried += "\n- conda-forge: no micromamba, mamba or conda on PATH";
         }
         for installer in clients.into_iter().map(Installer::Conda).chain([Installer::Envtest(&self.envtest_index)]) {
@@ -117,7 +121,7 @@ impl Sources {
         }
         Err(fatal!(
             "cannot find or install the programs of the local control plane. Tried:{tried}\n\
-             Install micromamba, or set KUBEBUILDER_ASSETS to a folder with {ETCD}, {API_SERVER} and {KUBECTL}"
+             {cure} KUBEBUILDER_ASSETS to a folder with {ETCD}, {API_SERVER} and {KUBECTL}"
         ))
     }
 }
@@ -190,7 +194,7 @@ mod tests {
         Sources {
             assets: None,
             cache: Some(root.path().join("cache")),
-            search_path: root.path().join("bin").into(),
+            search_path: Some(root.path().join("bin").into()),
             envtest_index: releases.index(),
         }
     }
@@ -263,6 +267,13 @@ mod tests {
         let error = sources(&root, &releases).find().unwrap_err().to_string();
         assert!(error.contains("mamba failed (exit status: 3). Its log ends with:\n    no such package"), "{error}");
         assert_eq!(names_in(&root.path().join("cache")), ["install.lock"]);
+    }
+
+    #[test]
+    fn conda_is_no_cure_where_it_lacks_the_programs() {
+        let (root, releases) = (tempdir().unwrap(), Releases::with_entries(&["etcd"]));
+        let error = Sources { search_path: None, ..sources(&root, &releases) }.find().unwrap_err().to_string();
+        assert!(error.contains("only for Linux on x86-64") && !error.contains("micromamba"), "{error}");
     }
 
     #[test]

@@ -237,7 +237,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_port_lost_by_either_server_starts_another_attempt() {
-        crate::client::kubeconfig::choose_tls_provider();
+        crate::client::tls::choose_tls_provider();
         let programs = Sources::from_env().find_in_background().await.unwrap();
         let taken = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut losers = [0, 2].into_iter();

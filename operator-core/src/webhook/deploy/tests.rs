@@ -105,7 +105,7 @@ fn files_take_no_secret_and_no_rights_and_no_webhooks_take_nothing() {
     let kinds: Vec<_> = objects(&with_files, "a", &BTreeMap::new()).iter().map(|it| it["kind"].clone()).collect();
     assert_eq!(kinds, ["Service", "ValidatingWebhookConfiguration"]);
     let mounted = serving(&with_files, pod());
-    assert_eq!(mounted["containers"][0]["args"], json!(["--webhook-listen=0.0.0.0:9443"]));
+    assert_eq!(mounted["containers"][0]["args"], json!(["--webhook-listen=[::]:9443"]));
     assert_eq!(mounted["containers"][0]["volumeMounts"][0]["mountPath"], "/certs");
     assert_eq!(mounted["volumes"][0]["secret"]["secretName"], with_files.service_name());
     assert_eq!(rights(&with_files), []);

@@ -1,6 +1,6 @@
 //! The certificate that the server shows.
 
-use crate::client::kubeconfig::choose_tls_provider;
+use crate::client::tls::choose_tls_provider;
 use parking_lot::RwLock;
 use rustls::{
     crypto::CryptoProvider,

@@ -1,0 +1,73 @@
+//! Reads a cron schedule as a CronJob does.
+
+use crate::error::{Error, Result};
+use croner::{
+    Cron,
+    parser::{CronParser, Seconds, Year},
+};
+
+/// The highest value of each field. Sunday is 0, so a step over the weekdays ends on Saturday.
+const HIGHEST: [u8; 5] = [59, 23, 31, 12, 6];
+
+pub(super) fn parse_cron(text: &str) -> Result<Cron> {
+    let refuse = |cause: &dyn std::fmt::Display| {
+        Error::permanent(format_args!("{text:?} is not a cron schedule of five fields, like \"30 2 * * 1-5\": {cause}"))
+    };
+    let spelled_out = match text.trim() {
+        "@midnight" => "@daily".to_owned(),
+        text if text.starts_with("@every") => return Err(refuse(&"use `interval` for a fixed pause")),
+        text if text.contains("TZ=") => return Err(refuse(&"give the zone as `time_zone`")),
+        text => {
+            let fields = text.split_whitespace().zip(HIGHEST.into_iter().cycle());
+            Vec::from_iter(fields.map(|(field, highest)| with_ranges(field, highest))).join(" ")
+        }
+    };
+    let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
+    parser.parse(&spelled_out).map_err(|error| refuse(&error))
+}
+
+/// `5/15` stands for `5-59/15`.
+fn with_ranges(field: &str, highest: u8) -> String {
+    let with_range = |item: &str| match item.split_once('/') {
+        Some(("?", step)) => format!("*/{step}"),
+        Some((start, step)) if !start.is_empty() && start.chars().all(|letter| letter.is_ascii_alphanumeric()) => {
+            format!("{start}-{highest}/{step}")
+        }
+        _ => item.to_owned(),
+    };
+    Vec::from_iter(field.split(',').map(with_range)).join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use zoned::{Timestamp, ZonedDateTime, tz::TimeZone};
+
+    fn times(text: &str) -> Vec<i64> {
+        let (cron, start) = (parse_cron(text).unwrap(), ZonedDateTime::new(Timestamp::UNIX_EPOCH, TimeZone::UTC));
+        let times = std::iter::successors(Some(start), |time| cron.find_next_occurrence(time, false).ok());
+        times.take(20).map(|time| time.timestamp().as_second()).collect()
+    }
+
+    #[test]
+    fn what_a_cron_job_takes_means_the_same_here() {
+        for (text, plain) in [
+            ("0/15 * * * *", "0,15,30,45 * * * *"),
+            ("5/30,7 1/12 * * *", "5,7,35 1,13 * * *"),
+            ("0 0 ? * 1/2", "0 0 * * 1,3,5"),
+            ("0 0 * feb/6 MON/3", "0 0 * 2,8 1,4"),
+            (" ?/20\t*  * * * ", "0,20,40 * * * *"),
+            ("@midnight", "0 0 * * *"),
+            ("@hourly", "0 * * * *"),
+        ] {
+            assert_eq!(times(text), times(plain), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_is_another_option_here_is_named() {
+        for (text, option) in [("@every 5m", "`interval`"), ("CRON_TZ=UTC 0 0 * * *", "`time_zone`")] {
+            assert!(parse_cron(text).unwrap_err().to_string().contains(option));
+        }
+    }
+}
