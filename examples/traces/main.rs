@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 #[subhandler]
 async fn count_keys(_: &Context, map: &ConfigMap) -> Result<usize> {
+    tracing::info!("counting");
     Ok(map.data.iter().flatten().count())
 }
 

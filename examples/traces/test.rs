@@ -13,7 +13,7 @@ fn path(spans: &[Span], span: &Span) -> String {
 }
 
 #[tokio::test]
-async fn a_reconcile_is_one_tree_and_the_log_stays_as_it_is() {
+async fn a_reconcile_is_one_tree_and_the_log_keeps_its_context() {
     let (listener, (sender, bodies)) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), mpsc::channel());
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
     let collector = Router::new().route("/v1/traces", post(async move |body: Bytes| sender.send(body).unwrap()));
@@ -26,6 +26,8 @@ async fn a_reconcile_is_one_tree_and_the_log_stays_as_it_is() {
     let log = String::from_utf8(ended.stderr).unwrap();
     assert!(ended.status.success(), "{log}");
     assert!(log.contains(r#"INFO handling{kind="ConfigMap" object=default/colours handler="note_size""#), "{log}");
+    let own_line = log.lines().find(|line| line.ends_with("counting")).unwrap_or_default();
+    assert!(own_line.contains(r#"handler="note_size""#) && own_line.contains(r#"step="count_keys""#), "{log}");
     assert!(!log.contains("reconcile{") && !log.contains(":handling{"), "{log}");
 
     let requests = bodies.try_iter().map(|body| ExportTraceServiceRequest::decode(body).unwrap());

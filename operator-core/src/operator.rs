@@ -143,7 +143,8 @@ impl Operator {
         self
     }
 
-    /// Names create handlers and `#[child]` functions that were removed for good, so that they do not look renamed.
+    /// Names create handlers, and `#[child]` and `#[external]` functions, that were removed for good, so that they do
+    /// not look renamed.
     pub fn retired(mut self, ids: impl IntoIterator<Item: Into<String>>) -> Self {
         self.options.retired.extend(ids.into_iter().map(Into::into));
         self

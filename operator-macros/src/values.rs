@@ -177,9 +177,13 @@ pub(crate) fn schedule_text(is_cron: bool, value: &Expr, kind: &Type) -> Result<
         let parser =
             CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true).build();
         // What a CronJob takes must pass. The start-up gives it its exact meaning.
-        parser
-            .parse(&text.value().replace("@midnight", "@daily").replace("?/", "*/"))
-            .map_err(|_| Error::new(text.span(), "bad cron schedule: write five fields, like \"30 2 * * 1-5\""))?;
+        let schedule = text.value().replace("@midnight", "@daily").replace('?', "*");
+        let cure = match &schedule {
+            _ if schedule.contains("@every") => "use `interval` for a fixed pause",
+            _ if schedule.contains("TZ=") => "give the zone as `time_zone`",
+            _ => "write five fields, like \"30 2 * * 1-5\"",
+        };
+        parser.parse(&schedule).map_err(|_| Error::new(text.span(), format!("bad cron schedule: {cure}")))?;
     }
     Ok(quote!(#value))
 }

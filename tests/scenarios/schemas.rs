@@ -385,3 +385,38 @@ mod as_kubectl_sees_them {
         assert!(text.contains("speed\t<string>") && text.contains(r#"One of: "Slow", "Fast"."#), "{text}");
     }
 }
+
+mod without_spec {
+    use super::*;
+
+    #[crd]
+    #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+    #[kube(group = "flat.example.com", version = "v1", kind = "Note", namespaced, no_spec)]
+    struct NoteFields {
+        text: String,
+    }
+
+    #[on_field(spec.text)]
+    async fn length(note: &Note) -> usize {
+        note.spec.text.len()
+    }
+
+    #[on_update]
+    async fn updated(note: &Note) -> String {
+        note.spec.text.clone()
+    }
+
+    #[tokio::test]
+    async fn edits_of_fields_beside_the_metadata_are_handled() {
+        let (test, _) = start(this_module!()).await;
+        for (text, updated) in [("a", Value::Null), ("bb", json!("bb"))] {
+            test.apply(&Note::new("a", NoteFields { text: text.into() })).await;
+            test.wait_ready::<Note>("a").await;
+            let note = test.get_json::<Note>("a").await.unwrap();
+            assert_eq!(
+                [&note["text"], &note["status"]["length"], &note["status"]["updated"]],
+                [&json!(text), &json!(text.len()), &updated]
+            );
+        }
+    }
+}

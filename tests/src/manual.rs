@@ -23,6 +23,7 @@ pages! {
     keys "docs/keys.md"
     monitoring "docs/monitoring.md"
     operator "docs/operator.md"
+    recipes "docs/recipes.md"
     reconcile "docs/reconcile.md"
     steps "docs/steps.md"
     testing "docs/testing.md"

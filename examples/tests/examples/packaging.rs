@@ -97,8 +97,11 @@ async fn the_chart_installs_upgrades_and_uninstalls_and_the_objects_stay() {
     greets(&world, start_as_deployed(&world).await).await;
     assert!(may(&world, &account, &["list", "configmaps", "-n", "default"]).await);
 
+    let planned = world.command(QUICKSTART, &["plan", "--install-namespace", &world.namespace]).await.output;
+    assert!(planned.contains("CRD") && !planned.contains("rights") && !planned.contains("needs"), "{planned}");
+
     let other = world.beside().await;
-    generate(QUICKSTART, "helm", &chart, &[]).await.success();
+    generate(QUICKSTART, "helm", &chart, &["-n", "other"]).await.success();
     helm(&["upgrade", "a", path(&chart), "--set", &format!("namespaces={{{},{}}}", world.namespace, other.namespace)])
         .await;
     assert!(world.kubectl(&["get", "greetings"]).await.contains("AGE"));
@@ -208,14 +211,19 @@ async fn values_reach_their_places_and_text_stays_text() {
     assert_eq!(pod["topologySpreadConstraints"].as_array().unwrap().len(), 2);
     let arguments = container["args"].as_array().unwrap();
     assert_eq!(arguments[2], "--selector=a in (on,off)");
-    assert_eq!(arguments[4..], ["--lease-namespace=123", "--namespace=team-*", text]);
+    assert_eq!(arguments[3..], ["--lease-name=no", "--lease-namespace=123", "--namespace=team-*", text]);
     let alert = &of_kind(&objects, "PrometheusRule")["spec"]["groups"][0]["rules"][1];
     assert!(alert["expr"].as_str().unwrap().contains(r#"namespace="123""#));
     assert!(alert["annotations"]["summary"].as_str().unwrap().contains("{{ $labels.kind }}"));
     let rendered = objects.iter().filter(|object| object["kind"] == "CustomResourceDefinition");
     assert!(rendered.map(|crd| &crd["spec"]).eq(crds(STEPS).await.iter().map(|crd| &crd["spec"])));
 
-    for bad in [json!({"replica": 1}), json!({"namespaces": ["A*"]}), json!({"args": ["--namespace=a"]})] {
+    for bad in [
+        json!({"replica": 1}),
+        json!({"namespaces": ["A*"]}),
+        json!({"args": ["--namespace=a"]}),
+        json!({"env": [{"name": "OPERATOR_SELECTOR"}]}),
+    ] {
         let refused = render(&helm, &chart, &bad).await;
         assert!(refused.code == Some(1) && refused.log.contains("schema"), "{refused:#?}");
     }
@@ -225,7 +233,7 @@ async fn values_reach_their_places_and_text_stays_text() {
 async fn only_its_own_files_are_replaced() {
     let chart = TempDir::new().unwrap();
     generate(WEBHOOKS, "helm", &chart, &[]).await.success();
-    fs::write(chart.path().join("templates/mine.yaml"), "mine").unwrap();
+    fs::copy(chart.path().join("templates/alerts.yaml"), chart.path().join("templates/mine.yaml")).unwrap();
     generate(QUICKSTART, "helm", &chart, &[]).await.success();
     assert!(
         chart.path().join("templates/mine.yaml").exists() && !chart.path().join("templates/webhooks.yaml").exists()

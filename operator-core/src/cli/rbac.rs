@@ -24,7 +24,7 @@ pub(super) struct Installation {
     pub(super) own_namespace: InstallNamespace,
     /// The name of its ServiceAccount, roles and Deployment [default: the operator's, with '-' for '.']
     #[arg(long, value_name = "NAME", value_parser = dns_label)]
-    name: Option<String>,
+    pub(super) name: Option<String>,
     #[command(flatten)]
     pub(super) scope: ScopeFlags,
 }

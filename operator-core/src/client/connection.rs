@@ -33,7 +33,7 @@ use std::{
     time::Duration,
 };
 use tokio::time::Instant;
-use tracing::{Level, Span, field::Empty};
+use tracing::{Level, Span, field::Empty, level_filters::LevelFilter};
 
 /// Where the client comes from.
 #[derive(Clone, Default)]
@@ -100,7 +100,7 @@ impl SharedClient {
 
 /// Only within a trace, or each renewal of the Lease would begin one. It has no query, which may quote users' values.
 fn request_span(request: &Request<Body>) -> Span {
-    if !tracing::span_enabled!(target: "operator_core::trace", Level::DEBUG) || Span::current().is_none() {
+    if LevelFilter::current() < Level::DEBUG || Span::current().is_none() {
         return Span::none();
     }
     let (method, path) = (request.method().as_str(), request.uri().path());

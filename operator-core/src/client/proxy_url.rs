@@ -3,10 +3,14 @@
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
 
-/// It does not quote the URL, which may have a password.
+/// It names where the URL is from, and does not quote it, as it may have a password.
 #[derive(Debug, PartialEq, thiserror::Error)]
-#[error("{0} is no proxy URL like \"http://user:password@host:3128\", with the scheme http, https or socks5")]
-pub(super) struct BadProxyUrl(&'static str);
+pub(super) enum BadProxyUrl {
+    #[error("{0} is no proxy URL like \"http://user:password@host:3128\", with the scheme http, https or socks5")]
+    Malformed(&'static str),
+    #[error("{0} has a user, and the client cannot log in to a SOCKS proxy. Use an HTTP proxy, or one without a login")]
+    SocksLogin(&'static str),
+}
 
 /// `configured` is the kubeconfig's `proxy-url`, which holds whatever the environment says.
 pub(super) fn choose_proxy(
@@ -25,9 +29,20 @@ pub(super) fn choose_proxy(
 }
 
 fn parse(url: &str, source: &'static str) -> Result<Uri, BadProxyUrl> {
-    let url = if url.contains("://") { url.trim().to_owned() } else { format!("http://{}", url.trim()) };
+    let (scheme, rest) = url.trim().split_once("://").unwrap_or(("http", url.trim()));
+    let login = rest.rsplit_once('@');
+    if login.is_some() && scheme.starts_with("socks") {
+        return Err(BadProxyUrl::SocksLogin(source));
+    }
+    // A password may have what would end it early, and its start would then be taken for the host and be shown.
+    let encode = |byte: u8| match byte {
+        b'%' | b':' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    let rest =
+        login.map_or(rest.into(), |(login, host)| format!("{}@{host}", String::from_iter(login.bytes().map(encode))));
     let is_supported = |url: &Uri| matches!(url.scheme_str(), Some("http" | "https" | "socks5" | "socks5h"));
-    url.parse().ok().filter(is_supported).ok_or(BadProxyUrl(source))
+    format!("{scheme}://{rest}").parse().ok().filter(is_supported).ok_or(BadProxyUrl::Malformed(source))
 }
 
 fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
@@ -84,6 +99,19 @@ mod tests {
         let variables = [("HTTPS_PROXY", "http://other"), ("NO_PROXY", "*")];
         assert_eq!(chosen("https://a", Some("socks5://own:1"), &variables).unwrap().unwrap(), "socks5://own:1/");
         assert_eq!(chosen("http://a", None, &variables[..1]), Ok(None));
-        assert_eq!(chosen("https://a", None, &[("HTTPS_PROXY", "ftp://me:secret@b")]), Err(BadProxyUrl("HTTPS_PROXY")));
+        assert_eq!(
+            chosen("https://a", None, &[("HTTPS_PROXY", "ftp://me:secret@b")]),
+            Err(BadProxyUrl::Malformed("HTTPS_PROXY"))
+        );
+    }
+
+    #[test]
+    fn a_password_is_never_taken_for_the_host() {
+        let url = parse("http://me:a@b#c/d%20@proxy:3128", "").unwrap();
+        assert_eq!(
+            (&*url.to_string(), without_credentials(&url)),
+            ("http://me:a%40b%23c%2Fd%20@proxy:3128/", "proxy:3128")
+        );
+        assert_eq!(parse("socks5://me:a@proxy", ""), Err(BadProxyUrl::SocksLogin("")));
     }
 }

@@ -29,6 +29,9 @@ pub(super) fn parse_cron(text: &str) -> Result<Cron> {
 /// `5/15` stands for `5-59/15`.
 fn with_ranges(field: &str, highest: u8) -> String {
     let with_range = |item: &str| match item.split_once('/') {
+        // Only a plain `*` in one of the two day fields lets the other decide alone.
+        Some(("*" | "?", "1")) => "*".to_owned(),
+        None if item == "?" => "*".to_owned(),
         Some(("?", step)) => format!("*/{step}"),
         Some((start, step)) if !start.is_empty() && start.chars().all(|letter| letter.is_ascii_alphanumeric()) => {
             format!("{start}-{highest}/{step}")
@@ -57,6 +60,7 @@ mod tests {
             ("0 0 ? * 1/2", "0 0 * * 1,3,5"),
             ("0 0 * feb/6 MON/3", "0 0 * 2,8 1,4"),
             (" ?/20\t*  * * * ", "0,20,40 * * * *"),
+            ("0 0 1 ? */1", "0 0 1 * *"),
             ("@midnight", "0 0 * * *"),
             ("@hourly", "0 * * * *"),
         ] {

@@ -4,10 +4,13 @@
 //! nothing unless they are asked for. Each sort has a target of its own, so that its filter changes no module's level.
 
 use crate::object::{cached::Key, kind::KindRef};
-use tracing::{Level, Span, field::Empty};
+use std::sync::atomic::{AtomicBool, Ordering};
+use tracing::{Span, field::Empty};
 
 const LOG: &str = "operator_core::handling";
 const TRACE: &str = "operator_core::trace";
+
+static IS_TRACING: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn object_span(kind: &KindRef, key: &Key) -> Span {
     tracing::error_span!(target: LOG, parent: None, "handling", kind = kind.name(), object = %key)
@@ -19,16 +22,21 @@ pub(crate) fn handler_span(kind: &KindRef, key: &Key, handler: &str) -> Span {
     tracing::error_span!(target: LOG, parent: None, "handling", kind, object = %key, handler)
 }
 
+/// Whether any reconcile has been traced. `span_enabled!` would make a layer with its own filter miss the next event.
 pub(crate) fn is_tracing() -> bool {
-    tracing::span_enabled!(target: TRACE, Level::DEBUG)
+    IS_TRACING.load(Ordering::Relaxed)
 }
 
 /// The root of a trace. Enter it inside the [`object_span`].
 pub(crate) fn reconcile_span(kind: &KindRef, key: &Key, reason: &str) -> Span {
     let kind = kind.name();
-    tracing::debug_span!(
+    let span = tracing::debug_span!(
         target: TRACE, parent: None, "reconcile", otel.name = format!("reconcile {kind}"), kind, object = %key, reason,
-    )
+    );
+    if !span.is_disabled() {
+        IS_TRACING.store(true, Ordering::Relaxed);
+    }
+    span
 }
 
 /// A [`handler_span`] for one attempt, which is also part of the current trace.

@@ -5,7 +5,8 @@ use crate::error::Result;
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
-/// Fires when a handler should wind up: its object is being deleted, or the operator is stopping.
+/// Fires when a handler should wind up: its object is being deleted or has left a timer's or daemon's filters, or the
+/// operator is stopping.
 #[derive(Clone, Debug)]
 pub struct Stop(CancellationToken);
 

@@ -31,8 +31,8 @@ pub(super) fn documents(text: &str) -> Result<Vec<Document>, SyntaxError> {
 struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     line: usize,
-    /// As JSON text, which tells the cost of an alias. Parsing it bounds the depth.
-    anchors: HashMap<usize, String>,
+    /// As JSON text, whose parser bounds the depth, and with the memory that an alias takes beyond that text.
+    anchors: HashMap<usize, (String, usize)>,
     aliased_bytes: usize,
 }
 
@@ -65,7 +65,7 @@ impl<'a> Reader<'a> {
         if let Some(anchor) = anchor {
             let json = value.to_string();
             self.count_aliased(json.len())?;
-            self.anchors.insert(anchor, json);
+            self.anchors.insert(anchor, (json, size_as_a_tree(&value)));
         }
         Ok(value)
     }
@@ -112,10 +112,10 @@ impl<'a> Reader<'a> {
     }
 
     fn alias(&mut self, anchor: usize) -> Result<Value, SyntaxError> {
-        let json = self.anchors.get(&anchor).ok_or_else(|| self.error("an alias stands inside its own anchor"))?;
-        let cost = json.len() + json.bytes().map(cost_in_a_tree).sum::<usize>();
-        self.count_aliased(cost)?;
-        serde_json::from_str(&self.anchors[&anchor]).map_err(|_| self.error(TOO_FAR))
+        let (json, tree) =
+            self.anchors.get(&anchor).ok_or_else(|| self.error("an alias stands inside its own anchor"))?;
+        self.count_aliased(json.len() + tree)?;
+        serde_json::from_str(&self.anchors[&anchor].0).map_err(|_| self.error(TOO_FAR))
     }
 
     fn count_aliased(&mut self, bytes: usize) -> Result<(), SyntaxError> {
@@ -128,13 +128,12 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// About what a parsed value takes for this byte of its JSON. The smallest map takes a whole node of a B-tree.
-fn cost_in_a_tree(byte: u8) -> usize {
-    match byte {
-        b'{' => 640,
-        b'[' => 128,
-        b',' => 64,
-        _ => 0,
+/// About what a value takes beyond its text. The smallest map takes a whole node of a B-tree.
+fn size_as_a_tree(value: &Value) -> usize {
+    match value {
+        Value::Object(members) => 640 + members.values().map(size_as_a_tree).sum::<usize>(),
+        Value::Array(items) => 128 + items.iter().map(size_as_a_tree).sum::<usize>(),
+        _ => 64,
     }
 }
 
@@ -229,6 +228,7 @@ mod tests {
             assert_eq!(documents(&text).err().unwrap().cause, TOO_FAR);
         }
         assert!(documents(&doubled("{a: {a: {a: 1}}}", 10)).is_ok());
+        assert!(documents(&doubled(&format!("'{}'", "{".repeat(100_000)), 2)).is_ok());
     }
 
     #[test]

@@ -54,3 +54,8 @@ pub(crate) fn roles(
     }
     Ok(objects.into_iter().map(without_nulls).collect())
 }
+
+/// For a served namespace, the operator's own, and any other. In a chart, two of those may turn out to be the same.
+pub(crate) fn role_names_in_a_chart(name: &str, namespace: &str) -> [String; 3] {
+    [name.to_owned(), format!("{name}-own"), format!("{name}-in-{namespace}")]
+}

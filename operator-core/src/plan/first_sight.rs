@@ -108,5 +108,5 @@ fn first_rollout(input: &PlanInput<'_>, handler: &HandlerConfig, past: Past) -> 
         (Past::Handled | Past::New, None) => input.has_children,
         (Past::New | Past::Restored, _) => false,
     };
-    Rollout { edit: if is_unedited { rollout::last_edit(view, handler) } else { String::new() }, changing: false }
+    Rollout { edit: if is_unedited { rollout::last_edit(view, handler) } else { String::new() }, ..Rollout::default() }
 }

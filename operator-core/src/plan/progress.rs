@@ -10,7 +10,7 @@ use super::{
 use crate::{
     config::handler::{Cause, HandlerConfig, On},
     object::digest::fingerprint,
-    state::document::{Progress, Purpose, Record, Rollout, Run, State, Step},
+    state::document::{Progress, Purpose, Record, Run, State, Step},
 };
 use jiff::Timestamp;
 use std::collections::BTreeMap;
@@ -137,10 +137,7 @@ pub(crate) fn succeed(
     if job.purpose != Purpose::Delete {
         (record.again, record.restoring) = (false, false);
     }
-    record
-        .rollout
-        .iter_mut()
-        .for_each(|done| *done = Rollout { edit: rollout::last_edit(view, handler), changing: false });
+    record.rollout.iter_mut().for_each(|done| (done.edit, done.changing) = (rollout::last_edit(view, handler), false));
     match job.purpose {
         Purpose::Create => (record.created, record.skipped) = (true, None),
         Purpose::Change => record.runs += 1,

@@ -8,6 +8,7 @@ use crate::{
     manager::{
         access_review::{describe, missing_permissions},
         rbac::Grant,
+        roles::role_names_in_a_chart,
     },
     object::json,
     text::listing,
@@ -77,23 +78,32 @@ pub(crate) async fn rights(
     grants: BTreeSet<Grant>,
 ) -> Result<Vec<Finding>, OperatorError> {
     let failed = |error: ApiError| fatal!("cannot check the operator's rights: {error}");
-    let (mut wanted, mut installed, mut is_any_installed) = (BTreeSet::new(), BTreeSet::new(), false);
+    let (mut wanted, mut installed, mut is_any_installed, mut is_chart) =
+        (BTreeSet::new(), BTreeSet::new(), false, false);
     for role in roles.iter().filter(|role| role["rules"].is_array()) {
         let (name, namespace) = (json::text(&role["metadata"]["name"]), role["metadata"]["namespace"].as_str());
         let place = namespace.map_or("clusterroles".into(), |namespace| format!("namespaces/{namespace}/roles"));
         wanted.extend(grants_of(role));
-        match connection.get::<Value>(&format!("/apis/rbac.authorization.k8s.io/v1/{place}/{name}")).await {
-            Ok(role) => {
-                installed.extend(grants_of(&role));
-                is_any_installed = true;
+        let names = namespace.map_or(vec![name.to_owned()], |namespace| role_names_in_a_chart(name, namespace).into());
+        for name in names {
+            match connection.get::<Value>(&format!("/apis/rbac.authorization.k8s.io/v1/{place}/{name}")).await {
+                Ok(role) => {
+                    installed.extend(grants_of(&role));
+                    is_any_installed = true;
+                    is_chart |= role["metadata"]["labels"]["app.kubernetes.io/managed-by"] == "Helm";
+                }
+                Err(error) if error.is(404) => {}
+                // The operator's own account cannot read roles, but it can ask what it may do.
+                Err(error) if error.is(403) => {
+                    return own_rights(connection, &roles[0], grants).await.map_err(failed);
+                }
+                Err(error) => return Err(failed(error)),
             }
-            Err(error) if error.is(404) => {}
-            // The operator's own account cannot read roles, but it can ask what it may do.
-            Err(error) if error.is(403) => {
-                return own_rights(connection, &roles[0], grants).await.map_err(failed);
-            }
-            Err(error) => return Err(failed(error)),
         }
+    }
+    // A chart chooses its own Lease.
+    for grants in [&mut wanted, &mut installed] {
+        grants.retain(|grant: &Grant| !is_chart || grant.resource != "leases");
     }
     if !is_any_installed {
         let name = json::text(&roles[0]["metadata"]["name"]);

@@ -142,6 +142,8 @@ pub(crate) struct Rollout {
     /// They count against the budget: they may have been changed, and have not been ready since.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) changing: bool,
+    #[serde(flatten)]
+    pub(crate) unknown: Unknown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

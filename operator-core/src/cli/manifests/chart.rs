@@ -12,9 +12,12 @@ use crate::{
     Operator,
     cli::crd::definitions,
     crd::yaml::to_yaml,
-    election::lease_ref::LeaseRef,
     error::OperatorError,
-    manager::{advice::escalation_warnings, definition::OperatorDefinition, roles::roles},
+    manager::{
+        advice::escalation_warnings,
+        definition::OperatorDefinition,
+        roles::{role_names_in_a_chart, roles},
+    },
     object::json,
 };
 use clap::ValueEnum;
@@ -43,10 +46,10 @@ pub(super) fn files(
     let (mut placeholders, name) = (Placeholders::default(), flags.installation.name(definition));
     let place = Place { name: &name, namespace: &placeholders.value("$.Release.Namespace") };
 
-    // The Lease must not move with the values, or the pods of an upgrade would not take turns.
-    let (mut operator, options) = (operator.clone(), &definition.options);
-    let lease = LeaseRef::new(&options.election, &operator.name, &definition.scope, &options.share, place.namespace);
-    operator.options.election.name = Some(lease.name);
+    // The Lease must not depend on the scope, or the pods of an upgrade that changes it would not take turns.
+    let mut operator = operator.clone();
+    let lease = flags.installation.name.as_ref().unwrap_or(&definition.names.operator);
+    operator.options.election.name.get_or_insert_with(|| lease.clone());
     operator.options.election.namespace.get_or_insert_with(|| place.namespace.into());
     let serving = |namespace: String| operator.clone().namespaces([namespace]).definition();
     let unlisted = if definition.scope.literal().is_empty() { operator.definition()? } else { serving("*".into())? };
@@ -126,15 +129,18 @@ impl Chart<'_> {
             + &self.when("range $served := .Values.namespaces", in_each)?)
     }
 
-    /// Two of the Roles' namespaces may turn out to be the same, so each place has its own name.
     fn roles(&self, definition: &OperatorDefinition, served: &str) -> Result<Vec<Value>, OperatorError> {
         let Place { name, namespace: own } = self.place;
         let mut objects = roles(definition, name, own)?;
         for object in objects.iter_mut().filter(|object| json::text(&object["kind"]).starts_with("Role")) {
-            let name = match json::text(&object["metadata"]["namespace"]) {
-                namespace if namespace == served => name.to_owned(),
-                namespace if namespace == own => format!("{name}-own"),
-                namespace => format!("{name}-in-{namespace}"),
+            let namespace = json::text(&object["metadata"]["namespace"]);
+            let [in_served, in_own, elsewhere] = role_names_in_a_chart(name, namespace);
+            let name = if namespace == served {
+                in_served
+            } else if namespace == own {
+                in_own
+            } else {
+                elsewhere
             };
             object.get_mut("roleRef").into_iter().for_each(|reference| reference["name"] = name.clone().into());
             object["metadata"]["name"] = name.into();

@@ -9,7 +9,9 @@ use std::{
 
 /// It stands in the first lines of each file.
 pub(super) const NOTICE: &str = "Written by the operator's manifests command, which replaces this file.";
-const FOLDERS: [&str; 3] = ["templates", "crds", "operator"];
+/// The files that one build may need and the next not, and the folders that have them.
+const OPTIONAL: [&str; 6] = ["crds", "webhooks", "disruption-budget", "service-monitor", "alerts", "user-roles"];
+const FOLDERS: [&str; 2] = ["templates", "operator"];
 
 pub(super) struct File {
     pub(super) path: String,
@@ -42,9 +44,14 @@ pub(super) fn write(folder: &Path, files: &[File]) -> Result<(), OperatorError> 
         let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, &file.text));
         written.map_err(|error| failed(path, error))?;
     }
-    // A template that is left over would still be installed.
-    for path in earlier_files(folder, &paths).filter(|path| is_ours(path).is_ok_and(|ours| ours == Some(true))) {
-        fs::remove_file(&path).map_err(|error| failed(&path, error))?;
+    // A template that is left over would still be installed. One of another name may be the user's copy.
+    let optional = FOLDERS.iter().flat_map(|inner| OPTIONAL.map(|name| folder.join(format!("{inner}/{name}.yaml"))));
+    let is_beside_ours = |path: &PathBuf| paths.iter().any(|written| written.parent() == path.parent());
+    for path in optional.filter(|path| !paths.contains(path) && is_beside_ours(path)) {
+        if is_ours(&path).map_err(|error| failed(&path, error))? == Some(true) {
+            fs::remove_file(&path).map_err(|error| failed(&path, error))?;
+            tracing::info!("removed {}, which this build does not need", path.display());
+        }
     }
     tracing::info!("wrote {} files to {}", files.len(), folder.display());
     Ok(())
@@ -57,12 +64,4 @@ fn is_ours(path: &Path) -> io::Result<Option<bool>> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
     }
-}
-
-/// The other files in the subfolders that have just been written to.
-fn earlier_files<'a>(folder: &'a Path, written: &'a [PathBuf]) -> impl Iterator<Item = PathBuf> + 'a {
-    let folders = FOLDERS.into_iter().map(|name| folder.join(name));
-    let folders = folders.filter(|folder| written.iter().any(|path| path.starts_with(folder)));
-    let entries = folders.filter_map(|folder| fs::read_dir(folder).ok()).flatten().flatten();
-    entries.map(|entry| entry.path()).filter(|path| !written.contains(path))
 }

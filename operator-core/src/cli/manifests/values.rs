@@ -54,7 +54,11 @@ fn settings(flags: &Manifests, definition: &OperatorDefinition) -> Vec<Setting> 
     let has_patterns = definition.scope.literal().is_empty() && !definition.options.namespaces.is_empty();
     let otherwise = if has_patterns { "those that its patterns match" } else { "all" };
     // These would change what it serves or which Lease it takes, and not its rights.
-    let reserved = "^(-n|--(namespace|namespace-labels|selector|lease-name|lease-namespace|standalone)(=|$))";
+    let with_lease = if definition.options.election.standalone { "|sharded|priority" } else { "" };
+    let reserved = format!("namespace|namespace-labels|selector|lease-name|lease-namespace|standalone{with_lease}");
+    let variables = format!("^OPERATOR_({})$", reserved.to_uppercase().replace('-', "_"));
+    let mut variable = named();
+    variable["properties"] = json!({"name": {"not": {"pattern": variables}}});
 
     let mut settings = vec![
         setting("image", "The operator's image", flags.image.clone().into(), json!({"type": "string", "minLength": 1})),
@@ -76,9 +80,9 @@ fn settings(flags: &Manifests, definition: &OperatorDefinition) -> Vec<Setting> 
         list(
             "args",
             "More flags of `run`, like --concurrency=64, but none for the scope or the Lease",
-            json!({"type": "string", "not": {"pattern": reserved}}),
+            json!({"type": "string", "not": {"pattern": format!("^(-n|--({reserved})(=|$))")}}),
         ),
-        list("env", "The container's environment", named()),
+        list("env", "The container's environment", variable),
         setting("resources", "The container's requests and limits", resources(), object()),
         list("volumes", "The pod's volumes", named()),
         list("volumeMounts", "Where the container mounts them", named()),

@@ -113,7 +113,7 @@ prop_compose! {
         was in proptest::collection::vec(TEXT, 0..2), unknown in any_unknown(),
         [again, known, restoring]: [bool; 3], skipped in option::of(select(&[Skipped::Existing, Skipped::Restored])),
         covered in option::of(any_progress().prop_map(|progress| progress.started)),
-        rollout in option::of((TEXT, any::<bool>()).prop_map(|(edit, changing)| Rollout { edit, changing })),
+        rollout in option::of((TEXT, any::<bool>()).prop_map(|(edit, changing)| Rollout { edit, changing, ..Rollout::default() })),
     ) -> Record {
         Record {
             created, armed, cleaned, runs, seen, run, cleanup, background, ignored, was: Uncompared(was), unknown,
