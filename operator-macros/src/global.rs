@@ -19,7 +19,7 @@ pub(crate) fn describe(signature: &Signature<'_>, trigger: &Trigger) -> Result<T
             format!("#[{}] is for the operator as a whole, and takes no object", trigger.name),
         ));
     }
-    let (pattern, arguments) = extractors(&signature.parameters, "GlobalParameter");
+    let (pattern, arguments) = extractors(&signature.parameters);
     let call = quote_spanned!(name.span()=> #name(#(#arguments),*));
     let body = if signature.is_async {
         let (work, result) =

@@ -32,7 +32,7 @@ pub(crate) fn describe(signature: &Signature<'_>, trigger: &Trigger) -> Result<T
         ));
     }
     let filters = trigger.options.calls(|option, value| Ok(values::filter(option, value, kind)))?;
-    let (id, (pattern, arguments)) = (quote!(Self::ID), extractors(&signature.parameters[1..], "GlobalParameter"));
+    let (id, (pattern, arguments)) = (quote!(Self::ID), extractors(&signature.parameters[1..]));
     Ok(quote_spanned! {name.span()=>
         ::operator_core::builder::IndexHandler::<#kind>::new::<#name, _>(#id, |__object, #pattern| {
             __sdk::Entries::entries(#name(__object, #(#arguments),*))

@@ -112,14 +112,11 @@ impl<'a> Signature<'a> {
 }
 
 /// A typed pattern of nested pairs, which holds any number of extractors, and the names that it binds.
-///
-/// `check` names the trait whose message explains a type that does not fit.
-pub(crate) fn extractors(types: &[&Type], check: &str) -> (TokenStream, Vec<Ident>) {
+pub(crate) fn extractors(types: &[&Type]) -> (TokenStream, Vec<Ident>) {
     let names: Vec<_> = (0..types.len()).map(|at| format_ident!("__argument{at}")).collect();
     let pattern = names.iter().rfold(quote!(()), |rest, name| quote!((#name, #rest)));
     let tuple = types.iter().rfold(quote!(()), |rest, type_| {
-        let check = Ident::new(check, type_.span());
-        let checked = quote_spanned!(type_.span()=> <#type_ as ::operator_core::__private::#check>::Checked);
+        let checked = quote_spanned!(type_.span()=> <#type_ as ::operator_core::__private::GlobalParameter>::Checked);
         quote!((#checked, #rest))
     });
     (quote!(#pattern: #tuple), names)

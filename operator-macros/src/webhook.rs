@@ -51,7 +51,7 @@ fn closure(attribute: &str, signature: &Signature<'_>, kind: &Type) -> Result<To
     }
     let is_request = |type_: &Type| requests.iter().any(|request| std::ptr::eq(*request, type_));
     let others: Vec<_> = signature.parameters[1..].iter().copied().filter(|type_| !is_request(type_)).collect();
-    let (pattern, names) = extractors(&others, "WebhookParameter");
+    let (pattern, names) = extractors(&others);
     let (mut names, request) = (names.iter(), quote!(__request));
     let arguments = signature.parameters[1..].iter().map(|type_| {
         if is_request(type_) {

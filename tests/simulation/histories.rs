@@ -3,6 +3,7 @@
 //!
 //! `SIMULATION_SEED=17` replays the history of a failure and prints it; `17:5` is the same with a crash at its fifth
 //! boundary. The other families' seeds read `c17`, `u17` and `e17`. `SIMULATION_HISTORIES` sets how many each one runs.
+//! Without it each runs a quarter of its histories, and CI sets it to `all`.
 
 /// Fails the check with a message that names positions in the journal.
 macro_rules! ensure {

@@ -1,5 +1,8 @@
 //! The objects of one kind. A version is never replaced by an older one, whether it came by watch or by our write.
 
+mod health;
+mod slots;
+
 use super::{
     decoded::Decoded,
     slot_filter::SlotFilter,
@@ -11,7 +14,6 @@ use crate::{
     object::{
         cached::{Key, Object, ParentId},
         compression::Compressor,
-        defaults::Defaults,
         kind::KindRef,
         metadata::Cascade,
         selector::Selector,
@@ -152,104 +154,6 @@ impl Store {
         self.part_of(key).is_some()
     }
 
-    /// The watches that cover `namespace`, or all of them without one.
-    fn parts<'a>(
-        &'a self,
-        all: &'a [WatchStatus],
-        namespace: Option<&'a str>,
-    ) -> impl Iterator<Item = &'a WatchStatus> {
-        let covers = move |own: &Option<String>| own.as_deref().zip(namespace).is_none_or(|(own, other)| own == other);
-        all.iter().zip(&self.namespaces).filter(move |(_, own)| covers(own)).map(|(part, _)| part)
-    }
-
-    /// Whether the store is full for `namespace`, or without one for all.
-    pub(crate) fn is_usable(&self, namespace: Option<&str>) -> bool {
-        self.parts(&self.health.borrow(), namespace).all(WatchStatus::is_current)
-    }
-
-    pub(crate) async fn until_usable(&self, namespace: Option<&str>) {
-        self.until(namespace, WatchStatus::is_current).await;
-    }
-
-    /// Whether the cluster lacks the kind, so that there can be no objects of it.
-    pub(crate) fn is_unserved(&self) -> bool {
-        self.health.borrow().iter().any(|part| part.is_unserved)
-    }
-
-    /// Whether the cluster lacks a kind that `returns` names. That is no fault of the operator's installation.
-    pub(crate) fn is_absent(&self) -> bool {
-        self.kind.is_unresolved() && self.is_unserved()
-    }
-
-    pub(crate) async fn until_usable_or_absent(&self) {
-        self.until(None, |part| part.is_current() || part.is_unserved && self.kind.is_unresolved()).await;
-    }
-
-    /// Also returns if it is known why the store is not full.
-    pub(crate) async fn until_usable_or_failing(&self) {
-        self.until(None, |part| part.is_current() || part.problem.is_some()).await;
-    }
-
-    async fn until(&self, namespace: Option<&str>, condition: impl Fn(&WatchStatus) -> bool) {
-        // The sender lives in `self`, so this cannot fail.
-        let _ = self.health.subscribe().wait_for(|all| self.parts(all, namespace).all(&condition)).await;
-    }
-
-    /// Why a store that has been [usable or failing](Self::until_usable_or_failing) is not usable now.
-    pub(crate) fn problem(&self, namespace: Option<&str>) -> Option<String> {
-        let filling = || format!("the cache of {} is still filling", self.kind.id());
-        let problem = |part: &WatchStatus| part.problem.clone().or_else(|| (part.asked != part.answered).then(filling));
-        self.parts(&self.health.borrow(), namespace).filter(|part| !part.is_current()).find_map(problem)
-    }
-
-    /// Makes the store unusable until it holds all that the server has by now.
-    pub(crate) fn require_catch_up(&self) {
-        self.health.send_modify(|parts| parts.iter_mut().for_each(|part| part.asked = part.asked.wrapping_add(1)));
-    }
-
-    /// Whether the object belongs to one of this replica's slots, or the store is whole.
-    pub(crate) fn keeps(&self, key: &Key, parent: impl FnOnce() -> Option<ParentId>) -> bool {
-        self.slot_filter.get().is_none_or(|filter| filter.passes(&self.slots.lock(), &self.kind, key, parent))
-    }
-
-    /// Whether to take in what the server reports. What is here already is kept up, even if it gets another parent.
-    pub(crate) fn follows(&self, key: &Key, parent: impl FnOnce() -> Option<ParentId>) -> bool {
-        self.keeps(key, parent) || self.get(key).is_some()
-    }
-
-    /// Has the kind be listed again, also in a whole store, which may lack the last owner's writes.
-    pub(crate) fn gain_slots(&self, slots: &Slots) {
-        self.health.send_modify(|parts| {
-            self.slots.lock().extend(slots);
-            parts.iter_mut().for_each(|part| part.gains = part.gains.wrapping_add(1));
-        });
-    }
-
-    /// Whether it is usable, also for the newest slots.
-    pub(crate) fn has_listed_slots(&self, namespace: Option<&str>) -> bool {
-        self.parts(&self.health.borrow(), namespace).all(|part| part.is_current() && !part.lacks_slots())
-    }
-
-    /// Returns once it has been listed since the last gain, or must be before it is usable again.
-    pub(crate) async fn until_slots_are_listed(&self) {
-        self.until(None, |part| !part.lacks_slots() || !part.usable).await;
-    }
-
-    /// Drops their objects, and tells nobody: they are not gone.
-    pub(crate) fn lose_slots(&self, slots: &Slots) {
-        self.slots.lock().retain(|slot| !slots.contains(slot));
-        if self.slot_filter.get().is_none() {
-            return;
-        }
-        let mut inner = self.inner.lock();
-        let objects = inner.objects.values().map(|entry| &entry.object);
-        for object in Vec::from_iter(objects.filter(|object| !self.keeps(&object.key, || object.parent)).cloned()) {
-            inner.take(&object.key);
-            inner.alterations.remove(&object.uid);
-            inner.deleting.remove(&object.uid);
-        }
-    }
-
     /// Whether a watch has reported all that a listing at `version` found, given as each object's version.
     pub(crate) fn has_reached(&self, part: usize, version: u64, listed: &HashMap<Key, u64>) -> bool {
         let inner = self.inner.lock();
@@ -262,15 +166,6 @@ impl Store {
         version != 0
             && (inner.parts[part].watermark >= version
                 || listed.iter().all(is_here) && !inner.objects.iter().any(has_gone))
-    }
-
-    pub(crate) fn has_status_subresource(&self) -> bool {
-        self.health.borrow().iter().any(|part| part.status_subresource)
-    }
-
-    /// The defaults in the kind's CRD, if its handlers need them.
-    pub(crate) fn installed_defaults(&self) -> Arc<Defaults> {
-        self.health.borrow().iter().find(|part| part.usable).map(|part| part.defaults.clone()).unwrap_or_default()
     }
 
     pub(crate) fn get(&self, key: &Key) -> Option<Arc<Object>> {

@@ -48,7 +48,7 @@ impl LogFlags {
             return Ok(());
         }
         let layers = layers.with_filter(filter_fn(is_traced).with_max_level_hint(Level::DEBUG));
-        registry.with(layers.and_then(log.with_filter(filter))).try_init().map_err(|_| {
+        registry.with(vec![layers.boxed(), log.with_filter(filter).boxed()]).try_init().map_err(|_| {
             fatal!(
                 "the program has installed a tracing subscriber, so `tracing_layer` has no effect. Remove one of them"
             )

@@ -24,7 +24,7 @@ pub struct Global {
 /// [`Extract`](crate::Extract) is to handlers.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an extractor for a webhook, an index or a function without an object",
-    label = "expected `State`, `Index`, `Wake`, `Client` or `Api`, or in a validator or a mutator also `Cache` or `Lookup`"
+    label = "expected `State`, `Index`, `Wake`, `Client` or `Api`, or in a validator or a mutator also `Admission`, `Cache` or `Lookup`"
 )]
 pub trait ExtractGlobal: Sized + Send + 'static {
     /// Says, once at start-up, what the extractor needs.

@@ -30,27 +30,7 @@ pub fn sendable<'a, W: Future + Send + 'a>(work: W) -> BoxFuture<'a, W::Output> 
     Box::pin(work)
 }
 
-/// Names a parameter that does not fit, where the builder's own bound could name only the tuple of all.
-#[diagnostic::on_unimplemented(
-    message = "a webhook cannot take `{Self}`",
-    label = "expected `Admission`, `State`, `Index`, `Wake`, `Client`, `Api`, `Cache` or `Lookup`",
-    note = "a webhook runs before its object is stored. Change the object through the `&mut` of a #[mutate], and warn \
-            with `Admission::warn`"
-)]
-pub trait WebhookParameter {
-    type Checked;
-}
-
-#[diagnostic::do_not_recommend]
-impl<T: ExtractGlobal> WebhookParameter for T {
-    type Checked = T;
-}
-
-/// The same for an index, and for a function without an object.
-#[diagnostic::on_unimplemented(
-    message = "an index or a function without an object cannot take `{Self}`",
-    label = "expected `State`, `Index`, `Wake`, `Client` or `Api`"
-)]
+/// Has the error for a parameter that does not fit point at it. The builder's own bound sees only the tuple of all.
 pub trait GlobalParameter {
     type Checked;
 }

@@ -94,7 +94,9 @@ impl Users {
     /// Changes what every Machine reads, and returns its data.
     async fn edit_shared(&mut self) -> kube::Result<Value> {
         let data = json!({"edition": self.spec()["size"].to_string()});
-        let map = Patch::Apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "data": data}));
+        let map = Patch::Apply(
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "shared"}, "data": data}),
+        );
         let maps = Api::<ConfigMap>::namespaced(self.client.clone(), "near");
         maps.patch("shared", &PatchParams::apply("users"), &map).await.map(|_| data)
     }

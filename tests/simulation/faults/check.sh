@@ -8,7 +8,8 @@ root=$(cd "$(dirname "$0")/../../.." && pwd)
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$root/target}"
-unset SIMULATION_SEED SIMULATION_HISTORIES
+unset SIMULATION_SEED
+export SIMULATION_HISTORIES=all
 
 # The dependencies are shared with the usual build. A setting of its own gives the faulty crate other file names, so
 # that cargo never takes it for the real one.

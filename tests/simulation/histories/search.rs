@@ -48,7 +48,11 @@ pub(super) fn check_promises<F: Family>() {
         }
         return;
     }
-    let goal = std::env::var("SIMULATION_HISTORIES").map_or(F::HISTORIES, |text| text.parse().expect("a number"));
+    let goal = match std::env::var("SIMULATION_HISTORIES").as_deref() {
+        Err(_) => F::HISTORIES / 4,
+        Ok("all") => F::HISTORIES,
+        Ok(count) => count.parse().expect("a number"),
+    };
     let (next, tally) = (AtomicU64::new(0), Mutex::new(Tally::default()));
     let examine = |seed| {
         let journal = run::history::<F>(seed);
