@@ -146,7 +146,7 @@ async fn an_import_takes_only_what_exists_and_is_free_and_leaves_nothing_behind(
 }
 
 #[tokio::test]
-async fn a_wake_has_the_resources_read_and_a_read_at_rest_costs_no_write() {
+async fn a_wake_or_a_retry_has_the_resources_read_and_a_read_at_rest_costs_no_write() {
     let (cloud, slot) = (Cloud::default(), Arc::new(OnceLock::<Wake<Widget>>::new()));
     let function = async |widget: Arc<Widget>, ()| Ok(bucket(&widget).await);
     let handler = ExternalHandler::new("bucket", function).result(|status, id| status.phase = id);
@@ -164,6 +164,10 @@ async fn a_wake_has_the_resources_read_and_a_read_at_rest_costs_no_write() {
     cloud.tamper(&id, Some(7));
     assert!(wake.wake_in(test.namespace(), "a"));
     assert_eq!(event(&test, "a", "ExternalRepaired").await, "Bucket \"1\" differed in quota, and was put back");
+    cloud.tamper(&id, Some(8));
+    let retry = json!({format!("{OPERATOR}/operator-core.retry"): "1 bucket"});
+    test.patch::<Widget>("a", json!({"metadata": {"annotations": retry}})).await;
+    test.wait_until("`retry` has repaired it", async || cloud.buckets() == [Bucket::new("bucket", 1)]).await;
     cloud.tamper(&id, None);
     assert!(wake.wake_all());
     test.wait_for("a", |widget: &Widget| widget.status.as_ref().unwrap().phase.as_deref() == Some("2")).await;

@@ -10,7 +10,7 @@ use std::{fs, path::Path};
 use tempfile::TempDir;
 
 const NAME: &str = "greetings-example-com";
-const ALL_PARTS: &str = "--with=disruption-budget,service-monitor,alerts,user-roles";
+const ALL_PARTS: &str = "--with=disruption-budget,alerts,user-roles";
 
 async fn generate(example: &str, format: &str, out: &TempDir, flags: &[&str]) -> Ended {
     let usual = ["manifests", "--image", "example.com/operator:1", "--format", format, "--out", path(out)];
@@ -124,6 +124,7 @@ async fn the_base_installs_upgrades_and_uninstalls_and_the_objects_stay() {
         Process::spawn(&kustomize, &["build", folder.to_str().unwrap()], None).end().await.success()
     };
     generate(QUICKSTART, "kustomize", &base, &["--install-namespace", &world.namespace, ALL_PARTS]).await.success();
+    offline(QUICKSTART, &["crd", "--check", &format!("{}/crds/crds.yaml", path(&base))]).await.success();
     world.apply_text(&build(base.path()).await, &[]).await;
     world.kubectl(&["wait", "--for=condition=Established", "crd/greetings.example.com"]).await;
     greets(&world, start_as_deployed(&world).await).await;

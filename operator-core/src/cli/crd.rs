@@ -12,9 +12,17 @@ use crate::{
     error::{OperatorError, fatal},
     files::read_objects,
     manager::definition::OperatorDefinition,
+    object::json,
 };
 use clap::Args;
+use serde_json::Value;
 use std::{path::PathBuf, process::ExitCode};
+
+/// Deleting a CRD deletes its objects, so with these `manifests` tells Flux and Argo CD not to.
+pub(super) const KEEP_FOR_GITOPS: [(&str, &str); 2] = [
+    ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
+    ("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"),
+];
 
 #[derive(Args)]
 pub(super) struct Crd {
@@ -31,10 +39,7 @@ pub(super) struct Crd {
 
 /// The CRDs, with their conversion pointing at the operator in the namespace `own_namespace`.
 #[cfg_attr(not(feature = "webhooks"), allow(unused))]
-pub(super) fn definitions(
-    definition: &OperatorDefinition,
-    own_namespace: &str,
-) -> Result<Vec<serde_json::Value>, OperatorError> {
+pub(super) fn definitions(definition: &OperatorDefinition, own_namespace: &str) -> Result<Vec<Value>, OperatorError> {
     let mut definitions = definition.definitions()?;
     definition.crds.iter().filter_map(|crd| crd.status_warning()).for_each(|warning| tracing::warn!("{warning}"));
     for kind in definition.crds.iter().filter(|crd| crd.lacks_schema()).map(|crd| crd.kind.name()) {
@@ -68,7 +73,7 @@ impl Crd {
             let text = if self.docs { to_markdown(&current, &operator.name, is_handled) } else { to_yaml(&current)? };
             return print(&text).map(|()| ExitCode::SUCCESS);
         };
-        let committed = read_objects(file)?.into_iter().map(|object| object.value);
+        let committed = read_objects(file)?.into_iter().map(|object| without_keep(object.value));
         let (committed, others): (Vec<_>, Vec<_>) =
             committed.partition(|object| object["kind"] == "CustomResourceDefinition");
         if committed.is_empty() && !others.is_empty() {
@@ -95,4 +100,14 @@ impl Crd {
         };
         print(&format!("{file} {verdict}.\n")).map(|()| code.into())
     }
+}
+
+/// So that the file in a base for kustomize counts as up to date.
+fn without_keep(mut crd: Value) -> Value {
+    if let Some(annotations) = crd["metadata"]["annotations"].as_object().filter(|all| !all.is_empty()) {
+        let mut others = annotations.clone();
+        others.retain(|key, _| KEEP_FOR_GITOPS.iter().all(|(ours, _)| ours != key));
+        json::set(&mut crd, &["metadata", "annotations"], (!others.is_empty()).then(|| others.into()));
+    }
+    crd
 }

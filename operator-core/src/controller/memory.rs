@@ -183,11 +183,16 @@ impl ObjectMemory {
     pub(super) fn take_wake_request(&mut self, config: &KindConfig) -> Vec<usize> {
         let Some(extras) = self.extras.as_mut().filter(|extras| extras.is_wake_requested) else { return Vec::new() };
         extras.is_wake_requested = false;
-        for (index, _) in config.handlers.iter().enumerate().filter(|(_, handler)| handler.external().is_some()) {
-            extras.shared.memos.get_or_insert_default();
-            resync::make_due(&extras.shared, index);
-        }
+        (0..config.handlers.len()).for_each(|index| self.resync(config, index));
         (0..config.handlers.len()).filter(|index| config.handlers[*index].has(On::is_level)).collect()
+    }
+
+    /// Has a handler read its outside resources in its next attempt, if it has any.
+    pub(super) fn resync(&mut self, config: &KindConfig, handler: usize) {
+        if config.handlers[handler].external().is_some() {
+            self.extras().shared.memos.get_or_insert_default();
+            resync::make_due(&self.extras().shared, handler);
+        }
     }
 
     /// Whether anything has happened that no plan has seen, apart from changes of the object itself.

@@ -207,6 +207,7 @@ fn make_plan(memory: &mut ObjectMemory, writer: &ObjectWriter) -> Plan {
         counts: memory.extras.as_mut().map(|extras| extras.tasks.take_counts()).unwrap_or_default(),
     });
     plan.retried.fired.into_iter().for_each(|handler| memory.extras().fired.push(handler));
+    plan.retried.named.iter().for_each(|handler| memory.resync(&context.config, *handler));
     memory.extras.iter().for_each(|extras| extras.tasks.follow(&plan));
     fire_tasks(memory, &plan);
     if plan.is_newly_restored {

@@ -12,7 +12,7 @@ use serde_json::Value;
 /// A part with more fields and no description, such as a pod template, gets one row.
 const MAX_UNDESCRIBED: usize = 40;
 
-const LIMITS: [&str; 11] = [
+const LIMITS: [&str; 10] = [
     "minimum",
     "maximum",
     "multipleOf",
@@ -23,7 +23,6 @@ const LIMITS: [&str; 11] = [
     "maxItems",
     "minProperties",
     "maxProperties",
-    "x-kubernetes-list-map-keys",
 ];
 
 /// `is_handled` tells by its name whether the operator sets a CRD's conditions.
@@ -75,7 +74,8 @@ fn add_rows(page: &mut String, path: &str, schema: &Value) {
         let default = field.get("default").filter(|_| path != "status").map(|value| code(&value.to_string()));
         let cells = [code(&path), type_name(field), required.into(), default.unwrap_or_default(), notes.join("\n\n")];
         *page += &format!("| {} |\n", cells.map(|text| cell(&text)).join(" | "));
-        if !is_summed_up {
+        // Conditions have the same fields everywhere, and a table of their own.
+        if !is_summed_up && path != "status.conditions" {
             add_rows(page, &(path + &suffix), element);
         }
     }

@@ -246,3 +246,21 @@ async fn a_scenario_that_checks_nothing_is_refused() {
     assert_has(&panic_of(refused.run()).await, &["apply_yaml:1", "No_Name"]);
     assert_has(&panic_of(check(only![confirm]).create_only("spec.itme").run()).await, &["has the field spec.itme"]);
 }
+
+#[on_create]
+fn reserve(order: &Order, shop: State<Shop>) {
+    shop.send(order.uid(), "reserved");
+}
+
+#[on_delete]
+fn release(order: &Order, shop: State<Shop>) {
+    shop.0.lock().remove(&order.uid().unwrap());
+}
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn every_case_cleans_up_in_a_system_that_has_no_fake() {
+    let sandbox = Shop::default();
+    check(only![reserve, release].state(sandbox.clone())).run().await;
+    assert_eq!(*sandbox.0.lock(), BTreeMap::new());
+}

@@ -66,7 +66,11 @@ pub(super) fn files(
     ];
     for extra in Extra::value_variants() {
         let ((file, value), objects) = (extra.names(), extra.objects(definition, place));
-        templates.push((file, chart.when(&format!("if .Values.{value}.enabled"), objects)?));
+        let condition = match extra {
+            Extra::ServiceMonitor => format!("if or .Values.{value}.enabled .Values.alerts.enabled"),
+            _ => format!("if .Values.{value}.enabled"),
+        };
+        templates.push((file, chart.when(&condition, objects)?));
     }
     let templates =
         templates.iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| File::template(name, text));

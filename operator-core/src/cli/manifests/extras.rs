@@ -12,7 +12,7 @@ pub(super) enum Extra {
     DisruptionBudget,
     /// A Service for the metrics, and a ServiceMonitor
     ServiceMonitor,
-    /// A PrometheusRule for what the ServiceMonitor scrapes
+    /// A PrometheusRule, and the ServiceMonitor that it needs
     Alerts,
     /// Roles that add the operator's kinds to Kubernetes' view, edit and admin
     UserRoles,

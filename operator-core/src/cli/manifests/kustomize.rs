@@ -1,18 +1,14 @@
 //! A base for kustomize. The CRDs are in a folder of their own, so that the operator can be deleted without them.
 
 use super::{folder::File, plain::Objects};
-use crate::{crd::yaml::to_yaml, error::OperatorError, object::json};
+use crate::{cli::crd::KEEP_FOR_GITOPS, crd::yaml::to_yaml, error::OperatorError, object::json};
 use serde_json::{Value, json};
-
-/// Deleting a CRD deletes its objects, so Flux and Argo CD are told not to.
-const KEEP: [(&str, &str); 2] = [
-    ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
-    ("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"),
-];
 
 pub(super) fn files(Objects { mut crds, others }: Objects) -> Result<Vec<File>, OperatorError> {
     for crd in &mut crds {
-        KEEP.iter().for_each(|(key, text)| json::set(crd, &["metadata", "annotations", key], Some((*text).into())));
+        KEEP_FOR_GITOPS
+            .iter()
+            .for_each(|(key, text)| json::set(crd, &["metadata", "annotations", key], Some((*text).into())));
     }
     let (mut files, mut folders) = (Vec::new(), Vec::new());
     let crds = Vec::from_iter((!crds.is_empty()).then_some(("crds", crds)));

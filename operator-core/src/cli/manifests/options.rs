@@ -40,6 +40,11 @@ pub(super) enum Format {
 }
 
 impl Manifests {
+    /// The alerts would fire at once if nothing scraped the pods.
+    pub(super) fn has(&self, extra: Extra) -> bool {
+        self.with.contains(&extra) || extra == Extra::ServiceMonitor && self.with.contains(&Extra::Alerts)
+    }
+
     pub(super) fn replicas(&self, definition: &OperatorDefinition) -> u16 {
         self.replicas.unwrap_or(if definition.options.election.standalone { 1 } else { 2 })
     }

@@ -25,7 +25,7 @@ pub(super) fn objects(flags: &Manifests, definition: &OperatorDefinition) -> Res
     let pod = &mut deployment["spec"]["template"]["spec"];
     pod["containers"][0]["image"] = flags.image.clone().into();
     pod["securityContext"] = pod_security_context(flags.run_as_user);
-    if flags.with.contains(&Extra::DisruptionBudget) {
+    if flags.has(Extra::DisruptionBudget) {
         pod["topologySpreadConstraints"] = spreading(place);
     }
 
@@ -34,7 +34,7 @@ pub(super) fn objects(flags: &Manifests, definition: &OperatorDefinition) -> Res
         ("deployment", vec![deployment]),
         ("webhooks", webhook_objects(definition, place)),
     ];
-    let extras = Extra::value_variants().iter().filter(|extra| flags.with.contains(extra));
+    let extras = Extra::value_variants().iter().filter(|extra| flags.has(**extra));
     others.extend(extras.map(|extra| (extra.names().0, extra.objects(definition, place))));
     others.retain(|(_, objects)| !objects.is_empty());
     Ok(Objects { crds: definitions(definition, place.namespace)?, others })

@@ -99,7 +99,7 @@ fn settings(flags: &Manifests, definition: &OperatorDefinition) -> Vec<Setting> 
     ];
     for extra in Extra::value_variants() {
         let help = extra.to_possible_value().and_then(|value| Some(value.get_help()?.to_string()));
-        settings.push(switch(extra.names().1, &help.unwrap_or_default(), flags.with.contains(extra)));
+        settings.push(switch(extra.names().1, &help.unwrap_or_default(), flags.has(*extra)));
     }
     settings
 }

@@ -22,6 +22,7 @@ use crate::{
     Operator,
     error::OperatorError,
     files::{FileObject, parse_objects},
+    text::listing,
 };
 use fake::Fake;
 use serde::Serialize;
@@ -141,7 +142,17 @@ impl Check {
     /// `advance` is called after each case, with the number of all.
     pub(crate) async fn verdict(self, advance: impl FnMut(usize)) -> Result<Verdict, OperatorError> {
         let seed = self.0.seed.as_deref().map(str::parse).transpose()?;
-        search::search(&Setup::start(self.0).await?, seed, advance).await
+        let setup = Setup::start(self.0).await?;
+        let mut verdict = search::search(&setup, seed, advance).await?;
+        let unseen = setup.externals_without_fake();
+        verdict.notes.extend((!unseen.is_empty()).then(|| {
+            format!(
+                "the outside resources of {} were not compared, so one that is made twice or is left over would not \
+                 show. To see those, use `Check` in a test, with a fake of the service",
+                listing(unseen)
+            )
+        }));
+        Ok(verdict)
     }
 }
 

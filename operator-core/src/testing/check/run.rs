@@ -70,6 +70,11 @@ impl Script {
         let _ = trial.kill().await;
         (run.activity, run.touches, run.has_attempts) =
             (trial.activity(), trial.touches(), !trial.test.reports().is_empty());
+        if run.deletion.is_none() && setup.cleans_up_outside() && !matches!(played, Err(Halt::Broken(_))) {
+            // It is no part of the case, and only keeps a sandbox from filling up.
+            let _ = self.clean_up(&mut trial).await;
+            let _ = trial.kill().await;
+        }
         let own_namespace = format!("/api/v1/namespaces/{}", trial.test.namespace());
         let mut urls = Vec::from_iter(trial.urls(&run.activity).into_values().chain([own_namespace]));
         // The webhooks go with it, which would refuse the purge.
@@ -117,10 +122,19 @@ impl Script {
             run.unrest = self.rest(trial, &end.snapshot).await?;
         }
         if let Some(should_end) = self.deletes {
-            let objects: Vec<_> = self.stages.iter().flat_map(|stage| &stage.objects).collect();
-            run.deletion = Some(deletion::delete(trial, &objects, &start, self.patience(should_end)).await?);
+            run.deletion = Some(deletion::delete(trial, &self.objects(), &start, self.patience(should_end)).await?);
         }
         Ok(())
+    }
+
+    fn objects(&self) -> Vec<&Given> {
+        self.stages.iter().flat_map(|stage| &stage.objects).collect()
+    }
+
+    async fn clean_up(&self, trial: &mut Trial<'_>) -> Result<Deletion, Halt> {
+        trial.restart().await?;
+        let start = trial.snapshot().await?;
+        deletion::delete(trial, &self.objects(), &start, self.patience(false)).await
     }
 
     async fn rest(&self, trial: &mut Trial<'_>, before: &Snapshot) -> Result<Option<Finding>, Halt> {

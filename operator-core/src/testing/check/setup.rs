@@ -216,6 +216,18 @@ impl Setup {
         self.handlers.iter().filter(takes_one).map(|handler| handler.id.clone()).collect()
     }
 
+    /// Whether a deletion may remove something that outlasts a run's namespace and its fakes.
+    pub(super) fn cleans_up_outside(&self) -> bool {
+        let has_delete_handler = self.handlers.iter().any(|handler| handler.has(|on| matches!(on, On::Delete { .. })));
+        has_delete_handler && self.fakes.is_empty() || !self.externals_without_fake().is_empty()
+    }
+
+    pub(super) fn externals_without_fake(&self) -> Vec<&str> {
+        let (faked, externals) =
+            (self.users_of_fakes(), self.handlers.iter().filter(|handler| handler.external().is_some()));
+        externals.map(|handler| &*handler.id).filter(|id| faked.iter().all(|other| other != id)).collect()
+    }
+
     pub(super) fn note_secret(&self, secret: &Value) {
         let encoded =
             json::members(&secret["data"]).map(|(_, value)| json::text(value)).filter(|value| !value.is_empty());
