@@ -1,4 +1,4 @@
-//! The cost of building each contender with 50 more handlers, as a project of its own.
+//! The cost of building each contender's Widget operator with 50 more handlers, as a project of its own.
 
 use crate::{
     contender::{Programs, run},
@@ -10,7 +10,6 @@ use std::{fs, path::PathBuf, time::Instant};
 
 const HANDLERS: usize = 50;
 const REBUILDS: usize = 3;
-const APP_CHILDREN: &str = include_str!("../contenders/app_children.rs");
 
 /// The files under `src`. It takes the number of the edit, which goes into one handler.
 type Source = fn(usize) -> Vec<(&'static str, String)>;
@@ -39,8 +38,8 @@ fn on_the_sdk(edit: usize) -> Vec<(&'static str, String)> {
             "#[{attribute}]\nasync fn handler_{number}(widget: &Widget, _: {extractor}) -> Result<()> {{ {body} Ok(()) }}\n"
         )
     };
-    let main = include_str!("../contenders/sdk.rs").to_owned() + &(0..HANDLERS).map(handler).collect::<String>();
-    vec![("main.rs", main), ("app_children.rs", APP_CHILDREN.into())]
+    let main = include_str!("../contenders/sdk/widget.rs").to_owned() + &(0..HANDLERS).map(handler).collect::<String>();
+    vec![("main.rs", main)]
 }
 
 fn by_hand(edit: usize) -> Vec<(&'static str, String)> {
@@ -51,11 +50,8 @@ fn by_hand(edit: usize) -> Vec<(&'static str, String)> {
     };
     let widget = include_str!("../contenders/peer/widget.rs").replace(CALL, &(calls + CALL));
     vec![
-        ("main.rs", include_str!("../contenders/peer/main.rs").replace("../app_children.rs", "app_children.rs")),
-        ("app.rs", include_str!("../contenders/peer/app.rs").into()),
-        ("app_children.rs", APP_CHILDREN.into()),
+        ("main.rs", widget + &(0..HANDLERS).map(handler).collect::<String>()),
         ("shared.rs", include_str!("../contenders/peer/shared.rs").into()),
-        ("widget.rs", widget + &(0..HANDLERS).map(handler).collect::<String>()),
     ]
 }
 

@@ -73,18 +73,15 @@ impl Programs {
     }
 
     fn program(&self, contender: Contender, workload: Workload) -> Command {
+        let kind = workload.kind().to_lowercase();
         let mut command = Command::new(self.target.join(match contender {
-            Contender::Sdk => "release/bench-sdk",
-            Contender::Plain | Contender::Tuned => "release/bench-peer",
-            Contender::Kopf => "python/bin/kopf",
-            Contender::Variant(_) => "release/bench-variants",
+            Contender::Sdk => format!("release/bench-sdk-{kind}"),
+            Contender::Plain | Contender::Tuned => format!("release/bench-peer-{kind}"),
+            Contender::Kopf => "python/bin/kopf".into(),
+            Contender::Variant(_) => "release/bench-variants".into(),
         }));
         // No proxy, log filter or setting of this shell may reach a contender.
-        command
-            .env_clear()
-            .env("HOME", &self.folder)
-            .env("BENCH_VARIANT", contender.name())
-            .env("BENCH_WORKLOAD", workload.kind());
+        command.env_clear().env("HOME", &self.folder).env("BENCH_VARIANT", contender.name());
         command
     }
 

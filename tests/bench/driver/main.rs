@@ -125,7 +125,7 @@ async fn main() -> Result<()> {
             Part::Lookup => strain::lookup(&programs).await?,
             Part::Growth => growth::measure(&programs).await?,
             Part::Shards => shards::slow_backlog(&programs, 10_000, 32).await?,
-            Part::SmallShards => shards::slow_backlog(&programs, 2_000, 8).await?,
+            Part::SmallShards => shards::slow_backlog(&programs, 4_000, 8).await?,
             Part::ShardMemory => shards::many_objects(&programs).await?,
             Part::Build => build_cost::measure(&programs)?,
         };

@@ -1,9 +1,10 @@
 //! The App controller: three children, and a copy of the Deployment's replicas.
 
-use crate::{
-    app_children,
-    shared::{Kind, Peer, Status, drive},
-};
+#[path = "../app_children.rs"]
+mod app_children;
+mod shared;
+
+use crate::shared::{Kind, Peer, Status, drive};
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{ConfigMap, Service},
@@ -31,7 +32,7 @@ const HASH: &str = "bench.example.com/hash";
 
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "bench.example.com", version = "v1", kind = "App", namespaced, status = "Status")]
-pub(crate) struct AppSpec {
+struct AppSpec {
     size: i32,
     settings: BTreeMap<String, String>,
 }
@@ -82,9 +83,14 @@ fn owning<K: Kind>(peer: &Peer, controller: Controller<App>) -> (Controller<App>
     (controller.owns_stream(events.touched_objects()), Some(store))
 }
 
-pub(crate) async fn run(peer: Peer) {
+async fn run(peer: Peer) {
     let (controller, maps) = owning(&peer, peer.controller());
     let (controller, services) = owning(&peer, controller);
     let (controller, deployments) = owning(&peer, controller);
     drive(controller, reconcile, Context { peer, maps, services, deployments }).await;
+}
+
+#[tokio::main]
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    shared::main::<App>(run).await
 }

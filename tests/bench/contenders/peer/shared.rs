@@ -1,16 +1,19 @@
-//! What the peer's two controllers have in common.
+//! What the two controllers on kube-runtime have in common. They keep no progress, take no Lease and log only errors.
+//!
+//! With `BENCH_VARIANT=tuned`, the peer drops `managedFields` from its caches, skips an apply whose hash is unchanged,
+//! and writes `Ready` and `observedGeneration`.
 
 use futures::{Stream, StreamExt};
 use k8s_openapi::{NamespaceResourceScope, apimachinery::pkg::apis::meta::v1::Condition, jiff::Timestamp};
 use kube::{
-    Api, Client, Resource, ResourceExt,
+    Api, Client, CustomResourceExt, Resource, ResourceExt,
     api::{Patch, PatchParams},
     runtime::{Config, Controller, WatchStreamExt, controller::Action, reflector, watcher},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
-use std::{error::Error, fmt::Debug, sync::Arc, time::Duration};
+use std::{env, error::Error, fmt::Debug, sync::Arc, time::Duration};
 
 pub(crate) trait Kind:
     Resource<DynamicType = (), Scope = NamespaceResourceScope>
@@ -110,4 +113,15 @@ pub(crate) async fn drive<K: Kind, C: Send + Sync + 'static, E: Error + Send + '
 {
     let outcomes = controller.run(reconcile, |_, _, _| Action::requeue(Duration::from_secs(1)), Arc::new(context));
     outcomes.for_each(async |outcome| outcome.err().into_iter().for_each(|error| eprintln!("{error}"))).await;
+}
+
+/// Prints the CRD of `K` for the argument `crd`, and otherwise runs the controller.
+pub(crate) async fn main<K: CustomResourceExt>(run: impl AsyncFnOnce(Peer)) -> Result<(), Box<dyn Error>> {
+    if env::args().nth(1).as_deref() == Some("crd") {
+        println!("{}", serde_json::to_string(&K::crd())?);
+        return Ok(());
+    }
+    let is_tuned = env::var("BENCH_VARIANT").is_ok_and(|variant| variant == "tuned");
+    run(Peer { client: Client::try_default().await?, is_tuned }).await;
+    Ok(())
 }

@@ -1,5 +1,7 @@
 //! The Widget controller: a finalizer, and a copy of the size.
 
+mod shared;
+
 use crate::shared::{Peer, Status, drive};
 use kube::{
     CustomResource,
@@ -11,7 +13,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "bench.example.com", version = "v1", kind = "Widget", namespaced, status = "Status")]
-pub(crate) struct WidgetSpec {
+struct WidgetSpec {
     size: i32,
     settings: BTreeMap<String, String>,
 }
@@ -26,6 +28,11 @@ async fn reconcile(widget: Arc<Widget>, peer: Arc<Peer>) -> Result<Action, final
     finalizer(&peer.api(&*widget), "bench.example.com/finalizer", widget, handle).await
 }
 
-pub(crate) async fn run(peer: Peer) {
+async fn run(peer: Peer) {
     drive(peer.controller(), reconcile, peer).await;
+}
+
+#[tokio::main]
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    shared::main::<Widget>(run).await
 }

@@ -1,5 +1,6 @@
-//! The operators of both workloads on this SDK, with the default settings. `BENCH_WORKLOAD` chooses one.
+//! The App operator on this SDK, with the default settings.
 
+#[path = "../app_children.rs"]
 mod app_children;
 
 use k8s_openapi::api::{
@@ -8,33 +9,6 @@ use k8s_openapi::api::{
 };
 use operator_core::prelude::*;
 use std::collections::BTreeMap;
-
-#[crd]
-#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "bench.example.com", version = "v1", kind = "Widget", namespaced, status = "WidgetStatus")]
-struct WidgetSpec {
-    size: i64,
-    settings: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-struct WidgetStatus {
-    size: Option<i64>,
-}
-
-#[on_create]
-async fn first(_: &Widget) {}
-
-#[on_create]
-async fn second(_: &Widget) {}
-
-#[on_field(spec.size, result = status.size)]
-async fn copy_size(widget: &Widget) -> i64 {
-    widget.spec.size
-}
-
-#[on_delete]
-async fn clean_up(_: &Widget) {}
 
 #[crd]
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -70,9 +44,5 @@ async fn copy_replicas(app: &App, deployments: Children<Deployment>) -> Result<O
 }
 
 fn main() -> std::process::ExitCode {
-    let operator = Operator::new("bench.example.com");
-    match std::env::var("BENCH_WORKLOAD").as_deref() {
-        Ok("App") => operator.only(handlers![settings, service, deployment, copy_replicas]).main(),
-        _ => operator.only(handlers![first, second, copy_size, clean_up]).main(),
-    }
+    Operator::new("bench.example.com").main()
 }
