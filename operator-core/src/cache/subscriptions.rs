@@ -25,14 +25,20 @@ use tokio::sync::Notify;
 
 pub(crate) struct Subscriptions {
     pub(crate) changes: Arc<PendingChanges>,
-    topics: Mutex<Vec<(Arc<Mutex<Subscribers>>, Topic)>>,
-    /// Keeps what was read by name in memory, and followed.
-    held: Mutex<Vec<Arc<NamedEntry>>>,
+    topics: Mutex<Vec<Subscription>>,
+}
+
+struct Subscription {
+    among: Arc<Mutex<Subscribers>>,
+    topic: Topic,
+    /// Keeps an object that was read by name in memory, and followed.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    named: Option<Arc<NamedEntry>>,
 }
 
 impl Subscriptions {
     pub(crate) fn new(waker: Waker) -> Arc<Self> {
-        Arc::new(Self { changes: PendingChanges::new(waker), topics: Mutex::default(), held: Mutex::default() })
+        Arc::new(Self { changes: PendingChanges::new(waker), topics: Mutex::default() })
     }
 
     /// Call this before reading, so that no change falls in between.
@@ -42,22 +48,22 @@ impl Subscriptions {
 
     /// Returns whether the subscription is new.
     pub(crate) fn subscribe_among(&self, subscribers: &Arc<Mutex<Subscribers>>, topic: Topic) -> bool {
-        self.add(subscribers, topic, None)
+        self.add(Subscription { among: subscribers.clone(), topic, named: None }, None)
     }
 
     pub(crate) fn subscribe_ignoring(&self, store: &Store, topic: Topic, ignored: &Arc<Ignored>) {
-        self.add(&store.subscribers, topic, Some(ignored));
+        self.add(Subscription { among: store.subscribers.clone(), topic, named: None }, Some(ignored));
     }
 
-    fn add(&self, subscribers: &Arc<Mutex<Subscribers>>, topic: Topic, ignored: Option<&Arc<Ignored>>) -> bool {
-        let is_new = subscribers.lock().add(topic.clone(), &self.changes, ignored);
+    fn add(&self, subscription: Subscription, ignored: Option<&Arc<Ignored>>) -> bool {
+        let is_new = subscription.among.lock().add(subscription.topic.clone(), &self.changes, ignored);
         if is_new {
             let mut topics = self.topics.lock();
             // Most have one or two, and there is a list for each handler of each object.
             if topics.len() < 4 {
                 topics.reserve_exact(1);
             }
-            topics.push((subscribers.clone(), topic));
+            topics.push(subscription);
         }
         is_new
     }
@@ -71,9 +77,8 @@ impl Subscriptions {
     ) -> Result<Option<Arc<Object>>, ApiError> {
         let entry = named.entry(key);
         let subscribe = || {
-            if self.subscribe_among(&named.store.subscribers, Topic::Object(key.clone())) {
-                self.held.lock().push(entry.clone());
-            }
+            let (among, topic) = (named.store.subscribers.clone(), Topic::Object(key.clone()));
+            self.add(Subscription { among, topic, named: Some(entry.clone()) }, None);
         };
         entry.get(connection, subscribe).await
     }
@@ -81,7 +86,8 @@ impl Subscriptions {
     /// The objects that were read by name.
     #[cfg(feature = "cli")]
     pub(crate) fn looked_up(&self) -> Vec<Arc<Object>> {
-        self.held.lock().iter().filter_map(|entry| entry.known()).collect()
+        let entries: Vec<_> = self.topics.lock().iter().filter_map(|one| one.named.clone()).collect();
+        entries.iter().filter_map(|entry| entry.known()).collect()
     }
 
     /// A wait that ends when `store` is usable for `namespace`, unless it is so now.
@@ -99,8 +105,8 @@ impl Subscriptions {
 
 impl Drop for Subscriptions {
     fn drop(&mut self) {
-        for (subscribers, topic) in self.topics.get_mut().drain(..) {
-            subscribers.lock().remove(topic, &self.changes);
+        for subscription in self.topics.get_mut().drain(..) {
+            subscription.among.lock().remove(subscription.topic, &self.changes);
         }
     }
 }
