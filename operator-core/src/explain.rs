@@ -282,5 +282,5 @@ fn status_changed_last(view: &View) -> bool {
 /// The object as `explain` needs it.
 pub(crate) async fn fetch(connection: &Connection, kind: &KindRef, key: &Key) -> Result<Value, ApiError> {
     let request = kube::core::Request::new(kind.url(key.namespace())).get(key.name(), &Default::default())?;
-    Ok(serde_json::from_slice(&connection.send(request).await?.body)?)
+    connection.send(request).await?.json()
 }

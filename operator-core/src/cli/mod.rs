@@ -33,6 +33,7 @@ use crate::{
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use cluster::OnCluster;
 use flags::RunFlags;
+use futures::FutureExt;
 use log::LogFlags;
 use parking_lot::Mutex;
 use runtimes::{Runtimes, termination};
@@ -147,7 +148,8 @@ impl Operator {
         let runtimes = Runtimes::new()?;
         self.options.election.runtime = Some(runtimes.auxiliary().clone());
         let auxiliary = runtimes.auxiliary().clone();
-        runtimes.finish(self.dispatch(arguments.command, &auxiliary))
+        // Boxed, as it is large, and each layer that it passes would get its own copy of the code that drops it.
+        runtimes.finish(self.dispatch(arguments.command, &auxiliary).boxed_local())
     }
 
     async fn dispatch(mut self, command: Command, auxiliary: &Handle) -> Result<ExitCode, OperatorError> {

@@ -173,6 +173,10 @@ impl Reply {
     pub(crate) fn text(&self) -> Result<&str, ApiError> {
         std::str::from_utf8(&self.body).map_err(|_| ApiError::BadReply("is not UTF-8".into()))
     }
+
+    pub(crate) fn json<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
+        Ok(serde_json::from_str(self.text()?)?)
+    }
 }
 
 impl Connection {
@@ -275,7 +279,7 @@ impl Connection {
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<T, ApiError> {
         let request = Request::get(url).body(Vec::new()).map_err(kube::core::request::Error::BuildRequest)?;
-        Ok(serde_json::from_slice(&self.send(request).await?.body)?)
+        self.send(request).await?.json()
     }
 
     pub(crate) async fn send(&self, request: Request<Vec<u8>>) -> Result<Reply, ApiError> {
@@ -351,8 +355,8 @@ impl Connection {
                 // A pause that outlasted the timeout would hide the answer.
                 429 if tries < 4 && pause < self.timeout / 4 => tokio::time::sleep(pause).await,
                 _ => {
-                    let status = serde_json::from_slice(&text)
-                        .unwrap_or_else(|_| Status::failure(&String::from_utf8_lossy(&text), ""));
+                    let text = String::from_utf8_lossy(&text);
+                    let status = serde_json::from_str(&text).unwrap_or_else(|_| Status::failure(&text, ""));
                     return Err(ApiError::Refused(status.with_code(code).boxed()));
                 }
             }

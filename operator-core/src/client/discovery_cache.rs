@@ -68,7 +68,10 @@ impl Part {
                 .await?
                 .into_parts();
             let body = collect(body).await?;
-            Ok(Self::read(serde_json::from_slice(&body)?, head.headers.get(header::ETAG).cloned()))
+            Ok(Self::read(
+                serde_json::from_str(&String::from_utf8_lossy(&body))?,
+                head.headers.get(header::ETAG).cloned(),
+            ))
         };
         match connection.within(connection.timeout, exchange).await {
             Err(error) if error.is(304) => Ok(None),

@@ -32,7 +32,8 @@ pub(super) fn dry_run_options(body: &[u8]) -> Result<Vec<u8>, ApiError> {
     if body.is_empty() {
         return Ok(Vec::new());
     }
-    let mut options: serde_json::Map<_, _> = serde_json::from_slice(body).map_err(|_| ApiError::NoDryRun)?;
+    let mut options: serde_json::Map<_, _> =
+        serde_json::from_str(&String::from_utf8_lossy(body)).map_err(|_| ApiError::NoDryRun)?;
     options.insert("dryRun".into(), ["All"].into());
     Ok(serde_json::to_vec(&options)?)
 }

@@ -14,7 +14,7 @@ use kube::core::{
     Request,
     params::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
 };
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
@@ -82,7 +82,7 @@ impl Objects<'_> {
         let Some(reply) = self.get_reply(key).await? else { return Ok(None) };
         let object = self.parse(reply.text()?)?;
         // The object says best why it cannot be read.
-        let value = serde_json::from_slice(&reply.body).or_else(|_| object.value())?;
+        let value = reply.json().or_else(|_| object.value())?;
         Ok(Some((object, value)))
     }
 
@@ -133,10 +133,16 @@ impl Objects<'_> {
         params.label_selector = Some(selector.to_owned()).filter(|selector| !selector.is_empty());
         let (request, names, compressor) =
             (self.request(namespace), &self.connection.names, self.connection.compressor(self.kind));
+        let mut remaining = None;
         loop {
-            let page = if self.kind.metadata_only { request.list_metadata(&params) } else { request.list(&params) };
+            let mut page =
+                if self.kind.metadata_only { request.list_metadata(&params) } else { request.list(&params) }?;
             let (began, size) = (Instant::now(), params.limit.unwrap_or(PAGE_SIZE));
-            let reply = match self.connection.download(page?).await {
+            // Long replies grow a connection's buffer to 400 kB for good, so it ends with the last page of a long list.
+            if remaining.is_some_and(|remaining| remaining <= i64::from(size)) {
+                page.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            let reply = match self.connection.download(page).await {
                 Err(error) if size > 1 && (matches!(error, ApiError::Interrupted(_)) || error.is(504)) => {
                     params.limit = Some(size.div_ceil(8));
                     continue;
@@ -154,6 +160,7 @@ impl Objects<'_> {
             for text in texts {
                 each(Arc::new(text.into_object()));
             }
+            remaining = page.metadata.remaining_item_count;
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(page.metadata.resource_version.unwrap_or_default());
@@ -201,7 +208,7 @@ impl Objects<'_> {
         })
     }
 
-    pub(crate) async fn apply(&self, key: &Key, body: &Value) -> Result<Written, ApiError> {
+    pub(crate) async fn apply(&self, key: &Key, body: &impl Serialize) -> Result<Written, ApiError> {
         // The server refuses an apply with an unknown field anyway. Validation would only parse it again, for repeated keys.
         let params = self.patch_params(false).force().validation_ignore();
         self.send(self.request(key.namespace()).patch(key.name(), &params, &Patch::Apply(body))?).await

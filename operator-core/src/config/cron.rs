@@ -5,11 +5,62 @@ use croner::{
     Cron,
     parser::{CronParser, Seconds, Year},
 };
+use jiff::Timestamp;
+use std::{fmt, sync::Arc};
+use zoned::tz::TimeZone;
+
+/// A cron schedule in its time zone.
+#[derive(Clone)]
+pub(super) struct CronSchedule {
+    pub(super) text: String,
+    zone: Option<String>,
+    /// A closure, so that only [`read`] leads to the libraries.
+    match_after: Arc<dyn Fn(Timestamp) -> Option<Timestamp> + Send + Sync>,
+}
+
+impl CronSchedule {
+    pub(super) fn match_after(&self, time: Timestamp) -> Option<Timestamp> {
+        (self.match_after)(time)
+    }
+}
+
+impl PartialEq for CronSchedule {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text && self.zone == other.zone
+    }
+}
+
+impl fmt::Debug for CronSchedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in {:?}", self.text, self.zone)
+    }
+}
+
+/// The zone is checked even without a schedule.
+pub(super) fn read(text: Option<&str>, zone: Option<&str>) -> Result<Option<CronSchedule>> {
+    let zone = zone.map_or(Ok(TimeZone::UTC), parse_time_zone)?;
+    Ok(text.map(parse_cron).transpose()?.map(|cron| CronSchedule {
+        text: cron.to_string(),
+        zone: zone.iana_name().map(str::to_owned),
+        match_after: Arc::new(move |time| {
+            let after = zoned::ZonedDateTime::new(zoned::Timestamp::from_second(time.as_second()).ok()?, zone.clone());
+            Timestamp::from_second(cron.find_next_occurrence(&after, false).ok()?.timestamp().as_second()).ok()
+        }),
+    }))
+}
+
+fn parse_time_zone(name: &str) -> Result<TimeZone> {
+    TimeZone::get(name).map_err(|_| {
+        Error::permanent(format_args!(
+            "{name:?} is not a time zone like \"Europe/Berlin\", or the system has no tzdata"
+        ))
+    })
+}
 
 /// The highest value of each field. Sunday is 0, so a step over the weekdays ends on Saturday.
 const HIGHEST: [u8; 5] = [59, 23, 31, 12, 6];
 
-pub(super) fn parse_cron(text: &str) -> Result<Cron> {
+fn parse_cron(text: &str) -> Result<Cron> {
     let refuse = |cause: &dyn std::fmt::Display| {
         Error::permanent(format_args!("{text:?} is not a cron schedule of five fields, like \"30 2 * * 1-5\": {cause}"))
     };
@@ -44,7 +95,7 @@ fn with_ranges(field: &str, highest: u8) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use zoned::{Timestamp, ZonedDateTime, tz::TimeZone};
+    use zoned::{Timestamp, ZonedDateTime};
 
     fn times(text: &str) -> Vec<i64> {
         let (cron, start) = (parse_cron(text).unwrap(), ZonedDateTime::new(Timestamp::UNIX_EPOCH, TimeZone::UTC));

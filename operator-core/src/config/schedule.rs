@@ -1,14 +1,17 @@
 //! When a timer runs next.
 
-use super::{cron::parse_cron, policy::PerObject};
+use super::{
+    cron::{self, CronSchedule},
+    policy::PerObject,
+};
 use crate::{
     error::{Error, Result},
     time,
 };
-use croner::Cron;
 use jiff::Timestamp;
 use std::{any::Any, time::Duration};
-use zoned::tz::TimeZone;
+
+type ReadCron = fn(Option<&str>, Option<&str>) -> Result<Option<CronSchedule>>;
 
 /// A timer's options as they were given.
 #[derive(Clone, Default)]
@@ -17,9 +20,11 @@ pub(crate) struct Timing {
     pub(crate) idle: Option<PerObject<Duration>>,
     pub(crate) initial_delay: Option<PerObject<Duration>>,
     /// An object for which it is `None` gets no runs.
-    pub(crate) cron: Option<PerObject<Option<String>>>,
+    cron: Option<PerObject<Option<String>>>,
     pub(crate) catch_up: Option<Duration>,
-    pub(crate) time_zone: Option<PerObject<String>>,
+    time_zone: Option<PerObject<String>>,
+    /// Set with either of those, so that an operator without them links no code for cron or time zones.
+    read_cron: Option<ReadCron>,
     pub(crate) sharp: bool,
 }
 
@@ -29,7 +34,7 @@ pub(crate) struct Schedule {
     interval: Option<Duration>,
     idle: Duration,
     initial_delay: Duration,
-    cron: Option<Box<(Cron, TimeZone)>>,
+    cron: Option<Box<CronSchedule>>,
     catch_up: Option<Duration>,
     is_off: bool,
     sharp: bool,
@@ -52,15 +57,17 @@ impl History {
     }
 }
 
-fn parse_time_zone(name: &str) -> Result<TimeZone> {
-    TimeZone::get(name).map_err(|_| {
-        Error::permanent(format_args!(
-            "{name:?} is not a time zone like \"Europe/Berlin\", or the system has no tzdata"
-        ))
-    })
-}
-
 impl Timing {
+    pub(crate) fn cron_mut(&mut self) -> &mut Option<PerObject<Option<String>>> {
+        self.read_cron = Some(cron::read);
+        &mut self.cron
+    }
+
+    pub(crate) fn time_zone_mut(&mut self) -> &mut Option<PerObject<String>> {
+        self.read_cron = Some(cron::read);
+        &mut self.time_zone
+    }
+
     pub(crate) fn problem(&self) -> Option<&'static str> {
         match (self.interval.is_some(), self.cron.is_some()) {
             (true, true) => Some("a timer takes `interval` or `cron`, not both"),
@@ -74,15 +81,15 @@ impl Timing {
 
     pub(crate) fn resolve(&self, object: &dyn Any) -> Result<Schedule> {
         let zone = PerObject::resolve(&self.time_zone, "time_zone", object)?;
-        let zone = zone.as_deref().map_or(Ok(TimeZone::UTC), parse_time_zone)?;
-        let cron = PerObject::resolve(&self.cron, "cron", object)?.flatten().as_deref().map(parse_cron).transpose()?;
+        let text = PerObject::resolve(&self.cron, "cron", object)?.flatten();
+        let cron = self.read_cron.map_or(Ok(None), |read| read(text.as_deref(), zone.as_deref()))?;
         let schedule = Schedule {
             interval: PerObject::resolve(&self.interval, "interval", object)?,
             idle: PerObject::resolve(&self.idle, "idle", object)?.unwrap_or_default(),
             initial_delay: PerObject::resolve(&self.initial_delay, "initial_delay", object)?.unwrap_or_default(),
             is_off: self.cron.is_some() && cron.is_none(),
             catch_up: self.catch_up,
-            cron: cron.map(|cron| Box::new((cron, zone))),
+            cron: cron.map(Box::new),
             sharp: self.sharp,
         };
         if schedule.interval.is_some_and(|interval| interval < Duration::from_millis(1)) {
@@ -90,7 +97,7 @@ impl Timing {
         }
         match &schedule.cron {
             Some(cron) if schedule.next(&History::new(time::now())).is_none() => {
-                Err(Error::permanent(format_args!("the cron schedule \"{}\" names no real date", cron.0)))
+                Err(Error::permanent(format_args!("the cron schedule \"{}\" names no real date", cron.text)))
             }
             _ => Ok(schedule),
         }
@@ -160,9 +167,7 @@ impl Schedule {
     }
 
     fn match_after(&self, time: Timestamp) -> Option<Timestamp> {
-        let (cron, zone) = self.cron.as_deref()?;
-        let after = zoned::ZonedDateTime::new(zoned::Timestamp::from_second(time.as_second()).ok()?, zone.clone());
-        Timestamp::from_second(cron.find_next_occurrence(&after, false).ok()?.timestamp().as_second()).ok()
+        self.cron.as_ref()?.match_after(time)
     }
 
     fn when_idle(&self, due: Timestamp, history: &History) -> Timestamp {
@@ -173,22 +178,20 @@ impl Schedule {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use proptest::prelude::*;
 
     #[test]
     fn a_run_that_catches_up_stands_for_the_last_missed_time_whenever_it_begins() {
-        let cron = Some(PerObject::Fixed(Some("0 * * * *".to_owned())));
-        let schedule =
-            Timing { cron, catch_up: Some(Duration::from_secs(6 * 3600)), ..Timing::default() }.resolve(&()).unwrap();
+        let schedule = Schedule { catch_up: Some(Duration::from_secs(6 * 3600)), ..cron("0 * * * *", "UTC").unwrap() };
         let at = |time: &str| format!("2030-01-01T{time}:00Z").parse::<Timestamp>().unwrap();
         for (now, expected) in [("02:00", "02:00"), ("02:40", "02:00"), ("04:10", "04:00")] {
             assert_eq!(schedule.cron_time(at(now), at("01:00"), at(now)), Some(at(expected)));
         }
     }
-    use proptest::prelude::*;
 
     fn cron(text: &str, zone: &str) -> Result<Schedule> {
         let (cron, time_zone) = (Some(PerObject::Fixed(Some(text.into()))), Some(PerObject::Fixed(zone.into())));
-        Timing { cron, time_zone, ..Timing::default() }.resolve(&())
+        Timing { cron, time_zone, read_cron: Some(cron::read), ..Timing::default() }.resolve(&())
     }
 
     #[test]

@@ -77,7 +77,7 @@ impl LeaseClient {
         let request = Request::builder().method(method).uri(url).header(header::CONTENT_TYPE, "application/json");
         let request = request.body(lease.map(|lease| lease.to_string().into_bytes()).unwrap_or_default());
         let reply = self.connection.send_at_once(request.map_err(kube::core::request::Error::BuildRequest)?).await?;
-        Ok(Value::Object(serde_json::from_slice(&reply.body)?))
+        reply.json().map(Value::Object)
     }
 
     /// Reports how a round has ended. `None` after a failure.

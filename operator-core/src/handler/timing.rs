@@ -30,12 +30,12 @@ impl<K: Kind> Trigger<K> {
                 policy::PerObject::Computed(Arc::new(move |object| read(object).map(Some)))
             }
         };
-        self.timing("cron", schedule, |timing| &mut timing.cron)
+        self.timing("cron", schedule, Timing::cron_mut)
     }
 
     /// For `timer`: as [`cron`](Self::cron), but an object for which `schedule` is `None` gets no runs.
     pub fn optional_cron(self, schedule: PerObject<K, Option<String>>) -> Self {
-        self.timing("cron", PerObject::erase(schedule), |timing| &mut timing.cron)
+        self.timing("cron", PerObject::erase(schedule), Timing::cron_mut)
     }
 
     /// For `timer` with `cron`: times that were missed by less than `window` get one run.
@@ -49,7 +49,7 @@ impl<K: Kind> Trigger<K> {
 
     /// For `timer`: the zone of `cron`, like `Europe/Berlin`. The default is UTC.
     pub fn time_zone(self, zone: impl Into<PerObject<K, String>>) -> Self {
-        self.timing("time_zone", PerObject::erase(zone), |timing| &mut timing.time_zone)
+        self.timing("time_zone", PerObject::erase(zone), Timing::time_zone_mut)
     }
 
     /// For `timer` and `daemon`: the delay before the first run in this process.

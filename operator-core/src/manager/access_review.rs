@@ -46,7 +46,7 @@ async fn is_allowed(connection: &Connection, grant: &Grant) -> Result<bool, ApiE
     let review = json!({"spec": {"resourceAttributes": attributes}}).to_string();
     let request = kube::core::Request::new("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews")
         .create(&Default::default(), review.into())?;
-    let answer: Value = serde_json::from_slice(&connection.send(request).await?.body)?;
+    let answer: Value = connection.send(request).await?.json()?;
     Ok(answer["status"]["allowed"] == true)
 }
 

@@ -176,8 +176,8 @@ impl DecodeError {
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, DecodeError> {
-    // Tracking the path costs time, so only a failure pays for it.
-    T::deserialize(value).or_else(|_| serde_path_to_error::deserialize(value)).map_err(|error| DecodeError {
+    // A first try without the path would be a little faster, but make a second copy of each type's decoder.
+    serde_path_to_error::deserialize(value).map_err(|error| DecodeError {
         path: if error.path().iter().next().is_some() { error.path().to_string() } else { "the object".into() },
         reason: error.into_inner().to_string(),
     })

@@ -129,7 +129,7 @@ async fn own_rights(
 ) -> Result<Vec<Finding>, ApiError> {
     let review =
         Request::new("/apis/authentication.k8s.io/v1/selfsubjectreviews").create(&Default::default(), "{}".into())?;
-    let review: Value = serde_json::from_slice(&connection.send(review).await?.body)?;
+    let review: Value = connection.send(review).await?.json()?;
     let [namespace, name] = ["namespace", "name"].map(|field| json::text(&account["metadata"][field]));
     if review["status"]["userInfo"]["username"] != format!("system:serviceaccount:{namespace}:{name}") {
         let detail =

@@ -49,7 +49,7 @@ impl Remote {
             json::set(&mut body, &["metadata", "resourceVersion"], Some(seen["metadata"]["resourceVersion"].clone()));
             request.patch(&self.name, &PatchParams { field_manager, ..PatchParams::default() }, &Patch::Merge(body))
         };
-        let written = async { Ok(serde_json::from_slice(&connection.send(request?).await?.body)?) };
+        let written = async { connection.send(request?).await?.json() };
         written.await.map_err(|error: ApiError| self.failure("write", &error))
     }
 

@@ -27,7 +27,7 @@ impl WebhookState {
             let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
             let reviews = kube::core::Request::new("/apis/authentication.k8s.io/v1/selfsubjectreviews");
             let request = reviews.create(&Default::default(), review.to_string().into()).ok()?;
-            let reply: Value = serde_json::from_slice(&self.connection.send(request).await.ok()?.body).ok()?;
+            let reply: Value = self.connection.send(request).await.ok()?.json().ok()?;
             reply["status"]["userInfo"]["username"].as_str().map(str::to_owned)
         };
         self.own_user.get_or_try_init(|| ask().map(|name| name.ok_or(()))).await.ok()
