@@ -189,7 +189,15 @@ impl Watch {
         }
         let Position { version, ended } = match resume_at {
             Some(position) => position,
-            None => resume_at.insert(Position { version: self.list().await?, ended: None }),
+            None => {
+                let gains = self.gains();
+                tokio::select! {
+                    biased;
+                    // New slots need a listing that begins after they came, and no other slot is served by this one.
+                    () = self.until(|health| !health.usable && health.gains != gains) => return Ok(()),
+                    version = self.list() => resume_at.insert(Position { version: version?, ended: None }),
+                }
+            }
         };
         let label_selector = Some(self.store.selector.to_string()).filter(|selector| !selector.is_empty());
         let params = WatchParams { label_selector, ..WatchParams::default() };
@@ -441,16 +449,17 @@ fn read_event(line: &[u8]) -> Result<(&str, Scanned<'_>), ApiError> {
         #[serde(borrow)]
         object: &'a RawValue,
     }
+    let line = std::str::from_utf8(line).map_err(|_| ApiError::BadReply("is not UTF-8".into()))?;
     // Spelled as the API server does, the object is found without a scan of its own.
     let as_usual = || {
-        let rest = std::str::from_utf8(line).ok()?.trim_end().strip_prefix(r#"{"type":""#)?.strip_suffix('}')?;
+        let rest = line.trim_end().strip_prefix(r#"{"type":""#)?.strip_suffix('}')?;
         let (r#type, rest) = rest.split_once('"').filter(|(r#type, _)| *r#type != "ERROR")?;
         Some((r#type, Scanned::new(rest.strip_prefix(r#","object":"#)?).ok()?))
     };
     if let Some(event) = as_usual() {
         return Ok(event);
     }
-    match serde_json::from_slice(line)? {
+    match serde_json::from_str(line)? {
         Line { r#type: "ERROR", object } => Err(ApiError::Refused(serde_json::from_str::<Box<Status>>(object.get())?)),
         Line { r#type, object } => Ok((r#type, Scanned::new(object.get())?)),
     }

@@ -10,9 +10,13 @@ use k8s_openapi::api::{
     core::v1::{ConfigMap, Secret},
 };
 use operator_core::{prelude::*, testing::Harness};
-use operator_tests::proxy::{Fault, Seen};
+use operator_tests::proxy::{Fault, Proxy, Seen};
 use serde_json::{from_value, json};
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 use tokio_util::task::AbortOnDropHandle;
 
 async fn with_objects() -> Harness {
@@ -251,4 +255,19 @@ async fn new_slots_wait_for_a_listing_that_fails_at_first_and_are_then_resumed()
     let resumed =
         || BTreeSet::from_iter(b.entries("resume").iter().filter_map(|entry| entry["of"].as_str().map(str::to_owned)));
     test.wait_until("it has resumed all objects", async || resumed().len() == 16).await;
+}
+
+#[tokio::test]
+async fn the_first_slots_do_not_wait_for_a_listing_that_began_before_them() {
+    let (test, has_listed) = (cluster().await, AtomicBool::new(false));
+    test.apply(&config_map("map", json!({}))).await;
+    let proxy = Proxy::start(test.config()).await;
+    let is_list = |seen: &Seen| seen.path.ends_with("/configmaps") && !seen.is_watch();
+    proxy.set_fault(move |seen| (is_list(seen) && !has_listed.swap(true, Ordering::SeqCst)).then_some(Fault::Hang));
+    proxy.hold_writes(true);
+    let replica = Replica::start_behind(proxy, Timing::Brisk, &["-n", test.namespace(), "--sharded"]);
+    test.wait_until("it lists", async || replica.proxy.requests().iter().any(is_list)).await;
+    replica.proxy.hold_writes(false);
+    replica.wait_for(&test, "create map").await;
+    assert_eq!(replica.count("cannot watch"), 0, "{}", replica.log());
 }
