@@ -7,14 +7,15 @@ use crate::object::{
 use parking_lot::Mutex;
 use std::{
     collections::{BTreeMap, btree_map::Entry},
+    hash::{BuildHasher, RandomState},
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicU64, Ordering},
     },
     task::Waker,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Topic {
     All,
     Namespace(Box<str>),
@@ -33,7 +34,17 @@ impl Topic {
     pub(crate) fn children(parent_label: &str) -> Self {
         Self::Parent(ParentId::of(parent_label))
     }
+
+    pub(super) fn id(&self) -> TopicId {
+        // Random, so that nobody can choose two names with one hash.
+        static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        TopicId(KEYS.hash_one(self))
+    }
 }
+
+/// Stands for a topic in a subscription, of which each object has several.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct TopicId(u64);
 
 /// One change: an object's UID with its new version, or with none when it went.
 pub(crate) type ChangeId = (Arc<str>, Option<u64>);
@@ -87,11 +98,16 @@ struct Subscriber {
 }
 
 #[derive(Default)]
-pub(crate) struct Subscribers(BTreeMap<(Topic, u64), Subscriber>);
+pub(crate) struct Subscribers(BTreeMap<(TopicId, u64), Subscriber>);
 
 impl Subscribers {
     /// Returns whether the subscription is new. If it is not, and ignores something else, it now ignores nothing.
-    pub(crate) fn add(&mut self, topic: Topic, changes: &Arc<PendingChanges>, ignored: Option<&Arc<Ignored>>) -> bool {
+    pub(super) fn add(
+        &mut self,
+        topic: TopicId,
+        changes: &Arc<PendingChanges>,
+        ignored: Option<&Arc<Ignored>>,
+    ) -> bool {
         match self.0.entry((topic, changes.serial)) {
             Entry::Vacant(entry) => {
                 entry.insert(Subscriber { changes: changes.clone(), ignored: ignored.cloned() });
@@ -104,12 +120,13 @@ impl Subscribers {
         }
     }
 
-    pub(crate) fn remove(&mut self, topic: Topic, changes: &Arc<PendingChanges>) {
+    pub(super) fn remove(&mut self, topic: TopicId, changes: &Arc<PendingChanges>) {
         self.0.remove(&(topic, changes.serial));
     }
 
     fn of(&self, topic: Topic) -> impl Iterator<Item = &Subscriber> {
-        self.0.range((topic.clone(), 0)..=(topic, u64::MAX)).map(|(_, subscriber)| subscriber)
+        let id = topic.id();
+        self.0.range((id, 0)..=(id, u64::MAX)).map(|(_, subscriber)| subscriber)
     }
 
     pub(crate) fn raise(&self, topics: impl Iterator<Item = Topic>, change: &ChangeId) {

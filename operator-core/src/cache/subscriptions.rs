@@ -3,7 +3,7 @@
 use super::{
     named::{NamedEntry, NamedObjects},
     store::Store,
-    subscribers::{PendingChanges, Subscribers, Topic},
+    subscribers::{PendingChanges, Subscribers, Topic, TopicId},
 };
 use crate::{
     client::{connection::Connection, error::ApiError},
@@ -30,7 +30,7 @@ pub(crate) struct Subscriptions {
 
 struct Subscription {
     among: Arc<Mutex<Subscribers>>,
-    topic: Topic,
+    topic: TopicId,
     /// Keeps an object that was read by name in memory, and followed.
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     named: Option<Arc<NamedEntry>>,
@@ -48,15 +48,15 @@ impl Subscriptions {
 
     /// Returns whether the subscription is new.
     pub(crate) fn subscribe_among(&self, subscribers: &Arc<Mutex<Subscribers>>, topic: Topic) -> bool {
-        self.add(Subscription { among: subscribers.clone(), topic, named: None }, None)
+        self.add(Subscription { among: subscribers.clone(), topic: topic.id(), named: None }, None)
     }
 
     pub(crate) fn subscribe_ignoring(&self, store: &Store, topic: Topic, ignored: &Arc<Ignored>) {
-        self.add(Subscription { among: store.subscribers.clone(), topic, named: None }, Some(ignored));
+        self.add(Subscription { among: store.subscribers.clone(), topic: topic.id(), named: None }, Some(ignored));
     }
 
     fn add(&self, subscription: Subscription, ignored: Option<&Arc<Ignored>>) -> bool {
-        let is_new = subscription.among.lock().add(subscription.topic.clone(), &self.changes, ignored);
+        let is_new = subscription.among.lock().add(subscription.topic, &self.changes, ignored);
         if is_new {
             let mut topics = self.topics.lock();
             // Most have one or two, and there is a list for each handler of each object.
@@ -77,7 +77,7 @@ impl Subscriptions {
     ) -> Result<Option<Arc<Object>>, ApiError> {
         let entry = named.entry(key);
         let subscribe = || {
-            let (among, topic) = (named.store.subscribers.clone(), Topic::Object(key.clone()));
+            let (among, topic) = (named.store.subscribers.clone(), Topic::Object(key.clone()).id());
             self.add(Subscription { among, topic, named: Some(entry.clone()) }, None);
         };
         entry.get(connection, subscribe).await

@@ -35,7 +35,7 @@ pub(crate) struct Cluster {
     /// The ids of the kinds that `.sensitive::<K>()` names.
     pub(crate) sensitive: Vec<String>,
     /// The `#[crd]` kinds.
-    pub(crate) owned: Vec<(KindRef, OwnedStatus)>,
+    pub(crate) owned: Arc<[(KindRef, OwnedStatus)]>,
     pub(crate) observers: Vec<Arc<dyn Observer>>,
     /// For those that belong to no handled kind.
     pub(crate) warnings: Arc<Warnings>,

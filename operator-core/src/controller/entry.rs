@@ -127,10 +127,14 @@ impl Entries {
         self.by_key.lock().values().cloned().collect()
     }
 
-    /// Closes every entry, and returns the memories of the live objects that no worker has.
-    pub(super) fn close(&self) -> HashMap<Key, ObjectMemory> {
+    /// Closes every entry. `hand_over` gets the memories of the live objects that no worker has.
+    pub(super) fn close(&self, mut hand_over: impl FnMut(Key, ObjectMemory)) {
         let entries = take(&mut *self.by_key.lock());
-        entries.into_iter().filter_map(|(key, entry)| Some((key, entry.close().current?))).collect()
+        for (key, entry) in entries {
+            if let Some(memory) = entry.close().current {
+                hand_over(key, memory);
+            }
+        }
     }
 }
 

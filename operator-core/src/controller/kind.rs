@@ -195,13 +195,15 @@ impl Controller {
             shutdown.aborting.cancel();
             shutdown.stop().await;
         }
-        let convert = |(key, memory): (Key, ObjectMemory)| Some((key, memory.for_other_handlers(config, next?)));
-        self.entries.close().into_iter().filter_map(convert).collect()
+        let mut memories = HashMap::new();
+        self.entries
+            .close(|key, memory| memories.extend(next.map(|next| (key, memory.for_other_handlers(config, next)))));
+        memories
     }
 
     /// Forgets every object. A memory's wakers point back at its entry, so dropping the controller is not enough.
     pub(crate) fn close(&self) {
-        self.entries.close();
+        self.entries.close(|_, _| {});
     }
 }
 

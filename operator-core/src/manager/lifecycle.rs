@@ -43,7 +43,7 @@ impl OperatorDefinition {
             scope: self.scope.clone(),
             sensitive: options.kinds.iter().filter(|(_, kind)| kind.sensitive).map(|(id, _)| id.clone()).collect(),
             observers: options.observers.clone(),
-            owned: crd::owned_statuses(&self.crds),
+            owned: crd::owned_statuses(&self.crds).into(),
             warnings: Default::default(),
         })
     }
