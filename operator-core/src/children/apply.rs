@@ -1,8 +1,8 @@
 //! Makes one child exist as a handler wants it, by carrying out the verdicts of `decide`.
 
 use super::{
-    alterations,
-    body::{Body, Terms},
+    alterations::{self, Alterations},
+    body::{Body, Guarded, Terms},
     decide::{Refusal, Verdict, Wanted, decide},
     managed_fields,
     ownership::{MadeBy, Origin, Ownership},
@@ -182,9 +182,8 @@ impl Applying<'_> {
         if set.attempt.run.is_repeat {
             set.check_parent_is_alive().await?;
         }
-        let mut body = self.body.onto(None, &set.parent());
         // No object has this version, so the apply can create one, but never lands on someone else's.
-        body["metadata"]["resourceVersion"] = "1".into();
+        let body = Guarded { body: self.body.onto(None, &set.parent()), guards: json!({"resourceVersion": "1"}) };
         match set.objects().apply(key, &body).await {
             Ok(written) => self.take_reply(None, written.object),
             Err(error) if error.is(409) => Ok(Step::Fetch),
@@ -199,10 +198,9 @@ impl Applying<'_> {
 
     async fn update(&mut self, live: &Live) -> Result<Step> {
         let (set, key) = (self.set, self.key);
-        let mut body = self.body.onto(Some(&live.value), &set.parent());
         // The verdict holds for this version alone.
         let guards = json!({"resourceVersion": live.value["metadata"]["resourceVersion"], "uid": live.object.uid});
-        json::fill(&mut body["metadata"], &guards);
+        let body = Guarded { body: self.body.onto(Some(&live.value), &set.parent()), guards };
         match set.objects().apply(key, &body).await {
             Ok(written) => self.take_reply(Some(&live.value), written.object),
             Err(error) if error.is(409) => Ok(Step::Fetch),
@@ -245,25 +243,27 @@ impl Applying<'_> {
     }
 
     fn take_reply(&self, before: Option<&Value>, child: Arc<Object>) -> Result<Step> {
-        let (set, value) = (self.set, child.value()?);
-        let changes = before.map(|before| json::differences(before, &value)).unwrap_or_default();
+        let (set, sent) = (self.set, &self.body.applied);
+        // A new child seldom differs from what was sent by more than defaults, and then it need not be parsed.
+        let is_as_sent = before.is_none() && set.parent().is_controller_of(sent) && child.includes(sent);
+        let parsed = (!is_as_sent).then(|| child.value()).transpose()?;
+        let value = parsed.as_ref().unwrap_or(sent);
+        let changes = before.map(|before| json::differences(before, value)).unwrap_or_default();
         let field = changes.iter().find(|change| Bookkeeping::at(&change.path, |_| false).is_none());
         let field = field.map(|field| format!("{} of ", field.path.join("."))).unwrap_or_default();
         set.attempt.writer.note_target(Target::Child(field + &set.describe(self.key)));
         let child = set.cache_own_write(child);
         if self.made_by != MadeBy::Create && !set.options.once {
-            self.note_alterations(&child, &value);
+            self.note_alterations(&child, parsed.as_ref().and_then(|stored| alterations::find(sent, stored)));
         }
-        self.finish(child, &value)
+        self.finish(child, value)
     }
 
     /// Accepts what our own apply has led to, as another would only do the same. A webhook may stop, so that is tried
     /// from time to time.
-    fn note_alterations(&self, child: &Object, value: &Value) {
+    fn note_alterations(&self, child: &Object, found: Option<Alterations>) {
         let (set, now) = (self.set, time::now());
-        let Some(found) = alterations::find(&self.body.applied, value) else {
-            return set.store.set_alteration(child, None);
-        };
+        let Some(found) = found else { return set.store.set_alteration(child, None) };
         let backoff = &set.attempt.context().cluster.settings.backoff;
         let last = set.store.alteration(child).and_then(|known| known.recheck);
         let delay = last.map_or(RECHECK, |(delay, _)| delay.saturating_mul(2).min(backoff.longest).max(RECHECK));

@@ -17,7 +17,9 @@ use crate::{
     },
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::{Value, json};
+use std::borrow::Cow;
 
 pub(super) struct Body {
     /// All that we keep in line: without the server's fields and the parent's bookkeeping, and with our marks.
@@ -81,15 +83,40 @@ impl Body {
     }
 
     /// The whole body for an apply onto `live`, or without one for a new object.
-    pub(super) fn onto(&self, live: Option<&Value>, parent: &Parent<'_>) -> Value {
-        let mut body = self.applied.clone();
-        self.left.put(&mut body, live, parent.names);
+    pub(super) fn onto(&self, live: Option<&Value>, parent: &Parent<'_>) -> Cow<'_, Value> {
+        let mut body = Cow::Borrowed(&self.applied);
+        if !self.left.is_empty() {
+            self.left.put(body.to_mut(), live, parent.names);
+        }
         body
     }
 
     #[cfg(test)]
     pub(super) fn plain(parent: &Parent<'_>, kind: &KindRef, key: &Key, wanted: Value, origin: Origin<'_>) -> Self {
         Self::new(parent, kind, key, wanted, &Terms { origin, options: &ChildOptions::default(), returned: 1 }).unwrap()
+    }
+}
+
+/// A body with further members in its metadata, which spares a copy of it.
+pub(super) struct Guarded<'a> {
+    pub(super) body: Cow<'a, Value>,
+    pub(super) guards: Value,
+}
+
+impl Serialize for Guarded<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        struct Metadata<'a>(&'a Guarded<'a>);
+        impl Serialize for Metadata<'_> {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_map(json::members(&self.0.body["metadata"]).chain(json::members(&self.0.guards)))
+            }
+        }
+        let mut map = serializer.serialize_map(None)?;
+        for (key, member) in json::members(&self.body).filter(|(key, _)| *key != "metadata") {
+            map.serialize_entry(key, member)?;
+        }
+        map.serialize_entry("metadata", &Metadata(self))?;
+        map.end()
     }
 }
 

@@ -137,6 +137,7 @@ fn settled(set: &ChildSet, wanted: &dyn Returned, hash: NonZeroU64) -> Option<Ar
 /// The results are in the order of `work`.
 async fn side_by_side<W: Future>(mut work: Vec<W>) -> Vec<W::Output> {
     match work.len() {
+        0 => Vec::new(),
         1 => vec![work.remove(0).await],
         _ => stream::iter(work).buffered(PARALLEL_CHILDREN).collect().await,
     }

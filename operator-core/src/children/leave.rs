@@ -41,10 +41,14 @@ impl LeftValues {
         fields.map(take).collect::<Result<_>>().map(Self)
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// By path, the digests of our values.
     pub(super) fn annotation(&self) -> Option<String> {
         let digests: Value = self.0.iter().map(|left| (&*left.field.text, &*left.digest)).collect();
-        (!self.0.is_empty()).then(|| digests.to_string())
+        (!self.is_empty()).then(|| digests.to_string())
     }
 
     /// Adds to `body` those of our values that are news to `live`, and the live ones that the apply would remove.

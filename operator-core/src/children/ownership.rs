@@ -133,7 +133,7 @@ impl<'a> Parent<'a> {
         json::items(&child["metadata"]["ownerReferences"]).iter().any(|reference| reference["uid"] == self.meta("uid"))
     }
 
-    fn is_controller_of(&self, child: &Value) -> bool {
+    pub(super) fn is_controller_of(&self, child: &Value) -> bool {
         let is_ours = |reference: &Value| reference["uid"] == self.meta("uid") && reference["controller"] == true;
         json::items(&child["metadata"]["ownerReferences"]).iter().any(is_ours)
     }

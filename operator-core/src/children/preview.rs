@@ -112,7 +112,7 @@ async fn update(
     let (key, mut whole) = (&live.object.key, body.onto(Some(&live.value), &set.parent()));
     if action == ChildAction::Adopt {
         // The link would have removed a reference to an earlier parent, which cannot stand beside ours.
-        json::set(&mut whole, &["metadata", "ownerReferences"], None);
+        json::set(whole.to_mut(), &["metadata", "ownerReferences"], None);
     }
     let refusal = match set.objects().apply(key, &whole).await {
         Ok(written) => {

@@ -2,7 +2,7 @@
 
 use super::{
     compression::{Compressor, Text},
-    data_digest,
+    data_digest, inclusion,
     kind::KindRef,
     names::Names,
 };
@@ -21,7 +21,7 @@ use std::{
 };
 
 /// No JSON text holds it.
-const SEPARATOR: &str = "\0";
+const SEPARATOR: char = '\0';
 
 /// `namespace/name`, with an empty namespace for cluster-scoped objects.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -207,8 +207,7 @@ impl<'a> Scanned<'a> {
         }
         let state_manager =
             metadata.managed_fields.map(|managed| StateManager::of(managed.get(), names)).unwrap_or_default();
-        let text =
-            [&*types, front, hole, back, applied.map_or("", |_| SEPARATOR), applied.unwrap_or_default()].concat();
+        let text = joined(&[&types, front, hole, back], applied);
         Compacted {
             json: match compressor {
                 Some(compressor) => compressor.compress(text),
@@ -219,6 +218,14 @@ impl<'a> Scanned<'a> {
             metadata: self.head.metadata,
         }
     }
+}
+
+/// The parts of an object's text, and then our entry of its `managedFields`.
+fn joined(parts: &[&str], applied: Option<&str>) -> String {
+    let mut text = String::with_capacity(parts.iter().chain(&applied).map(|part| part.len()).sum::<usize>() + 1);
+    text.extend(parts.iter().copied());
+    text.extend(applied.map(|_| SEPARATOR));
+    text + applied.unwrap_or_default()
 }
 
 impl Compacted<'_> {
@@ -330,6 +337,11 @@ impl Object {
         self.with_text(|object, _| serde_json::from_str(object).ok())
     }
 
+    /// See [`inclusion::includes`].
+    pub(crate) fn includes(&self, part: &Value) -> bool {
+        self.with_text(|object, _| inclusion::includes(object, part))
+    }
+
     pub(crate) fn labels(&self) -> Option<Value> {
         self.with_text(|object, _| {
             Scanned::new(object).ok()?.head.metadata.labels.map_or(Some(Value::Null), |labels| parse(labels.get()).ok())
@@ -357,9 +369,7 @@ impl Object {
 
     /// A copy with a digest in the place of long data, if it has any.
     pub(crate) fn without_data(&self, compressor: &Compressor) -> Option<Self> {
-        let text = self.with_text(|object, applied| {
-            Some(data_digest::replace(object)? + applied.map_or("", |_| SEPARATOR) + applied.unwrap_or_default())
-        })?;
+        let text = self.with_text(|object, applied| Some(joined(&[&data_digest::replace(object)?], applied)))?;
         let (key, uid, json) = (self.key.clone(), self.uid.clone(), compressor.compress(text));
         Some(Self { key, uid, lacks_data: true, checked: Checked::default(), json, ..*self })
     }

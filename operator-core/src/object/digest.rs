@@ -20,11 +20,10 @@ pub(crate) fn fingerprint(parts: &[&str]) -> String {
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes
-        .iter()
-        .flat_map(|byte| [byte >> 4, byte & 15])
-        .filter_map(|digit| char::from_digit(digit.into(), 16))
-        .collect()
+    let (mut text, digits) =
+        (String::with_capacity(bytes.len() * 2), bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]));
+    text.extend(digits.filter_map(|digit| char::from_digit(digit.into(), 16)));
+    text
 }
 
 /// Members sorted, null members left out, 1.0 as 1, and strings by length so that no escaping rule matters.
