@@ -3,10 +3,13 @@
 use crate::support::{
     FINALIZER, Journal, Widget, config_map, labelled, only, reported, start, start_behind_proxy, widget, writes,
 };
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, Secret},
+};
 use kube::api::ObjectMeta;
 use operator_core::prelude::*;
-use operator_tests::proxy::Fault;
+use operator_tests::proxy::{Fault, Seen};
 use parking_lot::Mutex;
 use serde_json::json;
 use std::{sync::Arc, time::Duration};
@@ -51,13 +54,68 @@ async fn children_and_a_status_from_them_cost_one_write_each_however_slow_the_se
             test.apply(&widget("a", json!({"size": size}))).await;
             assert_eq!(test.wait_ready::<Widget>("a").await.status.unwrap().size, Some(size));
             test.settle().await;
-            assert_eq!(writes(&proxy), expected);
+            let mut written = writes(&proxy);
+            // New children go out side by side.
+            written[..expected.len() - 1].sort();
+            assert_eq!(written, expected);
         }
         proxy.clear();
         test.restart().await;
         test.settle().await;
         assert_eq!(writes(&proxy), [""; 0]);
     }
+}
+
+#[child(ready = false)]
+async fn workload(_: &Widget) -> Result<Deployment> {
+    let labels = json!({"app": "a"});
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
+    Ok(serde_json::from_value(json!({"spec": {"selector": {"matchLabels": labels}, "template": template}}))?)
+}
+
+#[child]
+async fn secret_from_map(widget: &Widget, maps: Api<ConfigMap>) -> Result<Secret> {
+    Ok(Secret { string_data: maps.get(&widget.name_any()).await?.data, ..Secret::default() })
+}
+
+#[tokio::test]
+async fn first_children_go_out_side_by_side_and_a_workload_waits_for_those_before_it() {
+    let (test, _, proxy) = start_behind_proxy(only![map, secret, workload]).await;
+    proxy.set_fault(|seen| seen.path.ends_with("/configmaps/a").then_some(Fault::Delay(Duration::from_millis(300))));
+    proxy.hold_writes(true);
+    test.apply(&widget("a", json!({"size": 1}))).await;
+    test.wait_until("two are under way, with none answered", async || writes(&proxy).len() >= 2).await;
+    proxy.hold_writes(false);
+    test.wait_ready::<Widget>("a").await;
+    let version = |metadata: ObjectMeta| metadata.resource_version.unwrap().parse::<u64>().unwrap();
+    let (map, workload) = (test.get::<ConfigMap>("a").await.unwrap(), test.get::<Deployment>("a").await.unwrap());
+    assert!(version(map.metadata) < version(workload.metadata));
+    assert_eq!(writes(&proxy)[2..], ["PATCH deployments/a", "PATCH widgets/a/status"]);
+    assert_eq!(test.ran("a"), ["map", "secret", "workload"]);
+}
+
+#[child]
+async fn rival_map(_: &Widget) -> ConfigMap {
+    ConfigMap::default()
+}
+
+#[tokio::test]
+async fn of_two_functions_that_return_one_object_the_first_gets_it_however_slow_its_request() {
+    let (test, _, proxy) = start_behind_proxy(only![map, rival_map]).await;
+    let is_firsts = |seen: &Seen| seen.path.ends_with("/configmaps/a") && seen.body.contains("size");
+    proxy.set_fault(move |seen| is_firsts(seen).then_some(Fault::Delay(Duration::from_millis(300))));
+    test.apply(&widget("a", json!({"size": 1}))).await;
+    let message = reported(&test, "a", "is already returned by the handler").await;
+    assert!(message.contains("by the handler map."), "{message}");
+}
+
+#[tokio::test]
+async fn a_function_that_can_read_finds_the_child_of_the_one_before_it() {
+    let (test, _, proxy) = start_behind_proxy(only![map, secret_from_map]).await;
+    proxy.set_fault(|seen| seen.is_write().then_some(Fault::Delay(Duration::from_millis(300))));
+    test.apply(&widget("a", json!({"size": 1}))).await;
+    test.wait_ready::<Widget>("a").await;
+    assert_eq!(test.ran("a"), ["map", "secret_from_map"]);
 }
 
 fn numbered(widget: &Widget) -> Vec<ConfigMap> {

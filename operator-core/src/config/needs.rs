@@ -23,6 +23,8 @@ pub struct Needs {
     pub(crate) edits: bool,
     pub(crate) events: bool,
     pub(crate) memo: bool,
+    /// Also those that declare nothing, like `Client`.
+    pub(crate) has_extractors: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,6 +61,7 @@ impl Needs {
         self.edits |= other.edits;
         self.events |= other.events;
         self.memo |= other.memo;
+        self.has_extractors |= other.has_extractors;
     }
 }
 

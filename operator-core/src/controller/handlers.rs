@@ -5,7 +5,10 @@ use crate::{
     cache::subscriptions::Subscriptions,
     children::unlabelled::UnlabelledChildren,
     context::{cluster::Cluster, kind::KindContext},
-    invoke::{call::Call, code::Code},
+    invoke::{
+        call::{Call, Turn},
+        code::Code,
+    },
     plan::job::{Job, Outcome},
     writer::object_writer::ObjectWriter,
 };
@@ -52,19 +55,23 @@ impl Worker<'_> {
     }
 
     /// Makes one attempt, and returns its outcome with what the handler read.
-    pub(super) async fn call(
-        &self,
+    pub(super) fn call<'a>(
+        &'a self,
         memory: &mut ObjectMemory,
-        writer: &Arc<ObjectWriter>,
-        job: &Job,
-    ) -> (Outcome, Arc<Subscriptions>) {
+        writer: &'a Arc<ObjectWriter>,
+        job: &'a Job,
+        turn: Turn,
+    ) -> impl Future<Output = (Outcome, Arc<Subscriptions>)> + use<'a> {
         let (handler, code) = (&self.context().config.handlers[job.handler], &self.handlers.code[job.handler]);
         let (subscriptions, shared) = (Subscriptions::new(self.waker.clone()), memory.shared_for(handler, &self.waker));
-        let _lock = acquire(memory.lock_for(job.handler, handler)).await;
-        let (interrupt, removed) = (&self.interrupt, &self.removed);
-        let outcome =
-            Call { writer, code, job, subscriptions: subscriptions.clone(), shared, interrupt, removed }.run().await;
-        self.round.lock().add(job.handler, writer.take_targets());
-        (outcome, subscriptions)
+        let (lock, interrupt, removed) = (memory.lock_for(job.handler, handler), &self.interrupt, &self.removed);
+        async move {
+            let _lock = acquire(lock).await;
+            let call =
+                Call { writer, code, job, subscriptions: subscriptions.clone(), shared, interrupt, removed, turn };
+            let outcome = call.run().await;
+            self.round.lock().add(job.handler, writer.take_targets());
+            (outcome, subscriptions)
+        }
     }
 }

@@ -4,6 +4,7 @@ mod background;
 mod departure;
 pub(crate) mod entry;
 mod finalizer;
+mod first_children;
 pub(crate) mod handlers;
 pub(crate) mod held_slot;
 mod hints;

@@ -84,7 +84,7 @@ async fn deliver_to(
         // A restart lists the version that was being handled, and that is the same occasion.
         let is_end = matches!(job.cause, Cause::Event(WatchEvent::Deleted | WatchEvent::Unmatched));
         let job = Job { occasion: format!("{} {is_end}", object.version), ..job };
-        worker.call(memory, &writer, &job).await;
+        worker.call(memory, &writer, &job, Default::default()).await;
         if let Some(error) = writer.flush().await.err().filter(|error| !matches!(error, WriteError::Gone)) {
             let message = format!("the writes of {} are lost: {error}", handler.id);
             context.handler_span(&object.key, index).in_scope(|| tracing::error!("{message}"));

@@ -1,10 +1,14 @@
 //! One reconcile of one object: plan, call what is due, and store the outcome.
 
-use super::{finalizer, handlers::Worker, hints, memory::ObjectMemory, permits::PermitRequests, task::TaskConfig};
+use super::{
+    finalizer, first_children, handlers::Worker, hints, memory::ObjectMemory, permits::PermitRequests, task::TaskConfig,
+};
 use crate::{
+    cache::subscriptions::Subscriptions,
     children::ownership::Parent,
     config::handler::On,
     context::kind::KindContext,
+    invoke::call::Turn,
     object::{cached::Object, conditions::Health, metadata::has_finalizer},
     plan::{
         Plan,
@@ -71,7 +75,15 @@ pub(super) async fn reconcile(
                 None => Some((job, None)),
             });
             let Some((job, _permit)) = next else { break plan };
-            called.note(job, call(worker, memory, &writer, job).await);
+            let is_allowed = |job: &Job| called.allowed(&plan).any(|due| due == job);
+            let batch = first_children::batch(&context.config, memory, &plan, job, is_allowed);
+            let results = match batch.filter(|_| !context.has_children(&object.key)) {
+                Some(jobs) => first_children::call(worker, memory, &writer, jobs, may_call).await,
+                None => vec![(job, worker.call(memory, &writer, job, Turn::default()).await)],
+            };
+            for (job, result) in results {
+                called.note(job, keep_subscriptions(context, memory, job, result));
+            }
         };
 
         writer.flush().await?;
@@ -257,13 +269,17 @@ async fn label_kopfs_children(worker: &Worker<'_>, writer: &ObjectWriter) -> Res
     worker.handlers.unlabelled.label(context, &now.view.object).await.map_err(|error| writer.failed(error))
 }
 
-/// Makes one attempt, and keeps the subscriptions that should wake the handler.
-async fn call(worker: &Worker<'_>, memory: &mut ObjectMemory, writer: &Arc<ObjectWriter>, job: &Job) -> Outcome {
-    let (outcome, subscriptions) = worker.call(memory, writer, job).await;
+/// Keeps the subscriptions of an attempt, if they should wake the handler.
+fn keep_subscriptions(
+    context: &KindContext,
+    memory: &mut ObjectMemory,
+    job: &Job,
+    (outcome, subscriptions): (Outcome, Arc<Subscriptions>),
+) -> Outcome {
     if job.is_hook {
         return outcome;
     }
-    let is_level = worker.context().config.handlers[job.handler].has(On::is_level);
+    let is_level = context.config.handlers[job.handler].has(On::is_level);
     let may_wake = !subscriptions.is_empty() && (outcome == Outcome::Waiting || is_level);
     memory.set_subscriptions(job.handler, may_wake.then_some(subscriptions));
     outcome

@@ -399,7 +399,18 @@ impl Runner {
     async fn call(&self, writer: &Arc<ObjectWriter>, job: &Job, awaited: &ChangeWaiter) -> Outcome {
         let (subscriptions, shared) = (awaited.subscriptions.clone(), self.config.shared.clone());
         let stop = &self.control.stop;
-        Call { writer, code: &self.config.code, job, subscriptions, shared, interrupt: stop, removed: stop }.run().await
+        Call {
+            writer,
+            code: &self.config.code,
+            job,
+            subscriptions,
+            shared,
+            interrupt: stop,
+            removed: stop,
+            turn: Default::default(),
+        }
+        .run()
+        .await
     }
 
     /// Never returns.

@@ -209,7 +209,7 @@ impl<K: Kind> Handler<K> {
 }
 
 fn needs_of<K, A: Extract<K>>() -> Needs {
-    let mut needs = Needs::default();
+    let mut needs = Needs { has_extractors: TypeId::of::<A>() != TypeId::of::<()>(), ..Needs::default() };
     A::declare(&mut needs);
     needs
 }
@@ -308,6 +308,7 @@ impl<K: Kind, V: 'static> Calling<K, V> {
                 };
                 let returned = async {
                     let children = call(Invocation::new(attempt.clone())?).await?.children();
+                    attempt.note_return();
                     Ok(children.into_iter().map(|child| Box::new(child) as _).collect())
                 };
                 converge(&child_set(&attempt, kind, (**options).clone())?, returned).await

@@ -25,6 +25,7 @@ use std::{
     sync::Arc,
     time::Duration,
 };
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) struct Attempt {
@@ -64,6 +65,8 @@ pub(crate) struct AttemptState {
     pub(crate) again_after: Option<Duration>,
     /// A listing skipped an object that does not decode, so what the handler returns may lack something.
     pub(crate) is_incomplete: bool,
+    /// See [`Turn::returned`](super::call::Turn::returned).
+    pub(super) returned: Option<oneshot::Sender<()>>,
 }
 
 impl Attempt {
@@ -125,6 +128,11 @@ impl Attempt {
     /// `None` for an event handler, which never runs again.
     pub(crate) fn read_subscriptions(&self) -> Option<&Arc<Subscriptions>> {
         Some(&self.subscriptions).filter(|_| !matches!(self.job.cause, Cause::Event(_)))
+    }
+
+    /// Call this when the function of a `#[child]` has returned its objects.
+    pub(crate) fn note_return(&self) {
+        self.state.lock().returned.take().map(|returned| returned.send(()));
     }
 
     /// The shortest delay holds.

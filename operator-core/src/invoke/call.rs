@@ -1,7 +1,7 @@
 //! Calls a handler once: from the start of its attempt, through timeouts and cancellation, to its outcome.
 
 use super::{
-    attempt::{Attempt, ObjectShared},
+    attempt::{Attempt, AttemptState, ObjectShared},
     code::Code,
 };
 use crate::{
@@ -39,10 +39,22 @@ pub(crate) struct Call<'a> {
     pub(crate) interrupt: &'a CancellationToken,
     /// Fires when the object has left the cache.
     pub(crate) removed: &'a CancellationToken,
+    pub(crate) turn: Turn,
+}
+
+/// The place of a `#[child]` among those whose requests are under way together. By default it is alone.
+#[derive(Default)]
+pub(crate) struct Turn {
+    /// Hears when the function has returned its objects, and only the SDK's requests are left.
+    pub(crate) returned: Option<oneshot::Sender<()>>,
+    /// Closes when the call before this one has ended.
+    pub(crate) previous: Option<oneshot::Receiver<()>>,
+    /// Dropped when this call has ended.
+    pub(crate) ended: Option<oneshot::Sender<()>>,
 }
 
 impl Call<'_> {
-    pub(crate) async fn run(self) -> Outcome {
+    pub(crate) async fn run(mut self) -> Outcome {
         let (writer, job, began) = (self.writer, self.job, Instant::now());
         let (context, object) = (writer.context(), writer.object());
         let span = attempt_span(&context.config.kind, &object.key, &context.config.handlers[job.handler].id);
@@ -54,17 +66,22 @@ impl Call<'_> {
             let run = writer.begin(job, Default::default(), self.subscriptions);
             return span.in_scope(|| writer.end(run.id, Some(Err(wait)), None));
         }
-        let outcome = self.attempt().instrument(span.clone()).await;
+        let (previous, _ended) = (self.turn.previous.take(), self.turn.ended.take());
+        let (outcome, took) = (self.attempt().instrument(span.clone()).await, began.elapsed());
         if is_tracing() {
             span.record("cause", debug(job.cause)).record("outcome", debug(outcome));
             span.record("otel.status_code", matches!(outcome, Outcome::Retrying | Outcome::Failed).then_some("ERROR"));
         }
-        context.notify_observers(&object, job, outcome, began.elapsed());
+        // Observers hear of the calls in the order in which they began.
+        if let Some(previous) = previous {
+            let _ = previous.await;
+        }
+        context.notify_observers(&object, job, outcome, took);
         outcome
     }
 
     async fn attempt(self) -> Outcome {
-        let Self { writer, code, job, subscriptions, shared, interrupt, removed } = self;
+        let Self { writer, code, job, subscriptions, shared, interrupt, removed, turn } = self;
         let (context, object, view) = (writer.context(), writer.object(), writer.view());
         let handler = &context.config.handlers[job.handler];
         let decoded = view.typed(&handler.decoder).map_err(Error::permanent);
@@ -79,7 +96,8 @@ impl Call<'_> {
             Ok(resolved) => resolved,
             Err(error) => return writer.end(run.id, Some(Err(error)), None),
         };
-        let (stop, (state, parent_checked)) = (context.shutdown.stopping.child_token(), Default::default());
+        let (stop, parent_checked) = (context.shutdown.stopping.child_token(), Default::default());
+        let state = AttemptState { returned: turn.returned, ..AttemptState::default() }.into();
         let (writer, job) = (writer.clone(), job.clone());
         let attempt = Arc::new(Attempt {
             writer,

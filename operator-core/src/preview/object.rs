@@ -136,8 +136,16 @@ impl Preview<'_> {
             (Proposals::default(), Subscriptions::new(Waker::noop().clone()), &CancellationToken::new());
         let shared =
             ObjectShared { memos: Some(Arc::default()), new_children: None, proposals: Some(proposals.clone()) };
-        let call =
-            Call { writer, code, job, subscriptions: subscriptions.clone(), shared, interrupt: never, removed: never };
+        let call = Call {
+            writer,
+            code,
+            job,
+            subscriptions: subscriptions.clone(),
+            shared,
+            interrupt: never,
+            removed: never,
+            turn: Default::default(),
+        };
         // The report has the failures, once for all objects.
         call.run().with_subscriber(NoSubscriber::new()).await;
         self.found.looked_up.extend(subscriptions.looked_up());

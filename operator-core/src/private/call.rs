@@ -10,6 +10,7 @@ use futures::future::BoxFuture;
 
 /// The only mention of a parameter's type, so that a wrong one gives one error.
 pub fn parameter<K, T: Extract<K>>(needs: &mut Needs) -> fn(&Invocation<K>) -> Result<T> {
+    needs.has_extractors = true;
     T::declare(needs);
     T::extract
 }

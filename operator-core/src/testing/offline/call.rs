@@ -72,8 +72,17 @@ impl<K: Kind<DynamicType = ()> + Serialize> Offline<K> {
 
         let (subscriptions, interrupt) = (Subscriptions::new(Waker::noop().clone()), &Default::default());
         let shared = ObjectShared { memos: Some(self.memos.clone()), ..ObjectShared::default() };
-        let engine =
-            Call { writer: &writer, code, job: &job, subscriptions, shared, interrupt, removed: interrupt }.run();
+        let engine = Call {
+            writer: &writer,
+            code,
+            job: &job,
+            subscriptions,
+            shared,
+            interrupt,
+            removed: interrupt,
+            turn: Default::default(),
+        }
+        .run();
         let work = async {
             let (attempt, end) = handed.recv().await.expect("an object that decodes gets its attempt");
             let result = self.run(function, &attempt).await;
