@@ -9,4 +9,5 @@ pub(crate) mod status;
 pub(crate) mod store;
 pub(crate) mod subscribers;
 pub(crate) mod subscriptions;
+mod watch_line;
 pub(crate) mod watcher;

@@ -9,19 +9,19 @@ use super::{
     status::WatchStatus,
     store::Store,
     subscribers::Topic,
+    watch_line::{self, WatchLine},
 };
 use crate::{
     client::{connection::Connection, discovery, error::ApiError, log_throttle::LogThrottle, objects::Objects},
     config::{handler::WatchEvent, settings::Backoff},
     object::{
-        cached::{Object, Scanned},
+        cached::{Key, Object, ParentId},
+        header::Header,
         kind::KindRef,
     },
 };
 use http_body_util::BodyExt;
-use kube::core::{Status, params::WatchParams};
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use kube::core::params::WatchParams;
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
@@ -310,10 +310,9 @@ impl Watch {
         self.store.begin_listing(self.part);
         let mut listed = HashSet::new();
         let selector = self.store.selector.to_string();
-        let wanted = |scanned: &Scanned<'_>| {
+        let wanted = |header: &Header<'_>| {
             self.record_activity();
-            self.store.slot_filter.get().is_none()
-                || self.store.follows(&scanned.key(), || scanned.parent(&self.connection.names))
+            self.store.slot_filter.get().is_none() || self.follows(&Key::of(header), header)
         };
         let each = |object: Arc<Object>| {
             // Its slot may have gone since the page was scanned.
@@ -348,7 +347,7 @@ impl Watch {
                 }
             };
             self.record_activity();
-            for piece in frame.data_ref().into_iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n')) {
+            for piece in frame.data_ref().into_iter().flat_map(|data| watch_line::pieces(data)) {
                 if piece.ends_with(b"\n") && partial.is_empty() {
                     self.apply_event(piece, version)?;
                 } else {
@@ -361,29 +360,27 @@ impl Watch {
         }
     }
 
+    fn follows(&self, key: &Key, header: &Header<'_>) -> bool {
+        self.store.follows(key, || ParentId::in_header(header, &self.connection.names))
+    }
+
     fn apply_event(&self, line: &[u8], version: &mut String) -> Result<(), ApiError> {
-        let (r#type, scanned) = read_event(line)?;
-        let event = match r#type {
-            "ADDED" => Some(WatchEvent::Added),
-            "MODIFIED" => Some(WatchEvent::Modified),
-            "DELETED" => Some(WatchEvent::Deleted),
-            _ => None,
-        };
-        scanned.resource_version().clone_into(version);
-        if let Some(event) = event {
-            let key = scanned.key();
+        let line = WatchLine::read(line)?;
+        if let Some(event) = line.event {
+            let (key, is_there) = (Key::of(&line.header), event != WatchEvent::Deleted);
             if let Some(named) = &self.named {
-                named.note_change(&key, version.parse().ok().filter(|_| event != WatchEvent::Deleted));
-                return Ok(());
+                named.note_change(&key, line.header.resource_version.parse().ok().filter(|_| is_there));
+            } else if self.follows(&key, &line.header) {
+                // The echo of our own write is in the store already.
+                let object = match self.store.get(&key).filter(|known| is_there && known.has_header(&line.header)) {
+                    Some(known) => known,
+                    None => self.objects().keep(line.object()?),
+                };
+                self.store.observed(self.part, object, event);
             }
-            if !self.store.follows(&key, || scanned.parent(&self.connection.names)) {
-                return Ok(());
-            }
-            // The echo of our own write is in the store already.
-            let known =
-                self.store.get(&key).filter(|known| event != WatchEvent::Deleted && scanned.is_version_of(known));
-            self.store.observed(self.part, known.unwrap_or_else(|| self.objects().keep(scanned)), event);
         }
+        // Only now, so that an event which cannot be read is not skipped.
+        line.header.resource_version.as_ref().clone_into(version);
         Ok(())
     }
 
@@ -438,54 +435,5 @@ impl Watch {
         });
         // After etcd was restored, our version lies in the server's future.
         is_paused || error.is_some_and(|error| error.has_cause("ResourceVersionTooLarge"))
-    }
-}
-
-/// A line of a watch as its type and its object.
-fn read_event(line: &[u8]) -> Result<(&str, Scanned<'_>), ApiError> {
-    #[derive(Deserialize)]
-    struct Line<'a> {
-        r#type: &'a str,
-        #[serde(borrow)]
-        object: &'a RawValue,
-    }
-    let line = std::str::from_utf8(line).map_err(|_| ApiError::BadReply("is not UTF-8".into()))?;
-    // Spelled as the API server does, the object is found without a scan of its own.
-    let as_usual = || {
-        let rest = line.trim_end().strip_prefix(r#"{"type":""#)?.strip_suffix('}')?;
-        let (r#type, rest) = rest.split_once('"').filter(|(r#type, _)| *r#type != "ERROR")?;
-        Some((r#type, Scanned::new(rest.strip_prefix(r#","object":"#)?).ok()?))
-    };
-    if let Some(event) = as_usual() {
-        return Ok(event);
-    }
-    match serde_json::from_str(line)? {
-        Line { r#type: "ERROR", object } => Err(ApiError::Refused(serde_json::from_str::<Box<Status>>(object.get())?)),
-        Line { r#type, object } => Ok((r#type, Scanned::new(object.get())?)),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_event_is_read_however_it_is_spelled() {
-        let object = r#"{"metadata":{"resourceVersion":"7"}}"#;
-        for line in [
-            format!("{{\"type\":\"ADDED\",\"object\":{object}}}\n"),
-            format!("{{\"type\":\"ADDED\",\"object\":{object},\"more\":{{}}}}\n"),
-            format!("{{ \"object\": {object}, \"type\": \"ADDED\" }}\r\n"),
-        ] {
-            let (r#type, scanned) = read_event(line.as_bytes()).unwrap();
-            assert_eq!((r#type, scanned.resource_version()), ("ADDED", "7"), "{line}");
-        }
-    }
-
-    #[test]
-    fn an_error_or_a_broken_line_is_no_event() {
-        let expired = br#"{"type":"ERROR","object":{"kind":"Status","metadata":{},"code":410}}"#;
-        assert!(read_event(expired).is_err_and(|error| error.is(410)));
-        assert!(read_event(br#"{"type":"ADDED","object":{"metadata":{}}"#).is_err());
     }
 }

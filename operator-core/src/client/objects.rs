@@ -6,6 +6,7 @@ use super::{
 };
 use crate::object::{
     cached::{Key, Object, Scanned},
+    header::Header,
     kind::KindRef,
     metadata::Cascade,
 };
@@ -102,7 +103,7 @@ impl Objects<'_> {
     pub(crate) async fn current_version(&self, namespace: Option<&str>) -> Result<String, ApiError> {
         let reply =
             self.connection.send(self.request(namespace).list_metadata(&ListParams::default().limit(1))?).await?;
-        Ok(Scanned::new(reply.text()?)?.resource_version().to_owned())
+        Ok(Scanned::new(reply.text()?)?.into_header().resource_version.into_owned())
     }
 
     /// Lists page by page, and returns the resourceVersion of the list.
@@ -120,7 +121,7 @@ impl Objects<'_> {
         &self,
         namespace: Option<&str>,
         selector: &str,
-        wanted: impl Fn(&Scanned<'_>) -> bool,
+        wanted: impl Fn(&Header<'_>) -> bool,
         mut each: impl FnMut(Arc<Object>),
     ) -> Result<String, ApiError> {
         #[derive(Deserialize)]
@@ -154,7 +155,7 @@ impl Objects<'_> {
             // The texts first, side by side: as newer versions replace them, they leave one hole and not many small ones.
             let mut texts = Vec::new();
             for item in page.items.iter().flatten() {
-                let scanned = Some(Scanned::new(item.get())?).filter(&wanted);
+                let scanned = Some(Scanned::new(item.get())?).filter(|scanned| wanted(scanned.header()));
                 texts.extend(scanned.map(|scanned| scanned.compact(self.kind, names, Some(&compressor))));
             }
             for text in texts {

@@ -2,7 +2,9 @@
 
 use super::{
     compression::{Compressor, Text},
-    data_digest, inclusion,
+    data_digest,
+    header::Header,
+    inclusion,
     kind::KindRef,
     names::Names,
 };
@@ -30,6 +32,10 @@ pub(crate) struct Key(Arc<str>);
 impl Key {
     pub(crate) fn new(namespace: Option<&str>, name: &str) -> Self {
         Self([namespace.unwrap_or_default(), name].join("/").into())
+    }
+
+    pub(crate) fn of(header: &Header<'_>) -> Self {
+        Self::new(header.namespace, &header.name)
     }
 
     /// It comes before every other.
@@ -61,6 +67,12 @@ impl ParentId {
         let slot = label.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok()).unwrap_or_default();
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(label);
         Self(NonZeroU64::MIN | (u64::from(slot) << 56) | (hash >> 8))
+    }
+
+    /// From the label of our child.
+    pub(crate) fn in_header(header: &Header<'_>, names: &Names) -> Option<Self> {
+        let labels = header.labels.map(RawValue::get).filter(|labels| labels.contains(&names.parent))?;
+        serde_json::from_str::<HashMap<&str, &str>>(labels).ok()?.get(&*names.parent).copied().map(Self::of)
     }
 
     /// The parent's slot, which is the first byte of the fingerprint in the label.
@@ -130,7 +142,7 @@ pub(crate) struct Compacted<'a> {
     json: Text,
     parent: Option<ParentId>,
     state_manager: StateManager,
-    metadata: Metadata<'a>,
+    metadata: Header<'a>,
 }
 
 #[derive(Deserialize)]
@@ -138,23 +150,7 @@ struct Head<'a> {
     #[serde(borrow)]
     kind: Option<&'a RawValue>,
     #[serde(borrow)]
-    metadata: Metadata<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata<'a> {
-    #[serde(borrow)]
-    name: Cow<'a, str>,
-    namespace: Option<&'a str>,
-    #[serde(borrow)]
-    uid: Cow<'a, str>,
-    #[serde(borrow)]
-    resource_version: Cow<'a, str>,
-    deletion_timestamp: Option<&'a RawValue>,
-    finalizers: Option<&'a RawValue>,
-    labels: Option<&'a RawValue>,
-    managed_fields: Option<&'a RawValue>,
+    metadata: Header<'a>,
 }
 
 impl<'a> Scanned<'a> {
@@ -163,19 +159,12 @@ impl<'a> Scanned<'a> {
         Ok(Self { json, head: serde_json::from_str(json)? })
     }
 
-    pub(crate) fn resource_version(&self) -> &str {
-        &self.head.metadata.resource_version
+    pub(crate) fn header(&self) -> &Header<'a> {
+        &self.head.metadata
     }
 
-    pub(crate) fn key(&self) -> Key {
-        Key::new(self.head.metadata.namespace, &self.head.metadata.name)
-    }
-
-    /// False where versions are not numbers.
-    pub(crate) fn is_version_of(&self, object: &Object) -> bool {
-        self.head.metadata.uid == *object.uid
-            && object.version != 0
-            && self.resource_version().parse() == Ok(object.version)
+    pub(crate) fn into_header(self) -> Header<'a> {
+        self.head.metadata
     }
 
     #[cfg(any(test, feature = "testing", fuzzing))]
@@ -183,13 +172,8 @@ impl<'a> Scanned<'a> {
         self.compact(kind, names, None).into_object()
     }
 
-    pub(crate) fn parent(&self, names: &Names) -> Option<ParentId> {
-        let labels = self.head.metadata.labels.map(RawValue::get).filter(|labels| labels.contains(&names.parent))?;
-        serde_json::from_str::<HashMap<&str, &str>>(labels).ok()?.get(&*names.parent).copied().map(ParentId::of)
-    }
-
     pub(crate) fn compact(self, kind: &KindRef, names: &Names, compressor: Option<&Compressor>) -> Compacted<'a> {
-        let (metadata, parent) = (&self.head.metadata, self.parent(names));
+        let (metadata, parent) = (self.header(), ParentId::in_header(self.header(), names));
         // managedFields are often half of an object. Only our own entry on our own child is ever read.
         let (mut front, mut hole, mut back, mut applied) = (self.json, "", "", None);
         if let Some(managed) = metadata.managed_fields.map(RawValue::get) {
@@ -233,7 +217,7 @@ impl Compacted<'_> {
         let Self { json, parent, state_manager, metadata } = self;
         let terminating = metadata.deletion_timestamp.is_some();
         Object {
-            key: Key::new(metadata.namespace, &metadata.name),
+            key: Key::of(&metadata),
             uid: metadata.uid.as_ref().into(),
             version: metadata.resource_version.parse().unwrap_or(0),
             terminating,
@@ -344,7 +328,7 @@ impl Object {
 
     pub(crate) fn labels(&self) -> Option<Value> {
         self.with_text(|object, _| {
-            Scanned::new(object).ok()?.head.metadata.labels.map_or(Some(Value::Null), |labels| parse(labels.get()).ok())
+            Header::peek(object)?.labels.map_or(Some(Value::Null), |labels| parse(labels.get()).ok())
         })
     }
 
@@ -376,6 +360,11 @@ impl Object {
 
     pub(crate) fn has_same_text(&self, other: &Self) -> bool {
         std::ptr::eq(self, other) || self.json.get() == other.json.get()
+    }
+
+    /// Whether `header` is of this very version. False where versions are not numbers.
+    pub(crate) fn has_header(&self, header: &Header<'_>) -> bool {
+        header.uid == *self.uid && self.version != 0 && header.resource_version.parse() == Ok(self.version)
     }
 
     /// False where the versions cannot be compared.

@@ -8,6 +8,7 @@ pub(crate) mod conditions;
 pub(crate) mod data_digest;
 pub(crate) mod defaults;
 pub(crate) mod digest;
+pub(crate) mod header;
 mod inclusion;
 pub(crate) mod json;
 pub(crate) mod kind;
